@@ -1,0 +1,131 @@
+"""The settings of `nomad-ci.toml`, and the options that they give each job."""
+
+import json
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nomad_ci import globs
+
+CONFIG_FILE = "nomad-ci.toml"
+DEFAULT_ENV = "default"
+JOBSPEC_SUFFIXES = (".nomad", ".hcl", ".job", ".nomad.json")
+
+_PATH_LISTS = ("var_files", "extra_files", "runtime_files", "trigger_files")
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    vars: Mapping[str, str] = field(default_factory=dict)
+    var_files: tuple[str, ...] = ()
+    workdir: str | None = None
+    namespace: str | None = None
+    region: str | None = None
+    envs: tuple[str, ...] | None = None
+    extra_files: tuple[str, ...] = ()
+    runtime_files: tuple[str, ...] = ()
+    public_vars: tuple[str, ...] = ()
+    home: str | None = None
+    plain: bool = False
+    allow_fs: bool = True
+    trigger_files: tuple[str, ...] = ()
+    trigger_jobs: tuple[str, ...] = ()
+    always: bool = False
+    depends_on: tuple[str, ...] = ()
+    timeout: str = "15m"
+    promote: bool = False
+    preserve_counts: bool | tuple[str, ...] | None = None
+    preserve_resources: bool = False
+    detach: bool = False
+    rerun_if_dead: bool = False
+    policy_override: bool = False
+    purge_on_destroy: bool = False
+    deregister_on_destroy: bool = True
+    deregister_on_id_change: bool = True
+
+    @property
+    def timeout_seconds(self) -> float:
+        return sum(float(size) * _UNIT_SECONDS[unit] for size, unit in re.findall(r"([\d.]+)(ms|s|m|h)", self.timeout))
+
+
+class Config:
+    """Takes data that has passed the schema."""
+
+    def __init__(self, data: Mapping[str, Any], text: str = "") -> None:
+        self.data = data
+        self.text = text
+        self.project: str | None = data.get("project")
+        self.envs: list[str] = list(data.get("envs") or [DEFAULT_ENV])
+        self.tables: list[tuple[str, Mapping[str, Any]]] = list(data.get("jobs", {}).items())
+        self._included = globs.matcher(map(posixpath.normpath, data["include"])) if "include" in data else None
+        self._excluded = globs.matcher(map(posixpath.normpath, data.get("exclude", ())))
+        self._tables_by_path: dict[str, list[int]] = {}
+        self._table_globs = []
+        for index, (name, _) in enumerate(self.tables):
+            pattern = posixpath.normpath(name)
+            self._tables_by_path.setdefault(pattern, []).append(index)
+            if globs.is_glob(pattern):
+                self._table_globs.append((index, globs.matcher([pattern])))
+        self._options: dict[tuple[str, tuple[int, ...]], JobOptions] = {}
+
+    def selects(self, path: str) -> bool:
+        included = self._included(path) if self._included else path.endswith(JOBSPEC_SUFFIXES)
+        return included and not self._excluded(path)
+
+    def tables_for(self, jobspec: str) -> tuple[int, ...]:
+        if not self.tables:
+            return ()
+        by_glob = [index for index, matches in self._table_globs if matches(jobspec)]
+        return tuple(sorted({*self._tables_by_path.get(jobspec, ()), *by_glob}))
+
+    def options(self, jobspec: str, env: str) -> JobOptions:
+        key = (env, self.tables_for(jobspec))
+        if key not in self._options:
+            layers = [self.data.get("defaults", {}), self._env_table(env), *(self.tables[index][1] for index in key[1])]
+            self._options[key] = _merge(layers)
+        return self._options[key]
+
+    def ledger_namespace(self, env: str) -> str:
+        namespace: str = self._env_table(env).get("ledger_namespace", "default")
+        return namespace
+
+    def line_of(self, *keys: str) -> int | None:
+        return line_of(self.text, keys)
+
+    def _env_table(self, env: str) -> Mapping[str, Any]:
+        table: Mapping[str, Any] = self.data.get("envs", {}).get(env, {})
+        return table
+
+
+def line_of(text: str, keys: tuple[str, ...]) -> int | None:
+    """Where a nested key is written, as near as a search can tell: tomllib keeps no positions."""
+    uncommented = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    position = None
+    for key in keys:
+        if found := re.compile(rf"(?<![\w-]){re.escape(key)}(?![\w-])").search(uncommented, position or 0):
+            position = found.start()
+    return None if position is None else uncommented.count("\n", 0, position) + 1
+
+
+def _merge(layers: list[Mapping[str, Any]]) -> JobOptions:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            if name == "vars":
+                merged[name] = merged.get(name, {}) | {key: _flag_text(item) for key, item in value.items()}
+            elif name in _PATH_LISTS:
+                earlier = merged.get(name, ()) if name == "var_files" else ()
+                merged[name] = (*earlier, *map(posixpath.normpath, value))
+            elif name != "ledger_namespace":
+                merged[name] = tuple(value) if isinstance(value, list) else value
+    return JobOptions(**merged)
+
+
+def _flag_text(value: object) -> str:
+    """A TOML value as `-var` takes it: a string as it is, anything else as an HCL expression."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, sort_keys=True).replace("${", "$${").replace("%{", "%%{")

@@ -1,0 +1,171 @@
+"""Running git: the repository, its objects and its history."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
+
+from nomad_ci import limits
+from nomad_ci.problems import failure
+
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+
+
+def _run(directory: str, env: Mapping[str, str], *args: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(["git", "-C", directory, *args], input=stdin, capture_output=True, env=env, check=False)
+    except FileNotFoundError:
+        raise failure("git", "git is not on PATH", "Install git 2.31 or later.") from None
+
+
+def _complaint(process: subprocess.CompletedProcess[bytes]) -> str:
+    lines = process.stderr.decode(errors="replace").strip().splitlines() or [f"exit {process.returncode}"]
+    return next((line for line in lines if line.startswith("fatal: ")), lines[-1]).removeprefix("fatal: ")
+
+
+def split_records(output: bytes) -> list[str]:
+    return output.decode("utf-8", "surrogateescape").split("\0")[:-1]
+
+
+def join_records(paths: list[str]) -> bytes:
+    return "".join(f"{path}\0" for path in paths).encode("utf-8", "surrogateescape")
+
+
+class Repository:
+    def __init__(self, directory: str = ".", env: Mapping[str, str] | None = None) -> None:
+        self.env = {**(os.environ if env is None else env), "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+        asked = ("--show-toplevel", "--git-dir", "--git-path", "index", "--git-path", "objects")
+        found = _run(directory, self.env, "rev-parse", "--path-format=absolute", *asked)
+        if found.returncode:
+            raise failure(
+                "git",
+                f"git cannot open a repository here: {_complaint(found)}",
+                "Run nomad-ci inside a git checkout. In a workflow, check the repository out first.",
+            )
+        self.root, self.git_dir, self.index_file, self.objects_dir = os.fsdecode(found.stdout).splitlines()
+        self.fetch_env: Mapping[str, str] = {}
+
+    def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+        process = _run(self.root, {**self.env, **(env or {})}, *args, stdin=stdin)
+        if process.returncode:
+            raise failure("git", f"git failed: {_complaint(process)}", "Check that `git status` works here.")
+        return process.stdout
+
+    def ask(self, *args: str, env: Mapping[str, str] | None = None) -> str | None:
+        """The output of a command whose failure is an answer too."""
+        process = _run(self.root, {**self.env, **(env or {})}, *args)
+        return None if process.returncode else os.fsdecode(process.stdout).strip()
+
+    def submodule(self, path: str) -> Self | None:
+        directory = os.path.join(self.root, path)
+        if not os.path.exists(os.path.join(directory, ".git")):
+            return None
+        # A hook's environment points at the outer repository.
+        return type(self)(directory, {name: self.env[name] for name in self.env.keys() - _REPOSITORY_VARIABLES})
+
+    def smudge(self, oid: str, path: str) -> bytes | None:
+        """A blob as a checkout at that path would hold it, or None if its filter fails."""
+        process = _run(self.root, self.env, "cat-file", "--filters", f"--path={path}", oid)
+        return None if process.returncode else process.stdout
+
+    def find_commit(self, revision: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def commit(self, revision: str) -> str:
+        if found := self.find_commit(revision):
+            return found
+        raise failure(
+            "git",
+            f"`{revision}` is not a commit in this repository",
+            "Check the name, commit your work if there is no commit yet, or fetch it if this clone is shallow.",
+        )
+
+    def parents(self, commit: str) -> list[str]:
+        """Read from the commit itself, since a shallow clone hides them from `rev-parse`."""
+        header = self.run("cat-file", "commit", commit).partition(b"\n\n")[0].decode(errors="replace")
+        return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
+
+    def is_shallow(self) -> bool:
+        return self.ask("rev-parse", "--is-shallow-repository") == "true"
+
+    def fetch(self, *args: str) -> bool:
+        quiet = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head")
+        return self.ask("fetch", *quiet, *args, env=self.fetch_env) is not None
+
+    def obtain(self, commit: str) -> bool:
+        """Whether a commit is here, after fetching it if need be. A full clone stays full."""
+        if not re.fullmatch(r"[0-9a-f]{40,64}", commit) or not commit.strip("0"):
+            return False
+        if self.find_commit(commit):
+            return True
+        return self.fetch(*(["--depth=1"] if self.is_shallow() else []), "origin", commit)
+
+    def is_ancestor(self, older: str, newer: str) -> bool | None:
+        """None when the history that would tell cannot be had."""
+        if newer in self.parents(older):
+            return False
+        if self.is_shallow():
+            if not self.fetch("--unshallow", "origin", newer):
+                self.fetch("--unshallow", "origin")
+        elif not self.obtain(newer):
+            self.fetch("origin")
+        if not self.find_commit(newer):
+            return None
+        if self.ask("merge-base", "--is-ancestor", older, newer) is not None:
+            return True
+        return None if self.is_shallow() else False
+
+    @cached_property
+    def origin_slug(self) -> str:
+        return slug(self.ask("config", "--get", "remote.origin.url") or "")
+
+    @cached_property
+    def root_commit(self) -> str:
+        if self.is_shallow():
+            return ""
+        return (self.ask("rev-list", "--first-parent", "--max-parents=0", "HEAD") or "")[:12]
+
+
+def slug(url: str) -> str:
+    """`owner/name`, whichever way the remote is written; never the credentials in it."""
+    path = re.sub(r"^(\w+://[^/]*|[^/]*:)", "", url).rstrip("/").removesuffix(".git")
+    return "/".join([part for part in path.split("/") if part][-2:])
+
+
+class BlobReader:
+    """One long-lived `git cat-file`, for any number of blobs. Not safe across threads."""
+
+    def __init__(self, repository: Repository, env: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(
+            ["git", "-C", repository.root, "cat-file", "--batch"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**repository.env, **env},
+        )
+
+    def read(self, oid: str, path: str) -> bytes:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests and replies
+        requests.write(f"{oid}\n".encode())
+        requests.flush()
+        header = replies.readline().split()
+        if len(header) != 3:
+            raise failure("git", f"git does not have the object {oid}", "Fetch it, or run `git fsck`.", path)
+        size = int(header[2])
+        if size <= limits.FILE_BYTES:
+            return replies.read(size + 1)[:-1]
+        for start in range(0, size + 1, limits.FILE_BYTES):
+            replies.read(min(limits.FILE_BYTES, size + 1 - start))
+        raise failure(
+            "limit",
+            f"the file has {size:,} bytes; the limit is {limits.FILE_BYTES:,}",
+            "Ship large files with an `artifact` block, or exclude this one if it is not a jobspec.",
+            path,
+        )
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()

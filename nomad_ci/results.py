@@ -1,0 +1,137 @@
+"""What a command found or did, as values that the text, Markdown and JSON reports all draw on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from nomad_ci.problems import Problem
+
+Change = Literal["added", "changed", "removed", "none"]
+Result = Literal[
+    "deployed",
+    "unchanged",
+    "adopted",
+    "stopped",
+    "released",
+    "awaiting_promotion",
+    "held",
+    "failed",
+    "timed_out",
+    "blocked",
+]
+EffectKind = Literal[
+    "nothing",
+    "starts",
+    "restarts",
+    "in_place",
+    "scales",
+    "runs_once",
+    "future_runs",
+    "updates",
+    "resumes",
+    "adopted",
+    "stops",
+    "released",
+    "held",
+    "fails",
+]
+
+Kind = Literal["init", "lock", "list", "diff", "render", "validate", "fmt", "plan", "deploy", "status", "error"]
+
+FAILURES: tuple[Result, ...] = ("failed", "timed_out", "blocked")
+HIDDEN = "(hidden)"
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The numbers count allocations, over the whole rollout."""
+
+    kind: EffectKind
+    summary: str
+    starts: int = 0
+    restarts: int = 0
+    in_place: int = 0
+    stops: int = 0
+    canaries: int = 0
+
+
+@dataclass(frozen=True)
+class FieldChange:
+    """`old` and `new` are ready to print; None means that the field is absent."""
+
+    block: str
+    name: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class TextDiff:
+    """Unified-diff lines, under a path in the repository or the name of a field."""
+
+    title: str
+    lines: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Standing:
+    commit: str | None
+    health: str
+    drift: str | None
+    pending: bool
+
+
+@dataclass(frozen=True)
+class JobReport:
+    id: str
+    namespace: str
+    env: str
+    jobspec: str
+    files: tuple[str, ...] = ()
+    change: Change | None = None
+    because: tuple[str, ...] = ()
+    effect: Effect | None = None
+    fields: tuple[FieldChange, ...] = ()
+    diffs: tuple[TextDiff, ...] = ()
+    backlog: bool = False
+    result: Result | None = None
+    detail: str = ""
+    standing: Standing | None = None
+    live: Mapping[str, Any] | None = None
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.id if self.namespace == "default" else f"{self.namespace}/{self.id}"
+
+    def with_problems(self, *problems: Problem) -> "JobReport":
+        own = (replace(problem, job=self.name, path=problem.path or self.jobspec) for problem in problems)
+        return replace(self, problems=(*self.problems, *own))
+
+
+@dataclass(frozen=True)
+class Report:
+    kind: Kind
+    jobs: tuple[JobReport, ...] = ()
+    general: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+    env: str | None = None
+    commit: str | None = None
+
+    @property
+    def problems(self) -> list[Problem]:
+        everything = dict.fromkeys([*self.general, *(problem for job in self.jobs for problem in job.problems)])
+        return sorted(everything, key=lambda problem: problem.severity != "error")
+
+
+def combine(reports: list[Report]) -> Report:
+    """One report from those of several environments."""
+    if len(reports) == 1:
+        return reports[0]
+    return replace(
+        reports[0],
+        jobs=tuple(job for report in reports for job in report.jobs),
+        general=tuple(problem for report in reports for problem in report.general),
+        notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+        env=None,
+    )

@@ -1,0 +1,115 @@
+"""The working copy as a tree: what git would commit, worked out without touching the real index or objects."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from nomad_ci import disk
+from nomad_ci.git import Repository, join_records, split_records
+from nomad_ci.tree import FILE_MODE, LOCK_FILE, SUBMODULE_MODE, SYMLINK_MODE, Entry, Tree
+
+# What a commit would take: the index alone, what `commit -a` takes, or what `add -A` takes.
+Scope = Literal["staged", "tracked", "all"]
+
+_EMPTY_BLOBS = (
+    "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391",
+    "473a0f4c3be8a93681a267e3b1e9a7dcda1185436fe141f7749120a303721813",
+)
+
+
+class WorkingCopy(Tree):
+    """Entries that differ from the index have no object ID until one is asked for."""
+
+    def __init__(self, repository: Repository, scope: Scope = "all") -> None:
+        self._index = _read_index(repository, {})
+        entries = dict(self._index)
+        if scope == "staged":
+            for path in _intended_only(repository, entries):
+                del entries[path]
+        else:
+            for path in _differing(repository, scope):
+                mode = _mode_on_disk(os.path.join(repository.root, path), entries.pop(path, None))
+                if mode:
+                    entries[path] = (mode, "")
+        super().__init__(repository, entries)
+        self.scope = scope
+        self.lock_entry = self._index.get(LOCK_FILE)
+
+    def read_lock(self) -> bytes | None:
+        return disk.read_if_present(os.path.join(self.repository.root, LOCK_FILE))
+
+    def read_staged_lock(self) -> bytes | None:
+        return super().read_lock() if self.lock_entry and self.lock_entry[1] else None
+
+    def prepare(self, paths: Iterable[str]) -> None:
+        unhashed = sorted({path for path in paths if path in self.entries and not self.entries[path][1]})
+        if not unhashed:
+            return
+        with self._guard:
+            env = self._private_store()
+            # Unlike `hash-object`, this agrees with `git add` on line endings and symlinks.
+            update = ("update-index", "--add", "--replace", "-z", "--stdin")
+            settings = ("-c", "core.splitIndex=false", "-c", "core.safecrlf=false")
+            self.repository.run(*settings, *update, stdin=join_records(unhashed), env=env)
+            hashed = _read_index(self.repository, env)
+            for path in unhashed:
+                self.entries[path] = self._index[path] if self._only_reencrypted(path, hashed[path]) else hashed[path]
+
+    def _only_reencrypted(self, path: str, hashed: Entry) -> bool:
+        """A salting filter gives an untouched file a new ID each time; the staged one is the stable answer."""
+        staged = self._index.get(path)
+        if not staged or not staged[1] or staged == hashed or not self.is_filtered(path):
+            return False
+        return self.repository.smudge(staged[1], path) == self._checked_out(path)
+
+    def _private_store(self) -> dict[str, str]:
+        if not self._git_env:
+            import shutil
+
+            os.mkdir(self._scratch("objects"))
+            if os.path.exists(self.repository.index_file):
+                shutil.copy2(self.repository.index_file, self._scratch("index"))
+            quoted = self.repository.objects_dir.replace("\\", "\\\\").replace('"', '\\"')
+            self._git_env = {
+                "GIT_INDEX_FILE": self._scratch("index"),
+                "GIT_OBJECT_DIRECTORY": self._scratch("objects"),
+                "GIT_ALTERNATE_OBJECT_DIRECTORIES": f'"{quoted}"',
+            }
+            if self._reader:
+                self._reader.close()
+                self._reader = None
+        return self._git_env
+
+
+def _read_index(repository: Repository, env: Mapping[str, str]) -> dict[str, Entry]:
+    entries = {}
+    for record in split_records(repository.run("ls-files", "--stage", "-z", env=env)):
+        description, _, path = record.partition("\t")
+        mode, oid, stage = description.split(" ")
+        entries[path] = (mode, oid if stage == "0" else "")
+    return entries
+
+
+def _intended_only(repository: Repository, entries: Mapping[str, Entry]) -> list[str]:
+    """Files from `git add -N`: in the index as empty, yet left out of the commit."""
+    if not any(oid in _EMPTY_BLOBS for _, oid in entries.values()):
+        return []
+    return split_records(repository.run("diff-files", "--name-only", "--diff-filter=A", "-z"))
+
+
+def _differing(repository: Repository, scope: Scope) -> set[str]:
+    paths = split_records(repository.run("diff-files", "--name-only", "--ignore-submodules=dirty", "-z"))
+    if scope == "all":
+        paths += split_records(repository.run("ls-files", "--others", "--exclude-standard", "-z"))
+    return {path for path in paths if not path.endswith("/")}
+
+
+def _mode_on_disk(path: str, staged: Entry | None) -> str | None:
+    try:
+        mode = os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if stat.S_ISDIR(mode):
+        return SUBMODULE_MODE if staged and staged[0] == SUBMODULE_MODE else None
+    return SYMLINK_MODE if stat.S_ISLNK(mode) else FILE_MODE if stat.S_ISREG(mode) else None
