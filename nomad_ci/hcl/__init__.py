@@ -1,0 +1,1 @@
+"""HCL: from text to a syntax tree, and evaluation with some values unknown."""

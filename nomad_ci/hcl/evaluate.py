@@ -1,0 +1,286 @@
+"""Evaluates expressions as Nomad does, carrying unknown values through."""
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Protocol
+
+from nomad_ci import limits
+from nomad_ci.hcl import collection_functions, encoding_functions, nodes, string_functions, types, values
+from nomad_ci.hcl.nodes import Expression, HclError, LimitError, Step
+from nomad_ci.hcl.values import UNKNOWN, Unknown, Value, for_each_option, to_bool, to_number
+
+Scope = Mapping[str, Value]
+
+FUNCTIONS = collection_functions.FUNCTIONS | encoding_functions.FUNCTIONS | string_functions.FUNCTIONS
+_CHARACTERS_PER_STEP = 100
+
+
+def _divide(left: values.Number, right: values.Number) -> Fraction:
+    if right == 0:
+        raise values.Undecidable
+    return Fraction(left) / right
+
+
+def _arithmetic(function: Callable[..., values.Number]) -> Callable[..., Value]:
+    return lambda *operands: values.tidy(function(*map(to_number, operands)))
+
+
+def _comparison(function: Callable[..., bool]) -> Callable[..., Value]:
+    return lambda *operands: function(*map(to_number, operands))
+
+
+_OPERATORS: dict[tuple[str, int], Callable[..., Value]] = {
+    ("!", 1): lambda operand: not to_bool(operand),
+    ("-", 1): _arithmetic(operator.neg),
+    ("+", 2): _arithmetic(operator.add),
+    ("-", 2): _arithmetic(operator.sub),
+    ("*", 2): _arithmetic(operator.mul),
+    ("/", 2): _arithmetic(_divide),
+    ("%", 2): _arithmetic(lambda left, right: left - right * math.trunc(_divide(left, right))),
+    ("<", 2): _comparison(operator.lt),
+    ("<=", 2): _comparison(operator.le),
+    (">", 2): _comparison(operator.gt),
+    (">=", 2): _comparison(operator.ge),
+    ("==", 2): values.equal,
+    ("!=", 2): lambda left, right: not values.equal(left, right),
+    ("&&", 2): lambda left, right: to_bool(left) & to_bool(right),
+    ("||", 2): lambda left, right: to_bool(left) | to_bool(right),
+}
+
+
+class Surroundings(Protocol):
+    """What lies outside the expression: variables and the file system."""
+
+    def variable_names(self) -> list[str]: ...
+    def variable(self, name: str) -> Value: ...
+    def call(self, name: str, *arguments: Value) -> Value: ...
+
+
+class Evaluator:
+    """Variables and locals are evaluated on first use, so only what a path needs is ever evaluated."""
+
+    def __init__(self, surroundings: Surroundings | None = None, local: Mapping[str, Expression] | None = None) -> None:
+        self._surroundings = surroundings
+        self._locals = local or {}
+        self._local_values: dict[str, Value] = {}
+        self._in_progress: list[str] = []
+        self._steps = 0
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > limits.EVALUATION_STEPS:
+            raise LimitError(f"evaluation takes more than {limits.EVALUATION_STEPS:,} steps")
+
+    def evaluate(self, expression: Expression, scope: Scope) -> Value:
+        try:
+            value = self._evaluate(expression, scope)
+        except values.Undecidable:
+            value = UNKNOWN
+        except HclError as error:
+            if error.offset is None:
+                placed = (node.offset for node in nodes.walk(expression) if isinstance(node, nodes.Name | nodes.Call))
+                error.offset = min(placed, default=None)
+            raise
+        self.spend(1)
+        return value
+
+    def _evaluate(self, expression: Expression, scope: Scope) -> Value:
+        match expression:
+            case nodes.Literal():
+                return expression.value
+            case nodes.Name():
+                return self._reference(expression.name, (), scope)
+            case nodes.Traversal(nodes.Name(name), steps):
+                return self._reference(name, steps, scope)
+            case nodes.Traversal():
+                return self._traverse(self.evaluate(expression.start, scope), expression.steps, scope)
+            case nodes.Template():
+                return self._sized(values.concatenate([self.evaluate(part, scope) for part in expression.parts]))
+            case nodes.Tuple():
+                return [self.evaluate(item, scope) for item in expression.items]
+            case nodes.Object():
+                pairs = [(self.evaluate(key, scope), self.evaluate(item, scope)) for key, item in expression.items]
+                return {values.to_string(key): item for key, item in pairs}
+            case nodes.Operation():
+                operands = [self.evaluate(operand, scope) for operand in expression.operands]
+                return for_each_option(_OPERATORS[expression.operator, len(operands)], *operands)
+            case nodes.Conditional():
+                return self._conditional(expression, scope)
+            case nodes.For():
+                collection = self.evaluate(expression.collection, scope)
+                return self._sized(for_each_option(lambda option: self._loop(expression, option, scope), collection))
+            case nodes.Call():
+                return self._sized(self._call(expression, scope))
+
+    def _sized(self, value: Value) -> Value:
+        for option in values.options(value):
+            if isinstance(option, str | list | dict):
+                self.spend(len(option) // _CHARACTERS_PER_STEP if isinstance(option, str) else len(option))
+        return value
+
+    def _reference(self, root: str, steps: tuple[Step, ...], scope: Scope) -> Value:
+        if root in scope:
+            return self._traverse(scope[root], steps, scope)
+        if not self._surroundings:
+            raise HclError(f"`{root}` cannot be referred to here; a string needs quotes")
+        if root not in ("var", "local"):
+            # Nomad leaves such a name in the text, for the client to fill in.
+            dotted = [step.key for step in steps if step.kind == "attribute"]
+            names = [key.value for key in dotted if isinstance(key, nodes.Literal)]
+            return "${" + ".".join([root, *map(str, names)]) + "}" if len(names) == len(steps) else UNKNOWN
+        member = self._local if root == "local" else self._surroundings.variable
+        if steps and isinstance(steps[0].key, nodes.Literal) and isinstance(steps[0].key.value, str):
+            return self._traverse(member(steps[0].key.value), steps[1:], scope)
+        if root == "local" and self._in_progress:
+            return UNKNOWN
+        declared = list(self._locals) if root == "local" else self._surroundings.variable_names()
+        return self._traverse({name: member(name) for name in declared}, steps, scope)
+
+    def _local(self, name: str) -> Value:
+        if name not in self._local_values:
+            if name not in self._locals:
+                raise HclError(f"there is no local `{name}`")
+            if name in self._in_progress:
+                cycle = [*self._in_progress[self._in_progress.index(name) :], name]
+                raise HclError(f"locals refer to each other in a cycle: {' → '.join(cycle)}")
+            self._in_progress.append(name)
+            try:
+                if len(self._in_progress) > limits.NESTING:
+                    raise LimitError(f"locals refer to each other more than {limits.NESTING} deep")
+                self._local_values[name] = self.evaluate(self._locals[name], {})
+            finally:
+                self._in_progress.pop()
+        return self._local_values[name]
+
+    def _traverse(self, value: Value, steps: tuple[Step, ...], scope: Scope) -> Value:
+        while steps:
+            step, steps = steps[0], steps[1:]
+            if step.kind in ("splat", "attribute_splat"):
+                reach = len(steps) if step.kind == "splat" else _leading_attributes(steps)
+                value = for_each_option(functools.partial(self._splat, steps[:reach], scope), value)
+                steps = steps[reach:]
+            else:
+                value = for_each_option(values.index, value, self.evaluate(step.key, scope))
+        return value
+
+    def _splat(self, steps: tuple[Step, ...], scope: Scope, value: Value) -> Value:
+        if isinstance(value, Unknown):
+            return UNKNOWN
+        items = [] if value is None else value if isinstance(value, list) else [value]
+        self.spend(len(items))
+        return [self._traverse(item, steps, scope) for item in items]
+
+    def truth(self, condition: Expression, scope: Scope) -> bool | None:
+        verdict = for_each_option(to_bool, self.evaluate(condition, scope))
+        return verdict if isinstance(verdict, bool) else None
+
+    def _conditional(self, expression: nodes.Conditional, scope: Scope) -> Value:
+        branches = (expression.if_true, expression.if_false)
+        verdict = self.truth(expression.condition, scope)
+        if verdict is None:
+            return for_each_option(lambda branch: self.evaluate(branch, scope), values.OneOf(branches))
+        taken, other = branches if verdict else branches[::-1]
+        value = self.evaluate(taken, scope)
+        if isinstance(value, int | Fraction | values.Set):  # the other branch has a say in the type
+            try:
+                other_value = self.evaluate(other, scope)
+            except LimitError:
+                raise
+            except HclError:
+                return value
+            if isinstance(value, values.Set):
+                return value if isinstance(other_value, values.Set) else values.OneOf((value, list(value)))
+            return values.to_string(value) if isinstance(other_value, str) else value
+        return value
+
+    def _loop(self, loop: nodes.For, collection: Value, scope: Scope) -> Value:
+        results, is_certain = [], not isinstance(collection, Unknown)
+        for member in values.pairs(collection):
+            inner = {**scope, **loop.bindings(*member)}
+            verdict = self.truth(loop.condition, inner)
+            is_certain &= verdict is not None
+            if verdict is not False:
+                try:
+                    results.append((self.evaluate(loop.key, inner), self.evaluate(loop.value, inner)))
+                except HclError as error:
+                    if is_certain or isinstance(error, LimitError):
+                        raise
+        if not is_certain:
+            possible = tuple((UNKNOWN if loop.builds == "tuple" else key, item) for key, item in results)
+            return Unknown(members=possible) if loop.builds in ("tuple", "object") else UNKNOWN
+        if loop.builds in ("tuple", "text"):
+            items = [item for _, item in results]
+            return items if loop.builds == "tuple" else values.concatenate(items)
+        groups: dict[str, list[Value]] = {}
+        for key, item in results:
+            groups.setdefault(values.to_string(key), []).append(item)
+        if loop.builds == "object" and len(groups) < len(results):
+            raise HclError("two items of this `for` have the same key")
+        return groups if loop.builds == "groups" else {key: item for key, (item,) in groups.items()}
+
+    def arguments(self, call: nodes.Call, scope: Scope) -> list[Value] | None:
+        """None when even their number is unknown."""
+        arguments = [self.evaluate(argument, scope) for argument in call.arguments]
+        if call.expands_last:
+            last = arguments.pop()
+            return None if values.is_open(last) else arguments + values.to_list(last)
+        return arguments
+
+    def _call(self, call: nodes.Call, scope: Scope) -> Value:
+        if not self._surroundings:
+            raise HclError("functions cannot be called here")
+        if call.name in ("try", "can"):
+            return UNKNOWN if call.expands_last else self._attempt(call, scope)
+        if call.name == "convert" and len(call.arguments) == 2:
+            value = self.evaluate(call.arguments[0], scope)
+            self.spend(len(values.leaves(value)))
+            return types.convert(value, call.arguments[1])
+        arguments = self.arguments(call, scope)
+        if arguments is not None and call.name in nodes.OUTSIDE_FUNCTIONS:
+            return for_each_option(functools.partial(self._surroundings.call, call.name), *arguments)
+        if arguments is None or call.name not in FUNCTIONS:
+            return UNKNOWN
+        for argument in arguments:
+            self._sized(argument)
+        try:
+            _signature(call.name).bind(*arguments)
+        except TypeError:
+            raise HclError(f"`{call.name}` does not take {len(arguments)} argument(s)") from None
+        try:
+            return for_each_option(FUNCTIONS[call.name], *arguments)
+        except HclError as error:
+            raise type(error)(f"in `{call.name}`, {error.message}") from None
+
+    def _attempt(self, call: nodes.Call, scope: Scope) -> Value:
+        """`try` and `can`. What is not wholly known may yet fail, so the next argument stays possible."""
+        possible = []
+        for argument in call.arguments:
+            try:
+                possible.append(self.evaluate(argument, scope))
+            except LimitError:
+                raise
+            except HclError:
+                continue
+            found = values.leaves(possible[-1])
+            self.spend(len(found))
+            if not any(map(values.is_open, found)):
+                return True if call.name == "can" else values.one_of(possible)
+        if call.name == "can":
+            return UNKNOWN if possible else False
+        if not possible:
+            raise HclError("every argument of `try` fails")
+        return values.one_of(possible)
+
+
+@functools.cache
+def _signature(name: str) -> inspect.Signature:
+    return inspect.signature(FUNCTIONS[name])
+
+
+def _leading_attributes(steps: tuple[Step, ...]) -> int:
+    """`.*` reaches only as far as the dots go."""
+    return next((at for at, step in enumerate(steps) if step.kind not in ("attribute", "legacy_index")), len(steps))

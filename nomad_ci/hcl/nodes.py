@@ -1,0 +1,170 @@
+"""The syntax tree. Offsets count characters of the source."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal as OneOfNames
+
+# Calls whose result depends on more than the jobspec.
+FILE_FUNCTIONS = frozenset({"file", "filebase64", "fileexists", "fileset"})
+OUTSIDE_FUNCTIONS = FILE_FUNCTIONS | {"abspath", "pathexpand"}
+RANDOM_FUNCTIONS = frozenset({"uuidv4", "bcrypt"})
+
+
+class HclError(Exception):
+    def __init__(self, message: str, offset: int | None = None) -> None:
+        super().__init__(message, offset)
+        self.message = message
+        self.offset = offset
+
+
+class LimitError(HclError):
+    """Unlike other errors, `try` does not catch this one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    value: str | bool | int | Fraction | None
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    name: str
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    kind: OneOfNames["attribute", "index", "legacy_index", "splat", "attribute_splat"]
+    key: "Expression"
+
+
+@dataclass(frozen=True, slots=True)
+class Traversal:
+    start: "Expression"
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    name: str
+    arguments: tuple["Expression", ...]
+    expands_last: bool
+    offset: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    operator: str
+    operands: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Conditional:
+    condition: "Expression"
+    if_true: "Expression"
+    if_false: "Expression"
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    parts: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tuple:
+    items: tuple["Expression", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    items: tuple[tuple["Expression", "Expression"], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    builds: OneOfNames["tuple", "object", "groups", "text"]
+    key_name: str | None
+    value_name: str
+    collection: "Expression"
+    key: "Expression"
+    value: "Expression"
+    condition: "Expression"
+
+    def bindings(self, key: object, item: object) -> dict[str, object]:
+        return {**({self.key_name: key} if self.key_name else {}), self.value_name: item}
+
+
+Expression = Literal | Name | Traversal | Call | Operation | Conditional | Template | Tuple | Object | For
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    name: str
+    value: Expression
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    kind: str
+    labels: tuple[str, ...]
+    body: "Body"
+    offset: int = 0
+    end: int = 0
+
+    def attribute(self, name: str) -> Attribute | None:
+        return next((item for item in self.body if isinstance(item, Attribute) and item.name == name), None)
+
+    def attributes(self) -> list[Attribute]:
+        return [item for item in self.body if isinstance(item, Attribute)]
+
+    def blocks(self, kind: str) -> list["Block"]:
+        return [item for item in self.body if isinstance(item, Block) and item.kind == kind]
+
+
+Body = tuple[Attribute | Block, ...]
+Node = Expression | Attribute | Block
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Literal() | Name():
+            return ()
+        case Attribute():
+            return (node.value,)
+        case Block():
+            return node.body
+        case Traversal():
+            return (node.start, *(step.key for step in node.steps))
+        case Call():
+            return node.arguments
+        case Operation():
+            return node.operands
+        case Conditional():
+            return (node.condition, node.if_true, node.if_false)
+        case Template():
+            return node.parts
+        case Tuple():
+            return node.items
+        case Object():
+            return tuple(part for item in node.items for part in item)
+        case For():
+            return (node.collection, node.key, node.value, node.condition)
+
+
+def walk(root: Node) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += children(node)
+
+
+def calls(root: Node, names: frozenset[str]) -> Iterator[Call]:
+    return (node for node in walk(root) if isinstance(node, Call) and node.name in names)
+
+
+def line_at(source: str, offset: int) -> int:
+    return source.count("\n", 0, offset) + 1

@@ -1,0 +1,210 @@
+"""Prepares source for python-hcl2, whose lexer cannot see inside heredocs and misreads escapes and comments.
+
+Every name, number and run of text is set aside as an atom and replaced by its index. Comments and newlines that mean
+nothing are dropped, and heredocs become quoted strings. What is left is punctuation, which python-hcl2 parses exactly.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from nomad_ci import limits
+from nomad_ci.hcl import strings
+from nomad_ci.hcl.nodes import HclError, LimitError
+
+_NAME = r"[^\W\d][\w\u0300-\u036f-]*"
+_TOKEN = re.compile(
+    rf"""(?:[ \t\r]+|/\*.*?\*/|(?:\#|//)[^\n]*)*+
+    (?:(?P<name>{_NAME})
+      |(?P<newline>\n\s*)
+      |(?P<string>"[^"\\$%\n]*")
+      |(?P<number>[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)
+      |(?P<quote>")
+      |(?P<heredoc><<-?{_NAME}\r?\n)
+      |(?P<splat>\[\s*\*\s*\]|\.[ \t]*\*)
+      |(?P<open>[(\[{{])
+      |(?P<close>[)\]]|~?\}})
+      |(?P<stray><<<<<<<|/\*)
+      |(?P<operator>\.\.\.|=>|==|!=|<=|>=|&&|\|\||::|[-+*/%!?:=<>,.])
+      |(?P<end>\Z)
+      |(?P<unexpected>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+_SEQUENCES = r"(?P<escaped>\$\$\{|%%\{)|(?P<opener>[$%]\{~?)"
+_IN_QUOTES = re.compile(rf'{_SEQUENCES}|(?P<backslash>\\(?:u[0-9a-fA-F]{{4}}|U[0-9a-fA-F]{{8}}|.?))|(?P<end>")|\n|\Z')
+_IN_BARE_TEXT = re.compile(rf"{_SEQUENCES}|(?P<end>\Z)")
+_CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}", "%{": "}"}
+_DIRECTIVES = ("for", "if", "else", "endif", "endfor")
+
+
+@dataclass(slots=True)
+class Atom:
+    kind: Literal["name", "number", "string", "text"]
+    value: str
+    start: int
+    end: int
+
+
+@dataclass
+class Scan:
+    """`pieces[i]` stands for the source at `offsets[i]`."""
+
+    pieces: list[str] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+    atoms: list[Atom] = field(default_factory=list)
+    heredocs: list[tuple[int, int]] = field(default_factory=list)
+
+
+def scan_body(source: str) -> Scan:
+    scanner = _Scanner(source)
+    scanner.code("", is_body=True)
+    return scanner.scan
+
+
+def scan_template(source: str) -> Scan:
+    """Text with interpolations, as the strings of a JSON jobspec are, wrapped as one attribute."""
+    scanner = _Scanner(source)
+    scanner.emit_atom("name", "template", 0)
+    scanner.emit("=", 0)
+    scanner.template(_IN_BARE_TEXT, 0)
+    return scanner.scan
+
+
+class _Scanner:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.position = 0
+        self.depth = 0
+        self.scan = Scan()
+
+    def emit(self, piece: str, offset: int) -> None:
+        self.scan.pieces.append(piece)
+        self.scan.offsets.append(offset)
+        if len(self.scan.pieces) > limits.TOKENS:
+            raise LimitError(f"the file has more than {limits.TOKENS:,} tokens", offset)
+
+    def emit_atom(self, kind: Literal["name", "number", "string", "text"], value: str, start: int) -> Atom:
+        atom = Atom(kind, value, start, self.position)
+        self.emit(f"{len(self.scan.atoms)}" if kind == "text" else f"n{len(self.scan.atoms)} ", start)
+        self.scan.atoms.append(atom)
+        return atom
+
+    def code(self, opener: str, *, is_body: bool = False) -> bool:
+        """Scans up to the bracket that closes `opener`. Returns whether that one has a strip marker."""
+        opened_at = self.position - 1
+        self.depth += 1
+        if self.depth > limits.NESTING:
+            raise LimitError(f"brackets are nested more than {limits.NESTING} deep", opened_at)
+        keeps_newlines, has_keywords, in_value = is_body or opener == "{", False, not is_body
+        previous = ""  # "" at the start, "operand" after a value, otherwise the operator
+        while True:
+            token = _TOKEN.match(self.source, self.position)
+            assert token and token.lastgroup
+            kind, text, start = token.lastgroup, token[token.lastgroup], token.start(token.lastgroup)
+            self.position = token.end()
+            if kind == "newline":
+                if keeps_newlines and self.scan.pieces[-1:] != ["\n"]:
+                    self.emit("\n", start)
+                in_value = not is_body
+            elif kind == "name" and not is_body and _is_keyword(text, opener, previous, has_keywords):
+                keeps_newlines, has_keywords, previous = False, True, text
+                self.emit(f"{text} ", start)
+            elif kind == "operator":
+                in_value = True
+                previous = self._operator(text, start, previous)
+            elif kind in ("close", "end"):
+                self._close(opener, opened_at, text, start)
+                return text == "~}"
+            else:
+                if kind == "open":
+                    self.emit(text, start)
+                    self.code(text, is_body=text == "{" and not in_value)
+                else:
+                    self._operand(kind, text, start, previous)
+                previous = "operand"
+
+    def _operand(self, kind: str, text: str, start: int, previous: str) -> None:
+        if kind == "name":
+            self.emit_atom("name", text, start)
+        elif kind == "string":
+            self.emit_atom("string", text[1:-1], start)
+        elif kind == "number":
+            if previous == "." and not text.isdigit():
+                raise HclError("two positions in a row need brackets, as in `x[0][1]`", start)
+            self.emit_atom("number", text, start)
+        elif kind == "quote":
+            self.template(_IN_QUOTES, start)
+        elif kind == "heredoc":
+            marker = re.escape(text[2:].removeprefix("-").strip())
+            self.template(re.compile(rf"{_SEQUENCES}|(?P<end>^[^\S\n]*+{marker}[^\S\n]*$)|\Z", re.MULTILINE), start)
+            self.scan.heredocs.append((start, self.position))
+        elif kind == "splat":
+            self.emit("[*]" if text[0] == "[" else ".*", start)
+        else:
+            meanings = {"<<<<<<<": "a merge conflict was left unresolved", "/*": "this comment is never closed"}
+            raise HclError(meanings.get(text, f"unexpected character `{text}`"), start)
+
+    def _operator(self, text: str, start: int, previous: str) -> str:
+        is_prefix = text in "!-" and previous != "operand"
+        if is_prefix and previous == f"prefix {text}":  # the grammar has no `!!x` or `- -x`; they cancel
+            self.scan.pieces[-1] = ""
+            return "cancelled"
+        self.emit(f"{text} ", start)
+        return f"prefix {text}" if is_prefix else text
+
+    def _close(self, opener: str, opened_at: int, text: str, start: int) -> None:
+        self.depth -= 1
+        if opener and not text:
+            raise HclError(f"this `{opener}` is never closed", opened_at)
+        if text != _CLOSERS.get(opener, "") and not (text == "~}" and len(opener) == 2):
+            raise HclError(f"unexpected `{text}`", start)
+        if text:
+            self.emit(text[-1], start)
+
+    def template(self, pattern: re.Pattern[str], start: int) -> None:
+        is_heredoc = self.source.startswith("<<", start) and pattern is not _IN_BARE_TEXT
+        self.emit('"', start)
+        runs: list[strings.Run] = []
+        atoms: list[Atom | None] = []
+        strip_start = False
+        while True:
+            run_start = self.position
+            text, found = self._text(pattern, start)
+            opener = found["opener"] or ""
+            runs.append(strings.Run(text, strip_start, opener.endswith("~")))
+            atoms.append(self.emit_atom("text", text, run_start) if text else None)
+            if not opener:
+                break
+            self.emit(opener[:2], found.start())
+            strip_start = self.code(opener[:2])
+        self.emit('"', found.start())
+        texts = strings.trim(runs, by_line=is_heredoc, dedent=is_heredoc and self.source.startswith("<<-", start))
+        for atom, text in zip(atoms, texts, strict=True):
+            if atom:
+                atom.value = text
+
+    def _text(self, pattern: re.Pattern[str], start: int) -> tuple[str, re.Match[str]]:
+        """Literal text, up to the next interpolation or the end of the string."""
+        chunks = []
+        while True:
+            found = pattern.search(self.source, self.position)
+            assert found
+            chunks.append(self.source[self.position : found.start()])
+            self.position = found.end()
+            if found.lastgroup == "escaped":
+                chunks.append(found[0][1:])
+            elif found.lastgroup == "backslash":
+                chunks.append(strings.unescape(found[0], found.start()))
+            elif found.lastgroup:
+                return "".join(chunks), found
+            elif pattern is _IN_QUOTES:
+                raise HclError("this string is not closed on its line; text of several lines needs a heredoc", start)
+            else:
+                raise HclError("this heredoc has no closing marker on a line of its own", start)
+
+
+def _is_keyword(word: str, opener: str, previous: str, has_keywords: bool) -> bool:
+    """HCL reserves no words: they are keywords only where the grammar needs one."""
+    if not previous:
+        return word in _DIRECTIVES if opener == "%{" else word == "for" and opener in ("[", "{")
+    return has_keywords and word in ("in", "if") and previous in ("operand", "...")

@@ -1,0 +1,55 @@
+"""The literal text of strings: escapes, strip markers and the indentation of heredocs."""
+
+import re
+from typing import NamedTuple
+
+from nomad_ci.hcl.nodes import HclError
+
+_ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t", '\\"': '"', "\\\\": "\\"}
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+
+
+class Run(NamedTuple):
+    """Text between two interpolations, and whether a `~` asks for either end to be stripped."""
+
+    text: str
+    strip_start: bool
+    strip_end: bool
+
+
+def unescape(escape: str, offset: int) -> str:
+    if escape in _ESCAPES:
+        return _ESCAPES[escape]
+    if len(escape) > 2 and (point := int(escape[2:], 16)) <= 0x10FFFF and not 0xD800 <= point <= 0xDFFF:
+        return chr(point)
+    raise HclError(f"`{escape}` is not an escape that HCL knows; write `\\\\` for a backslash", offset)
+
+
+def trim(runs: list[Run], *, by_line: bool, dedent: bool) -> list[str]:
+    """In a heredoc a strip marker reaches only as far as its own line."""
+    if not dedent and not any(run.strip_start or run.strip_end for run in runs):
+        return [run.text for run in runs]
+    pieces = [_LINE.findall(run.text) if by_line else [run.text] for run in runs]
+    for run, lines in zip(runs, pieces, strict=True):
+        if lines and run.strip_start:
+            lines[0] = lines[0].lstrip()
+        if lines and run.strip_end:
+            lines[-1] = lines[-1].rstrip()
+    if dedent:
+        _dedent(pieces)
+    return ["".join(lines) for lines in pieces]
+
+
+def _dedent(pieces: list[list[str]]) -> None:
+    starts = []
+    for lines in pieces:
+        at_line_start = lines is pieces[0]
+        for index, line in enumerate(lines):
+            if at_line_start and (line.strip() or not line.endswith("\n")):
+                starts.append((lines, index))
+            at_line_start = line.endswith("\n")
+        if at_line_start and lines is not pieces[-1]:
+            return  # an interpolation in the first column
+    indent = min((len(lines[index]) - len(lines[index].lstrip()) for lines, index in starts), default=0)
+    for lines, index in starts:
+        lines[index] = lines[index][indent:]

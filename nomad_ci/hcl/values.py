@@ -1,0 +1,262 @@
+"""HCL values, including those known only in part, and the conversions between them."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Context, Decimal, Inexact
+from fractions import Fraction
+from typing import Any
+
+from nomad_ci import limits
+from nomad_ci.hcl.nodes import HclError, LimitError
+
+# None, bool, int, Fraction, str, list, Set, dict, Unknown or OneOf
+Value = Any
+Number = int | Fraction
+
+_MOST_OPTIONS = 256
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([+-]?[0-9]+))?")
+
+
+class Set(list[Value]):
+    """Sorted and without repeats. In a loop, each item is its own key."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    """A value known only at run time.
+
+    If it is a string, `parts` holds its known text, with None for each gap. If it is a collection, `members` may hold
+    the keys and items that it could have.
+    """
+
+    parts: tuple[str | None, ...] = (None,)
+    members: tuple[tuple[Value, Value], ...] | None = None
+
+
+@dataclass(frozen=True)
+class OneOf:
+    """One of a few values; which one is known only at run time."""
+
+    options: tuple[Value, ...]
+
+
+class Undecidable(Exception):
+    """We cannot be sure of giving Nomad's answer, so the result is unknown."""
+
+
+UNKNOWN = Unknown()
+
+
+def is_open(value: Value) -> bool:
+    return isinstance(value, Unknown | OneOf)
+
+
+def options(value: Value) -> tuple[Value, ...]:
+    return value.options if isinstance(value, OneOf) else (value,)
+
+
+def one_of(values: Iterable[Value]) -> Value:
+    flat = [option for value in values for option in options(value)]
+    distinct = {(type(item), item if isinstance(item, str | int) else id(item)): item for item in flat}
+    if not 0 < len(distinct) <= _MOST_OPTIONS:
+        return UNKNOWN
+    return flat[0] if len(distinct) == 1 else OneOf(tuple(distinct.values()))
+
+
+def for_each_option(function: Callable[..., Value], *arguments: Value) -> Value:
+    """Applies a function to every combination. One that fails cannot be the one that Nomad will run."""
+    choices = [options(argument) for argument in arguments]
+    if math.prod(map(len, choices)) > _MOST_OPTIONS:
+        return UNKNOWN
+    results, errors = [], []
+    for chosen in itertools.product(*choices):
+        try:
+            results.append(function(*chosen))
+        except Undecidable:
+            results.append(UNKNOWN)
+        except LimitError:
+            raise
+        except HclError as error:
+            errors.append(error)
+    if not results:
+        raise errors[0]
+    return results[0] if len(results) == 1 else one_of(results)
+
+
+def leaves(value: Value) -> list[Value]:
+    """Everything inside a value. Lists that share lists can be vast at no cost, so this is bounded."""
+    found, pending = list[Value](), [value]
+    for _ in range(limits.EVALUATION_STEPS):
+        if not pending:
+            return found
+        item = pending.pop()
+        if isinstance(item, list | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        else:
+            found.append(item)
+    raise LimitError(f"a value has more than {limits.EVALUATION_STEPS:,} parts")
+
+
+def concatenate(pieces: Sequence[Value]) -> Value:
+    if math.prod(len(options(piece)) for piece in pieces) > _MOST_OPTIONS:
+        pieces = [UNKNOWN if isinstance(piece, OneOf) else piece for piece in pieces]
+    return for_each_option(_join, *pieces)
+
+
+def _join(*pieces: Value) -> Value:
+    parts = [part for piece in pieces for part in _parts(piece)]
+    check_length(sum(len(part) for part in parts if part))
+    merged = tuple(
+        None if is_gap else "".join(map(str, run))
+        for is_gap, run in itertools.groupby((part for part in parts if part != ""), lambda part: part is None)
+    )
+    return Unknown(merged) if None in merged else "".join(map(str, merged))
+
+
+def _parts(piece: Value) -> tuple[str | None, ...]:
+    try:
+        return piece.parts if isinstance(piece, Unknown) else (to_string(piece),)
+    except Undecidable:
+        return UNKNOWN.parts
+
+
+def check_length(characters: int) -> None:
+    if characters > limits.STRING_CHARACTERS:
+        raise LimitError(f"a string would have more than {limits.STRING_CHARACTERS:,} characters")
+
+
+def check_count(items: int) -> None:
+    if items > limits.COLLECTION_ITEMS:
+        raise LimitError(f"a collection would have more than {limits.COLLECTION_ITEMS:,} items")
+
+
+def describe(value: Value) -> str:
+    kinds = {bool: "a bool", str: "a string", list: "a list", Set: "a set", dict: "a map", type(None): "null"}
+    return kinds.get(type(value), "a number")
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, int | Fraction) and not isinstance(value, bool)
+
+
+def tidy(number: Number) -> Number:
+    if max(abs(number.numerator), number.denominator) > 10 ** (2 * limits.NUMBER_DIGITS):
+        raise LimitError(f"a number has more than {limits.NUMBER_DIGITS} digits")
+    return number.numerator if number.denominator == 1 else number
+
+
+def parse_number(text: str) -> Number:
+    form = _NUMBER.fullmatch(text)
+    if not form:
+        raise HclError("a number is needed, and this string is not one")
+    if len(text) > limits.NUMBER_DIGITS or abs(int(form[1] or 0)) > limits.NUMBER_DIGITS:
+        raise LimitError(f"a number has more than {limits.NUMBER_DIGITS} digits")
+    return int(text) if text.isdigit() else tidy(Fraction(Decimal(text)))
+
+
+def _refuse(wanted: str, value: Value) -> Exception:
+    return Undecidable() if is_open(value) else HclError(f"{wanted} is needed, not {describe(value)}")
+
+
+def to_string(value: Value) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if not is_number(value):
+        raise _refuse("a string", value)
+    try:
+        return format(Context(prec=100, traps=[Inexact]).divide(value.numerator, value.denominator), "f")
+    except Inexact:
+        raise Undecidable from None
+
+
+def to_number(value: Value) -> Number:
+    if isinstance(value, str):
+        return parse_number(value)
+    if not is_number(value):
+        raise _refuse("a number", value)
+    return tidy(value)
+
+
+def to_integer(value: Value) -> int:
+    number = to_number(value)
+    if not isinstance(number, int):
+        raise HclError("a whole number is needed")
+    return number
+
+
+def to_bool(value: Value) -> bool:
+    if isinstance(value, bool):
+        return value
+    if value in ("true", "false", "1", "0"):
+        return value in ("true", "1")
+    raise _refuse("true or false", value)
+
+
+def to_list(value: Value) -> list[Value]:
+    if not isinstance(value, list):
+        raise _refuse("a list", value)
+    return value
+
+
+def to_map(value: Value) -> dict[str, Value]:
+    if not isinstance(value, dict):
+        raise _refuse("a map", value)
+    return value
+
+
+def unify(items: Iterable[Value]) -> list[Value]:
+    """The items of a list have one type: a string among them makes strings of the rest."""
+    listed = list(items)
+    if not all(isinstance(item, str | int | Fraction) for item in listed):
+        raise Undecidable
+    if any(isinstance(item, str) for item in listed):
+        return [to_string(item) for item in listed]
+    if len(set(map(describe, listed))) > 1:
+        raise HclError("the items must all have one type")
+    return listed
+
+
+def to_set(items: Iterable[Value]) -> Set:
+    return Set(sorted(set(unify(items))))
+
+
+def equal(left: Value, right: Value) -> bool:
+    if is_open(left) or is_open(right):
+        raise Undecidable
+    if isinstance(left, list | dict) and isinstance(right, list | dict):
+        # Collections with the same items are equal only if their types are too, which we do not track.
+        if len(left) == len(right):
+            raise Undecidable
+        return False
+    return describe(left) == describe(right) and bool(left == right)
+
+
+def pairs(collection: Value) -> list[tuple[Value, Value]]:
+    if isinstance(collection, Unknown):
+        return [(UNKNOWN, UNKNOWN)] if collection.members is None else list(collection.members)
+    if isinstance(collection, dict):
+        return sorted(collection.items(), key=lambda pair: pair[0])
+    if isinstance(collection, Set):
+        return [(item, item) for item in collection]
+    return list(enumerate(to_list(collection)))
+
+
+def index(collection: Value, key: Value) -> Value:
+    if isinstance(collection, Unknown):
+        return one_of(item for _, item in pairs(collection))
+    if isinstance(collection, Set) or not isinstance(collection, list | dict):
+        raise HclError(f"{describe(collection)} has no keys or positions")
+    if isinstance(key, Unknown):
+        return one_of(item for _, item in pairs(collection))
+    if isinstance(collection, dict):
+        if to_string(key) not in collection:
+            raise HclError(f"there is no key `{to_string(key)}`")
+        return collection[to_string(key)]
+    if not 0 <= to_integer(key) < len(collection):
+        raise HclError(f"there is no position {to_integer(key)} in a list of {len(collection)}")
+    return collection[to_integer(key)]
