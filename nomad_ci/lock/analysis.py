@@ -1,0 +1,231 @@
+"""From a jobspec's outline and options to its job: identity, working directory and inputs."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from nomad_ci import globs
+from nomad_ci.config import JobOptions
+from nomad_ci.hcl import nodes, values
+from nomad_ci.hcl.evaluate import Evaluator
+from nomad_ci.hcl.nodes import HclError, LimitError
+from nomad_ci.hcl.reach import Search
+from nomad_ci.hcl.values import Value
+from nomad_ci.lock.file_access import FileAccess, Inputs, explain_absence
+from nomad_ci.lock.model import Job
+from nomad_ci.lock.observations import ObservedTree
+from nomad_ci.lock.outline import Outline, explained, read_outline
+from nomad_ci.lock.variables import VarFile, Variables, read_var_file
+from nomad_ci.problems import Failure, Problem, failure, warning
+from nomad_ci.tree import Tree
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """What a plan or deploy knows and the lock does not."""
+
+    flags: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, bytes] | None = None  # run-time and filtered files, by path
+
+
+@dataclass(frozen=True)
+class Analysis:
+    job: Job
+    warnings: tuple[Problem, ...]
+    variables: Variables
+    outline: Outline
+
+
+class _Attempt:
+    """One evaluation of the jobspec, from one working directory."""
+
+    def __init__(self, outline: Outline, access: FileAccess, variables: Variables, *, lenient: bool) -> None:
+        self.access, self._variables = access, variables
+        self.evaluator = Evaluator(self, outline.locals)
+        self.error: HclError | None = None
+        search = Search(self.evaluator, lenient=lenient)
+        for part in (*outline.locals.values(), *outline.job.body):
+            offset = None
+            try:
+                for reached in search.visit(part, {}):
+                    offset = reached.call.offset
+                    access.record(reached)
+            except HclError as error:
+                error.offset = offset if error.offset is None else error.offset
+                if isinstance(error, LimitError):
+                    raise
+                self.error = self.error or error
+
+    @property
+    def is_sound(self) -> bool:
+        return not self.error and not self.access.inputs.has_errors
+
+    def variable_names(self) -> list[str]:
+        return list(self._variables.declared)
+
+    def variable(self, name: str) -> Value:
+        return self._variables.value(name)
+
+    def call(self, name: str, *arguments: Value) -> Value:
+        return self.access.value(name, *arguments)
+
+
+class Analyser:
+    def __init__(self, tree: ObservedTree, jobspec: str, options: JobOptions, supplied: Supplied | None = None) -> None:
+        self._tree, self._jobspec, self._options = tree, jobspec, options
+        self._supplied = supplied or Supplied()
+        self._from_config = Inputs()
+        self._warnings: list[Problem] = []
+
+    def analyse(self, outline: Outline, env: str) -> Analysis:
+        options = self._options
+        var_files = dict(map(self._var_file, options.var_files if outline.syntax != "api-json" else ()))
+        flags = {**options.vars, **self._supplied.flags}
+        variables = Variables(outline.variables, flags, list(var_files.values()), self._supplied.environment)
+        with explained("evaluation", self._jobspec, outline.source):
+            workdir, attempt = self._best_attempt(outline, variables)
+            self._warnings += self._settle(outline, attempt)
+            path_variables = sorted(variables.consulted)
+            identity = {name: self._identity_part(outline, attempt, name) for name in outline.identity}
+        inputs, spec = attempt.access.inputs, self._tree.resolve(self._jobspec)
+        files = inputs.files | self._matches("extra_files", options.extra_files)
+        triggers = self._matches("trigger_files", options.trigger_files)
+        late = tuple(name for name, text in identity.items() if text is None)
+        job = Job(
+            env=env,
+            jobspec=self._jobspec,
+            id=identity["id"] or "",
+            workdir=workdir or ".",
+            namespace=None if "namespace" in late else identity.get("namespace") or options.namespace,
+            region=None if "region" in late else identity.get("region") or options.region,
+            home=options.home if "pathexpand" in outline.source else None,
+            vars={name: text for name, text in options.vars.items() if name in outline.variables},
+            var_files=tuple(var_files),
+            files=tuple(sorted(files)),
+            links=tuple(sorted({*inputs.links, *self._from_config.links, *spec.links})),
+            runtime_files=tuple(sorted(inputs.runtime_files | self._from_config.runtime_files)),
+            trigger_files=tuple(sorted(triggers)),
+            syntax=outline.syntax,
+            variables=variables.summary(),
+            path_variables=tuple(path_variables),
+            identity_variables=tuple(sorted(variables.consulted - set(path_variables))),
+            late_identity=late,
+            apparent_type=outline.apparent_type,
+            is_widened=inputs.is_widened,
+            is_random=bool(outline.random_calls),
+            source=spec.path if spec.links else None,
+        )
+        _require_writable(job)
+        return Analysis(job, tuple(self._warnings), variables, outline)
+
+    def _var_file(self, path: str) -> tuple[str, VarFile]:
+        known = self._supplied.files
+        if globs.matcher(self._options.runtime_files)(path):
+            self._from_config.runtime_files.add(path)
+            content = None
+        else:
+            found = self._tree.resolve(path)
+            if found.kind != "file":
+                problem = explain_absence(found, "`var_files` names")
+                hint = "Correct the path, which starts at the root of the repository, or add it to `runtime_files`."
+                raise Failure(replace(problem, hint=hint))
+            self._from_config.add(found)
+            path, content = found.path, self._tree.read(found.path)
+        if content is None and known is not None:
+            content = known.get(path, b"")
+        return path, None if content is None else read_var_file(path, content)
+
+    def _best_attempt(self, outline: Outline, variables: Variables) -> tuple[str, _Attempt]:
+        """The jobspec's own folder, unless only the root makes its paths resolve."""
+
+        def attempt(folder: str) -> _Attempt:
+            access = FileAccess(self._tree, folder, self._options, self._supplied.files)
+            return _Attempt(outline, access, variables, lenient=bool(self._options.extra_files))
+
+        folder = posixpath.dirname(self._jobspec)
+        if self._options.workdir:
+            found = self._tree.resolve(posixpath.normpath(self._options.workdir))
+            if found.kind != "folder":
+                message = f"`workdir` is `{self._options.workdir}`, which is not a folder in the repository"
+                raise failure("config", message, "Give a path from the root of the repository.", self._jobspec)
+            return found.path, attempt(found.path)
+        beside = attempt(folder)
+        if folder and outline.job.body + tuple(outline.locals.values()) and not _has_found(beside):
+            from_root = attempt("")
+            if _has_found(from_root) or (from_root.is_sound and not beside.is_sound and from_root.access.inputs.files):
+                return "", from_root
+        return folder, beside
+
+    def _settle(self, outline: Outline, attempt: _Attempt) -> list[Problem]:
+        """Raises the errors, and returns the warnings. A missing file stays in `path` for the caller to look at."""
+        problems = list(
+            dict.fromkeys(
+                replace(problem, path=problem.path or self._jobspec, line=nodes.line_at(outline.source, offset))
+                for problem, offset in attempt.access.inputs.problems
+            )
+        )
+        if attempt.access.inputs.has_errors:
+            raise Failure(*problems)
+        if attempt.error:
+            raise attempt.error
+        return problems
+
+    def _identity_part(self, outline: Outline, attempt: _Attempt, name: str) -> str | None:
+        """None when only a run-time variable can tell."""
+        attribute = outline.identity[name]
+        value = attempt.evaluator.evaluate(attribute.value, {})
+        if name == "id" and (values.is_open(value) or value == ""):
+            message = "the job's ID is empty" if value == "" else "the job's ID is known only at run time"
+            hint = "The lock needs it. Write it out, or give its variables values in `vars` or a committed var file."
+            raise failure(
+                "unknown-identity", message, hint, self._jobspec, nodes.line_at(outline.source, attribute.offset)
+            )
+        if value is None:
+            return outline.job.labels[0] if name == "id" else ""
+        text = values.concatenate([value])
+        return None if values.is_open(text) else text
+
+    def _matches(self, option: str, patterns: tuple[str, ...]) -> set[str]:
+        files = set()
+        for pattern in patterns:
+            exact = self._tree.resolve(pattern)
+            try:
+                wider = f"{globs.escape(pattern)}/**" if exact.kind == "folder" else globs.rooted(pattern)
+                found = [exact] if exact.kind == "file" else list(self._tree.glob(wider).values())
+            except globs.GlobError as error:
+                raise failure("limit", f"`{pattern}` in `{option}`: {error}", "Narrow it.", self._jobspec) from None
+            found = [resolved for resolved in found if resolved.kind == "file"]
+            for resolved in found:
+                self._from_config.add(resolved)
+                files.add(resolved.path)
+            if not found:
+                message, hint = (
+                    f"`{pattern}` in `{option}` matches nothing",
+                    "Paths start at the root of the repository.",
+                )
+                self._warnings.append(warning("unused-config", message, hint, self._jobspec))
+        return files
+
+
+def _has_found(attempt: _Attempt) -> bool:
+    inputs = attempt.access.inputs
+    return attempt.is_sound and not inputs.problems and bool(inputs.files or inputs.runtime_files)
+
+
+def _require_writable(job: Job) -> None:
+    for name in (job.id, job.namespace or "", job.region or "", *job.paths, *job.runtime_files):
+        try:
+            name.encode()
+        except UnicodeEncodeError:
+            shown = name.encode(errors="backslashreplace").decode()
+            raise failure("encoding", f"the name `{shown}` is not UTF-8", "Rename it.", job.jobspec) from None
+
+
+def analyse_one(tree: Tree, job: Job, options: JobOptions, supplied: Supplied) -> Analysis:
+    """Analyses a locked job again, with what is known at run time. Never cached, since that may be secret."""
+    outline = read_outline(job.jobspec, tree.read(job.spec_file), plain=True)
+    assert outline
+    is_pinned = job.files or job.runtime_files  # otherwise the lock had nothing to detect a folder by
+    pinned = replace(options, workdir=job.workdir) if is_pinned else options
+    return Analyser(ObservedTree(tree), job.jobspec, pinned, supplied).analyse(outline, job.env)

@@ -1,0 +1,73 @@
+"""Analyses many jobspecs, parsing them on every core."""
+
+import gc
+import os
+import signal
+from collections.abc import Iterator
+
+from nomad_ci.config import JobOptions
+from nomad_ci.hcl import parse
+from nomad_ci.lock.analysis import Analyser, Analysis
+from nomad_ci.lock.cache import Cache
+from nomad_ci.lock.observations import Observation, ObservedTree
+from nomad_ci.lock.outline import Outline, read_outline
+from nomad_ci.problems import Failure
+from nomad_ci.tree import Tree
+
+Request = tuple[str, bytes, JobOptions]
+_Source = tuple[str, bytes, bool]
+
+_WORTH_A_POOL = 200
+_MOST_WORKERS = 4
+
+
+def analyse(
+    tree: Tree, cache: Cache, requests: list[Request]
+) -> Iterator[tuple[Analysis | Failure | None, list[Observation]]]:
+    """One outcome for each request, in order. None: the file holds no job."""
+    parse.keep_grammar_in(cache.directory)
+    sources = [(jobspec, content, options.plain) for jobspec, content, options in requests]
+    outlines = _outlines(list(dict.fromkeys(sources)))
+    parsed: dict[_Source, Outline | Failure | None] = {}
+    for source, (jobspec, _, options) in zip(sources, requests, strict=True):
+        if source not in parsed:
+            if any(earlier[0] != jobspec for earlier in parsed):
+                parsed.clear()  # requests for one jobspec come together
+            parsed[source] = next(outlines)
+        outline, observed = parsed[source], ObservedTree(tree)
+        try:
+            outcome = (
+                Analyser(observed, jobspec, options).analyse(outline, "") if isinstance(outline, Outline) else outline
+            )
+        except Failure as error:
+            outcome = error
+        yield outcome, observed.observations
+
+
+def _outline(source: _Source) -> Outline | Failure | None:
+    jobspec, content, plain = source
+    try:
+        return read_outline(jobspec, content, plain=plain)
+    except Failure as error:
+        return error
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()
+
+
+def _outlines(sources: list[_Source]) -> Iterator[Outline | Failure | None]:
+    workers = min(os.cpu_count() or 1, _MOST_WORKERS)
+    if len(sources) < _WORTH_A_POOL or workers == 1:
+        yield from map(_outline, sources)
+        return
+    from concurrent.futures import ProcessPoolExecutor
+
+    parse.load_grammar()
+    pool = ProcessPoolExecutor(workers, initializer=_start_worker)
+    try:
+        yield from pool.map(_outline, sources, chunksize=25)
+    finally:
+        pool.shutdown(cancel_futures=True)

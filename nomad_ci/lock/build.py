@@ -1,0 +1,160 @@
+"""A tree's lock, from the cache where it can be and from analysis where it cannot."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from nomad_ci import disk
+from nomad_ci.config import CONFIG_FILE, Config, JobOptions
+from nomad_ci.digests import digest
+from nomad_ci.lock import consistency, discovery, observations
+from nomad_ci.lock.cache import Cache
+from nomad_ci.lock.model import Job, Lock, Unreadable, Variable
+from nomad_ci.problems import Failure, Problem
+from nomad_ci.tree import Tree
+
+Result = Mapping[str, Any]  # one jobspec's analysis, as the cache holds it
+
+_RESULTS_KEPT = 3  # for one jobspec, as the files around it differ from commit to commit
+_ANALYSIS_OPTIONS = (
+    "vars",
+    "var_files",
+    "workdir",
+    "namespace",
+    "region",
+    "extra_files",
+    "runtime_files",
+    "home",
+    "plain",
+    "allow_fs",
+    "trigger_files",
+)
+
+
+class Candidate(NamedTuple):
+    jobspec: str
+    source: str
+    env: str
+    options: JobOptions
+    key: str
+
+
+def read_config(tree: Tree, cache: Cache) -> Config | None:
+    found = tree.resolve(CONFIG_FILE)
+    if found.kind != "file":
+        return None
+    key = f"config {tree.oid(found.path)}"
+    if cache.get(key) is None:
+        from nomad_ci import config_file
+
+        text = disk.decode(tree.read(found.path), CONFIG_FILE)
+        cache.put(key, [config_file.parse(text), text])
+    return Config(*cache.get(key))
+
+
+def build(tree: Tree, config: Config, cache: Cache) -> Lock:
+    candidates = list(_candidates(tree, config))
+    results = {candidate.key: _cached(tree, cache, candidate.key) for candidate in candidates}
+    if pending := {candidate.key: candidate for candidate in candidates if results[candidate.key] is None}:
+        for key, result in _analyse(tree, cache, list(pending.values())):
+            results[key] = result
+            if "observations" in result:
+                cache.put(key, [result, *(cache.get(key) or [])][:_RESULTS_KEPT])
+    jobs, unreadable, notices = list[Job](), list[Unreadable](), list[Problem]()
+    for candidate in candidates:
+        result = results[candidate.key] or {}
+        problems = tuple(_placed(tree, candidate, Problem(**fields)) for fields in result.get("problems", ()))
+        if "job" in result:
+            jobs.append(_job(candidate.env, result["job"]))
+            notices += problems
+        elif problems:
+            unreadable.append(Unreadable(candidate.env, candidate.jobspec, result["id"], problems))
+    jobs, duplicates = consistency.without_duplicates(jobs)
+    paths = {path for job in jobs for path in job.paths}
+    tree.prepare(paths)
+    lock = Lock(tuple(jobs), {path: tree.oid(path) for path in paths}, (*unreadable, *duplicates))
+    return replace(lock, notices=(*notices, *consistency.check_config(config, lock, tree.entries)))
+
+
+def _candidates(tree: Tree, config: Config) -> Iterator[Candidate]:
+    found = {path: tree.resolve(path) for path in sorted(filter(config.selects, tree.entries))}
+    sources = {path: resolved.path for path, resolved in found.items() if resolved.kind == "file"}
+    tree.prepare(sources.values())
+    option_keys: dict[int, str] = {}
+    for path, source in sources.items():
+        for env in config.envs:
+            options = config.options(path, env)
+            if options.envs is None or env in options.envs:
+                if id(options) not in option_keys:
+                    option_keys[id(options)] = digest([getattr(options, name) for name in _ANALYSIS_OPTIONS], 16)
+                yield Candidate(path, source, env, options, f"{tree.oid(source)} {option_keys[id(options)]} {path}")
+
+
+def _cached(tree: Tree, cache: Cache, key: str) -> Result | None:
+    return next((item for item in cache.get(key) or () if observations.still_hold(tree, item["observations"])), None)
+
+
+def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[tuple[str, Result]]:
+    contents = {}
+    for candidate in candidates:
+        try:
+            content = tree.read(candidate.source)
+        except Failure as error:
+            yield candidate.key, _failed(candidate.jobspec, error)
+            continue
+        if discovery.may_hold_job(candidate.jobspec, content):
+            contents[candidate.key] = content
+        elif discovery.has_nomad_suffix(candidate.jobspec) and tree.is_filtered(candidate.source):
+            message = "this jobspec is stored through a git filter, so its files cannot be found"
+            hint = "Keep the jobspec in plain text and move its secrets to a filtered var file, or exclude it."
+            yield candidate.key, _failed(candidate.jobspec, Failure(Problem("filtered-file", message, hint)))
+        else:
+            yield candidate.key, {"observations": []} if not discovery.has_nomad_suffix(candidate.jobspec) else {}
+    if contents:
+        # Importing the parser takes longer than a whole warm run.
+        from nomad_ci.lock import batch
+
+        requests = [(item.jobspec, contents[item.key], item.options) for item in candidates if item.key in contents]
+        for key, (jobspec, content, _), outcome in zip(
+            contents, requests, batch.analyse(tree, cache, requests), strict=True
+        ):
+            analysed, seen = outcome
+            if isinstance(analysed, Failure):
+                yield key, _failed(discovery.apparent_id(jobspec, content), analysed)
+            elif analysed is None:
+                yield key, {"observations": seen}
+            else:
+                fields = {name: value for name, value in vars(analysed.job).items() if value and name != "env"}
+                problems = [vars(problem) for problem in analysed.warnings]
+                yield key, {"observations": seen, "job": fields, **({"problems": problems} if problems else {})}
+
+
+def _failed(job_id: str, error: Failure) -> Result:
+    """Errors are not cached: they are rare, and soon mended."""
+    return {"id": job_id, "problems": [vars(problem) for problem in error.problems]}
+
+
+def _job(env: str, fields: Mapping[str, Any]) -> Job:
+    restored: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
+    }
+    if "variables" in fields:
+        restored["variables"] = {name: Variable(*facts) for name, facts in fields["variables"].items()}
+    return Job(env, **restored)
+
+
+def _placed(tree: Tree, candidate: Candidate, problem: Problem) -> Problem:
+    """A missing file comes with its own path. If it is there on disk, the fault is that git will not commit it."""
+    wanted = problem.path
+    if problem.code != "missing-file" or not wanted or wanted == candidate.jobspec or wanted in tree.entries:
+        return replace(problem, path=wanted or candidate.jobspec)
+    problem = replace(problem, path=candidate.jobspec)
+    if not os.path.isfile(os.path.join(tree.repository.root, wanted)):
+        return problem
+    is_ignored = tree.repository.ask("check-ignore", "--quiet", "--", wanted) is not None
+    state = "git ignores" if is_ignored else "is not in the commit" if tree.commit else "has not been added to git"
+    hint = f"Run `git add{' --force' * is_ignored}` on it. If it must stay out of git, list it in `runtime_files`."
+    return replace(
+        problem, code="uncommitted-file", message=problem.message.replace("does not exist", state), hint=hint
+    )

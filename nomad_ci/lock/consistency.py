@@ -1,0 +1,106 @@
+"""Checks across jobs: shared identities, dependencies, and config that applies to nothing."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Mapping
+
+from nomad_ci.config import CONFIG_FILE, Config
+from nomad_ci.lock.model import Identity, Job, Lock, Unreadable
+from nomad_ci.problems import Problem, some_of, suggestion, warning
+
+
+def duplicate_problem(job: Job, sharing: Iterable[Job]) -> Problem:
+    others = some_of(other.jobspec for other in sharing if other is not job)
+    return Problem(
+        "duplicate-job",
+        f"the job `{job.id}` is also defined by {others}, and each would overwrite the other",
+        "Give one another ID or namespace, limit it with `envs`, or exclude it in nomad-ci.toml.",
+        job.jobspec,
+    )
+
+
+def without_duplicates(jobs: list[Job]) -> tuple[list[Job], list[Unreadable]]:
+    by_identity = defaultdict[tuple[str, Identity], list[Job]](list)
+    for job in jobs:
+        by_identity[job.env, job.identity].append(job)
+    duplicates = [
+        Unreadable(job.env, job.jobspec, job.id, (duplicate_problem(job, sharing),), job)
+        for sharing in by_identity.values()
+        if len(sharing) > 1
+        for job in sharing
+    ]
+    return [sharing[0] for sharing in by_identity.values() if len(sharing) == 1], duplicates
+
+
+def jobspecs_by_name(lock: Lock, env: str) -> dict[str, list[str]]:
+    """A job is named by its ID or its jobspec's path. An ID can stand for a job in each of several namespaces."""
+    names = defaultdict[str, list[str]](list)
+    for job in lock.everything:
+        if job.env == env:
+            for name in {job.id, job.jobspec}:
+                names[name].append(job.jobspec)
+    return dict(names)
+
+
+def prerequisites(config: Config, lock: Lock, env: str) -> dict[str, list[str]]:
+    """By jobspec, the jobspecs that go first. A job does not wait for itself or for one in another environment."""
+    wanted = {job.jobspec: config.options(job.jobspec, env) for job in lock.everything if job.env == env}
+    if not any(options.depends_on or options.trigger_jobs for options in wanted.values()):
+        return {}
+    names = jobspecs_by_name(lock, env)
+    return {
+        jobspec: [
+            other
+            for name in (*options.depends_on, *options.trigger_jobs)
+            for other in names.get(name, ())
+            if other != jobspec
+        ]
+        for jobspec, options in wanted.items()
+    }
+
+
+def check_config(config: Config, lock: Lock, paths: Container[str]) -> Iterator[Problem]:
+    jobspecs = {job.jobspec for job in lock.everything}
+    used = {index for jobspec in jobspecs for index in config.tables_for(jobspec)}
+    for index, (pattern, table) in enumerate(config.tables):
+        if index not in used and not (pattern in paths and table.get("envs") == []):
+            hint = f"{suggestion(pattern, jobspecs)}A table is named by a jobspec's path from the root, or by a glob."
+            line = config.line_of("jobs", pattern)
+            yield warning("unused-config", f'[jobs."{pattern}"] matches no job', hint, CONFIG_FILE, line)
+    yield from _undeclared_vars(config, lock)
+    yield from _unknown_names(config, lock)
+    for env in config.envs:
+        yield from _cycles(config, prerequisites(config, lock, env))
+
+
+def _undeclared_vars(config: Config, lock: Lock) -> Iterator[Problem]:
+    given = {name for job in lock.jobs for name in config.options(job.jobspec, job.env).vars}
+    declared = {name for job in lock.jobs for name in job.variables} if given else set()
+    for name in sorted(given - declared) if not lock.unreadable else ():
+        hint = f"{suggestion(name, declared)}Remove it, or declare it in a jobspec."
+        message = f"`vars` sets `{name}`, which no job declares"
+        yield warning("unused-config", message, hint, CONFIG_FILE, config.line_of("vars", name))
+
+
+def _unknown_names(config: Config, lock: Lock) -> Iterator[Problem]:
+    jobs = lock.everything
+    known = {name for job in jobs for name in (job.id, job.jobspec)}
+    in_use = {id(options): options for options in (config.options(job.jobspec, job.env) for job in jobs)}
+    for options in in_use.values():
+        for option, names in (("depends_on", options.depends_on), ("trigger_jobs", options.trigger_jobs)):
+            for name in set(names) - known:
+                hint = f"{suggestion(name, known)}Name a job by its ID or by its jobspec's path."
+                message = f"`{option}` names `{name}`, which is not a job"
+                yield Problem("dependency", message, hint, CONFIG_FILE, config.line_of(option, name))
+
+
+def _cycles(config: Config, graph: Mapping[str, list[str]]) -> Iterator[Problem]:
+    import graphlib
+
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        message = f"jobs wait for each other in a cycle: {' → '.join(reversed(error.args[1]))}"
+        hint = "Remove one of them from `depends_on` or `trigger_jobs`."
+        yield Problem(
+            "dependency", message, hint, CONFIG_FILE, config.line_of("depends_on") or config.line_of("trigger_jobs")
+        )

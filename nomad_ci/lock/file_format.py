@@ -1,0 +1,86 @@
+"""The lock as text. The layout is chosen so that branches which edit different files merge cleanly."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from nomad_ci import disk
+from nomad_ci.lock.model import Job, Lock
+from nomad_ci.problems import failure
+from nomad_ci.tree import LOCK_FILE
+
+VERSION = 1
+
+_HEADER = (
+    f"# Written by nomad-ci. To update it, or to settle a merge conflict, run `nomad-ci lock`.\nversion = {VERSION}\n"
+)
+_FOOTER = "\n# end\n"
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f]')
+_TEXTS = ("id", "namespace", "region", "workdir", "home")
+_LISTS = ("var_files", "files", "links", "runtime_files", "trigger_files")
+
+
+def _quote(text: str) -> str:
+    return '"' + _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04X}", text) + '"'
+
+
+def _job_lines(job: Job) -> Iterator[str]:
+    yield f"\n[jobs.{_quote(job.env)}.{_quote(job.jobspec)}]\n"
+    for name in _TEXTS:
+        if text := getattr(job, name):
+            yield f"{name} = {_quote(text)}\n"
+    for name, value in sorted(job.vars.items()):
+        yield f"vars.{_quote(name)} = {_quote(value)}\n"
+    for name in _LISTS:
+        if paths := getattr(job, name):
+            yield f"{name} = [\n" + "".join(f"  {_quote(path)},\n" for path in paths) + "]\n"
+    if job.source:
+        yield f"source = {_quote(job.source)}\n"
+
+
+def dumps(lock: Lock) -> bytes:
+    jobs = (line for job in sorted(lock.jobs, key=lambda job: (job.env, job.jobspec)) for line in _job_lines(job))
+    files = (f'\n[files.{_quote(path)}]\noid = "{oid}"\n' for path, oid in sorted(lock.oids.items()))
+    return "".join([_HEADER, *jobs, *files, _FOOTER]).encode()
+
+
+def is_same(written: bytes | None, fresh: bytes) -> bool:
+    """Git may have checked the lock out with other line endings."""
+    return written is not None and written.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") == fresh
+
+
+def refuse_newer(written: bytes | None) -> None:
+    versions = re.findall(rb"(?m)^version = (\d{1,9})\r?$", (written or b"")[:1000])
+    if versions and (newest := max(map(int, versions))) > VERSION:
+        raise failure(
+            "newer-format",
+            f"the lock has format {newest}, and this nomad-ci knows only format {VERSION}",
+            "Upgrade nomad-ci: move the hook's `rev` and the Action's version forward together.",
+            LOCK_FILE,
+            2,
+        )
+
+
+def loads(written: bytes | None) -> Lock | None:
+    """None for a lock that is missing, conflicted or corrupt."""
+    import tomllib
+
+    from nomad_ci import schemas
+
+    refuse_newer(written)
+    try:
+        data = tomllib.loads(disk.decode_leniently(written or b""))
+    except (ValueError, RecursionError):
+        return None
+    if schemas.violations("lock", data):
+        return None
+    jobs = tuple(
+        _job(env, path, table) for env, tables in data.get("jobs", {}).items() for path, table in tables.items()
+    )
+    oids = {path: table["oid"] for path, table in data.get("files", {}).items()}
+    return Lock(jobs, oids) if all(path in oids for job in jobs for path in job.paths) else None
+
+
+def _job(env: str, jobspec: str, table: dict[str, Any]) -> Job:
+    fields: dict[str, Any] = table | {name: tuple(table.get(name, ())) for name in _LISTS}
+    return Job(env, jobspec, **fields)

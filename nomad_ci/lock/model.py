@@ -1,0 +1,123 @@
+"""The lock as a value."""
+
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from nomad_ci.problems import Problem
+
+DEFAULT_NAMESPACE = "default"
+DEFAULT_REGION = "global"
+
+Syntax = Literal["hcl", "hcl-json", "api-json"]
+
+
+class Identity(NamedTuple):
+    region: str
+    namespace: str
+    id: str
+
+
+class Variable(NamedTuple):
+    """What we know of a declared variable without its value."""
+
+    has_value: bool
+    takes_environment: bool  # NOMAD_VAR_* counts only where no var file or `vars` sets it
+
+
+@dataclass(frozen=True)
+class Job:
+    env: str
+    jobspec: str
+    id: str
+    workdir: str
+    namespace: str | None = None
+    region: str | None = None
+    home: str | None = None
+    vars: Mapping[str, str] = field(default_factory=dict)
+    var_files: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+    runtime_files: tuple[str, ...] = ()
+    trigger_files: tuple[str, ...] = ()
+
+    # Known from analysis, and not written to the lock.
+    syntax: Syntax = "hcl"
+    variables: Mapping[str, Variable] = field(default_factory=dict)
+    path_variables: tuple[str, ...] = ()
+    identity_variables: tuple[str, ...] = ()
+    late_identity: tuple[str, ...] = ()  # "namespace" or "region", where only a run-time variable gives it
+    apparent_type: str = "service"  # for when the job cannot be rendered
+    is_widened: bool = False
+    is_random: bool = False
+    source: str | None = None  # where the jobspec is a symlink, the file that it leads to
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.region or DEFAULT_REGION, self.namespace or DEFAULT_NAMESPACE, self.id)
+
+    @property
+    def spec_file(self) -> str:
+        return self.source or self.jobspec
+
+    @property
+    def committed_var_files(self) -> tuple[str, ...]:
+        return tuple(path for path in self.var_files if path not in self.runtime_files)
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Every committed file that bears on the job."""
+        return (self.spec_file, *self.committed_var_files, *self.files, *self.links, *self.trigger_files)
+
+    def is_made_from(self, path: str) -> bool:
+        folder = "" if path == "." else posixpath.join(path, "")
+        return any(own == path or own.startswith(folder) for own in (*self.paths, *self.runtime_files))
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """A jobspec that cannot be used. Without a `job`, `id` is what its label suggests."""
+
+    env: str
+    jobspec: str
+    id: str
+    problems: tuple[Problem, ...]
+    job: Job | None = None
+
+
+@dataclass(frozen=True)
+class Lock:
+    jobs: tuple[Job, ...] = ()
+    oids: Mapping[str, str] = field(default_factory=dict)
+    unreadable: tuple[Unreadable, ...] = ()
+    notices: tuple[Problem, ...] = ()  # problems that belong to no unreadable jobspec
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(dict.fromkeys([*(item for job in self.unreadable for item in job.problems), *self.notices]))
+
+    @property
+    def everything(self) -> list[Job | Unreadable]:
+        return [*self.jobs, *self.unreadable]
+
+    @cached_property
+    def _by_jobspec(self) -> dict[tuple[str, str], Job]:
+        return {(job.env, job.jobspec): job for job in self.jobs}
+
+    def job(self, env: str, jobspec: str) -> Job | None:
+        return self._by_jobspec.get((env, jobspec))
+
+    def inputs(self, job: Job) -> dict[str, str]:
+        """All that a job is made from, by path or setting name. Its fingerprint is a digest of this."""
+        made_from = {path: self.oids[path] for path in job.paths}
+        made_from |= {f"vars.{name}": value for name, value in job.vars.items()}
+        settings = {
+            "workdir": job.workdir if job.files or job.runtime_files else "",
+            "var_files": "\n".join(job.var_files) if len(job.var_files) > 1 else "",
+            "runtime_files": "\n".join(job.runtime_files),
+            "trigger_files": "\n".join(path for path in job.trigger_files if job.paths.count(path) > 1),
+            "home": job.home or "",
+        }
+        return made_from | {name: value for name, value in settings.items() if value}

@@ -1,0 +1,66 @@
+"""The questions that an analysis put to the tree. While the answers stay the same, so does its result."""
+
+from collections.abc import Callable
+from typing import Any
+
+from nomad_ci import globs
+from nomad_ci.digests import digest
+from nomad_ci.problems import Failure
+from nomad_ci.tree import Resolved, Tree
+
+Observation = tuple[str, str, Any]  # question, subject, answer as JSON
+
+
+def _resolution(tree: Tree, path: str) -> str:
+    kind, target, links = tree.resolve(path)
+    return kind if target == path and not links else "\0".join((kind, target, *links))
+
+
+def _content(tree: Tree, path: str) -> str | None:
+    if tree.resolve(path) != Resolved("file", path):
+        return None
+    return "filtered" if tree.is_filtered(path) else tree.oid(path)
+
+
+_QUESTIONS: dict[str, Callable[[Tree, str], Any]] = {
+    "resolve": _resolution,
+    "glob": lambda tree, pattern: digest(tree.glob(pattern)),
+    "content": _content,
+}
+
+
+def still_hold(tree: Tree, observations: list[Observation]) -> bool:
+    try:
+        return all(_QUESTIONS[question](tree, subject) == answer for question, subject, answer in observations)
+    except (Failure, globs.GlobError):
+        return False
+
+
+class ObservedTree:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+        self._answers: dict[tuple[str, str], Any] = {}
+        self._matches: dict[str, dict[str, Resolved]] = {}
+
+    @property
+    def observations(self) -> list[Observation]:
+        return [(*asked, answer) for asked, answer in self._answers.items()]
+
+    def _note(self, question: str, subject: str) -> None:
+        if (question, subject) not in self._answers:
+            self._answers[question, subject] = _QUESTIONS[question](self._tree, subject)
+
+    def resolve(self, path: str) -> Resolved:
+        self._note("resolve", path)
+        return self._tree.resolve(path)
+
+    def glob(self, pattern: str) -> dict[str, Resolved]:
+        if pattern not in self._matches:
+            self._note("glob", pattern)
+            self._matches[pattern] = self._tree.glob(pattern)
+        return self._matches[pattern]
+
+    def read(self, path: str) -> bytes | None:
+        """None behind a git filter: the lock must be the same with and without the key."""
+        self._note("content", path)
+        return None if self._tree.is_filtered(path) else self._tree.read(path)

@@ -1,0 +1,101 @@
+"""A tree with its config and lock, and a check of the lock that was committed in it."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from nomad_ci.config import Config
+from nomad_ci.git import Repository
+from nomad_ci.lock import build, file_format
+from nomad_ci.lock.cache import Cache
+from nomad_ci.lock.diff import Difference, diff
+from nomad_ci.lock.model import Lock
+from nomad_ci.problems import Failure, Problem, Severity, some_of
+from nomad_ci.tree import LOCK_FILE, Tree
+from nomad_ci.working_copy import Scope, WorkingCopy
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`lock` is always the true one: only analysis can verify a committed lock, and the cache makes that cheap."""
+
+    tree: Tree
+    config: Config
+    lock: Lock
+
+    @cached_property
+    def lock_text(self) -> bytes:
+        return file_format.dumps(self.lock)
+
+    @cached_property
+    def is_stale(self) -> bool:
+        written = self.tree.read_lock()
+        file_format.refuse_newer(written)
+        return not self.lock.unreadable and not file_format.is_same(written, self.lock_text)
+
+    @cached_property
+    def stale_jobs(self) -> list[Difference] | None:
+        """How the true lock differs from the written one; None if that one is missing or corrupt."""
+        written = file_format.loads(self.tree.read_lock())
+        return None if written is None else diff(written, self.lock)
+
+    def staleness(self, severity: Severity) -> list[Problem]:
+        if not self.is_stale:
+            return []
+        if self.stale_jobs is None:
+            state = "is missing" if self.tree.read_lock() is None else "is corrupt or has a merge conflict"
+        else:
+            causes = (f"{item.job.id} ({some_of(item.because, 3)})" for item in self.stale_jobs)
+            state = f"is out of date for {some_of(dict.fromkeys(causes))}" if self.stale_jobs else "is out of date"
+        hint = "Run `nomad-ci lock` and commit the result."
+        if severity == "warning":
+            hint += " The files were read instead, so nothing was missed."
+        return [Problem("stale-lock", f"the lock {state}", hint, LOCK_FILE, severity=severity)]
+
+
+class Workspace(ExitStack):
+    """Opens snapshots of one repository, and closes them together."""
+
+    def __init__(self, directory: str = ".") -> None:
+        super().__init__()
+        self.repository = Repository(directory)
+        self.cache = Cache(self.repository.git_dir)
+        self.callback(self.cache.save)
+        self._earlier: dict[str, Snapshot] = {}
+
+    def working_copy(self, scope: Scope = "all") -> Snapshot:
+        return self._snapshot(self.enter_context(WorkingCopy(self.repository, scope)))
+
+    def at(self, revision: str) -> Snapshot:
+        return self._snapshot(self._tree(revision))
+
+    def earlier(self, revision: str, head: Snapshot) -> Snapshot:
+        """A commit to compare with. Nothing wrong in it can be mended now, so nothing in it is an error."""
+        if revision not in self._earlier:
+            tree = self._tree(revision)
+            try:
+                config = build.read_config(tree, self.cache) or head.config
+            except Failure:
+                config = head.config
+            lock = build.build(tree, config, self.cache)
+            self._earlier[revision] = Snapshot(tree, config, _mended(tree, lock) if lock.unreadable else lock)
+        return self._earlier[revision]
+
+    def _tree(self, revision: str) -> Tree:
+        return self.enter_context(Tree.at(self.repository, self.repository.commit(revision)))
+
+    def _snapshot(self, tree: Tree) -> Snapshot:
+        config = build.read_config(tree, self.cache) or Config({})
+        return Snapshot(tree, config, build.build(tree, config, self.cache))
+
+
+def _mended(tree: Tree, lock: Lock) -> Lock:
+    """Takes from the committed lock the jobs that cannot be analysed here, as when a submodule has moved on."""
+    written = file_format.loads(tree.read_lock()) or Lock()
+    gaps = {(job.env, job.jobspec) for job in lock.unreadable}
+    known = {(job.env, job.identity) for job in lock.jobs}
+    found = [job for job in written.jobs if (job.env, job.jobspec) in gaps and (job.env, job.identity) not in known]
+    gaps -= {(job.env, job.jobspec) for job in found}
+    unreadable = tuple(job for job in lock.unreadable if (job.env, job.jobspec) in gaps)
+    oids = {path: written.oids[path] for job in found for path in job.paths} | dict(lock.oids)
+    return replace(lock, jobs=(*lock.jobs, *found), oids=oids, unreadable=unreadable)

@@ -1,0 +1,87 @@
+"""A job's variables, with Nomad's precedence: `-var`, then var files, then `NOMAD_VAR_*`, then the default."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from nomad_ci import disk
+from nomad_ci.hcl import json_syntax, parse, types
+from nomad_ci.hcl.evaluate import Evaluator
+from nomad_ci.hcl.nodes import Expression, HclError
+from nomad_ci.hcl.values import UNKNOWN, Value
+from nomad_ci.lock import discovery
+from nomad_ci.lock.model import Variable
+from nomad_ci.lock.outline import Declaration, explained
+from nomad_ci.problems import suggestion
+
+VarFile = Mapping[str, Value] | None  # None: its content is not known yet, so it could set anything
+
+
+@functools.lru_cache(maxsize=64)
+def read_var_file(path: str, content: bytes) -> Mapping[str, Value]:
+    source = disk.decode(content, path)
+    with explained("syntax", path, source):
+        file = json_syntax.parse_values(source) if discovery.is_json(source) else parse.parse(source)
+        attributes = file.attributes()
+        if len(attributes) < len(file.body):
+            block = next(item for item in file.body if item not in attributes)
+            raise HclError("a var file holds only `name = value` lines, not blocks", block.offset)
+        evaluator = Evaluator()
+        return {attribute.name: evaluator.evaluate(attribute.value, {}) for attribute in attributes}
+
+
+def constraint_of(declaration: Declaration) -> Expression | None:
+    if declaration.type or declaration.default is None:
+        return declaration.type
+    return types.inferred_type(Evaluator().evaluate(declaration.default, {}))
+
+
+class Variables:
+    def __init__(
+        self,
+        declared: Mapping[str, Declaration],
+        flags: Mapping[str, str],
+        files: Sequence[VarFile],
+        environment: Mapping[str, str],
+    ) -> None:
+        self.declared = declared
+        self.consulted: set[str] = set()
+        self._flags, self._files, self._environment = flags, files, environment
+        self._values: dict[str, Value] = {}
+
+    def summary(self) -> dict[str, Variable]:
+        summary = {}
+        for name, declaration in self.declared.items():
+            is_set = name in self._flags or any(name in file for file in self._files if file)
+            summary[name] = Variable(is_set or declaration.default is not None, not is_set)
+        return summary
+
+    def value(self, name: str) -> Value:
+        if name not in self.declared:
+            raise HclError(f"there is no variable `{name}`. {suggestion(name, self.declared)}".rstrip(". "))
+        self.consulted.add(name)
+        if name not in self._values:
+            constraint = constraint_of(self.declared[name])
+            try:
+                self._values[name] = types.convert(self._given(name, constraint), constraint)
+            except HclError as error:
+                raise type(error)(
+                    f"the value of `var.{name}` does not fit its type", self.declared[name].offset
+                ) from None
+        return self._values[name]
+
+    def _given(self, name: str, constraint: Expression | None) -> Value:
+        if name in self._flags:
+            return _from_text(self._flags[name], constraint)
+        for file in reversed(self._files):
+            if file is None or name in file:
+                return UNKNOWN if file is None else file[name]
+        if name in self._environment:
+            return _from_text(self._environment[name], constraint)
+        default = self.declared[name].default
+        return UNKNOWN if default is None else Evaluator().evaluate(default, {})
+
+
+def _from_text(text: str, constraint: Expression | None) -> Value:
+    if constraint is None or types.type_name(constraint) in ("string", "number"):
+        return text
+    return Evaluator().evaluate(parse.parse_expression(text), {})
