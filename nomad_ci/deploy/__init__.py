@@ -1,0 +1,1 @@
+"""Applying decisions to a cluster, and watching them to their end."""

@@ -1,0 +1,1 @@
+"""What to do with each job, and what a reviewer should know about it."""

@@ -1,0 +1,54 @@
+"""The changes to show for one job: between two renders where they can be had, and from less where they cannot."""
+
+from dataclasses import replace
+
+from nomad_ci.nomad.api import Data
+from nomad_ci.nomad.binary import JobData
+from nomad_ci.plan import compare, drift, fields
+from nomad_ci.plan.compare import Changes
+from nomad_ci.plan.rendering import Rendering, Unshowable
+from nomad_ci.problems import Failure
+from nomad_ci.results import HIDDEN, FieldChange
+
+
+def between(old: Rendering, new: Rendering) -> Changes | None:
+    """None if either side cannot be rendered without its secrets, or at all."""
+    try:
+        before, after = compare.cells(old.shown), compare.cells(new.shown)
+    except (Unshowable, Failure):
+        return None
+    return compare.compare(before, after, {**old.public_sources.files, **new.public_sources.files})
+
+
+def in_files(old: Rendering, new: Rendering) -> Changes:
+    """Line diffs of the committed plain files themselves."""
+    before, after = _plain_files(old), _plain_files(new)
+    changed = [path for path in sorted(before | after) if before.get(path) != after.get(path)]
+    return Changes(
+        diffs=tuple(compare.file_diff(path, before.get(path, b""), after.get(path, b"")) for path in changed)
+    )
+
+
+def _plain_files(rendering: Rendering) -> dict[str, bytes]:
+    try:
+        sources = rendering.public_sources
+    except Failure:
+        return {}
+    return {sources.jobspec: sources.text, **dict(sources.var_files), **sources.files}
+
+
+def from_live(new: Rendering, sent: JobData, live: JobData, plan: Data) -> Changes:
+    """With no commit to compare with, the old side is the cluster's, and so is hidden."""
+    try:
+        shown = compare.cells(new.shown)
+    except Unshowable:
+        shown = {}
+    ours, theirs = fields.flatten(sent), drift.stored_fields(live)
+    found = []
+    for key in drift.differences(sent, live):
+        value = compare.show(key, shown.get(key)) if key in shown or key not in ours else HIDDEN
+        is_text = key[-1] == "data" or "\n" in str(ours.get(key))
+        change = FieldChange(*fields.split(key), HIDDEN if key in theirs else None, value)
+        found.append(replace(change, new="(new text)") if is_text and key in ours else change)
+    named = (FieldChange(*fields.split(key), HIDDEN, "(changed)") for key in drift.changed_in_plan(plan["Diff"]))
+    return Changes(tuple(found or dict.fromkeys(named)))
