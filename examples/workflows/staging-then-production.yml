@@ -1,0 +1,61 @@
+# Plans both environments, deploys staging, and deploys production once someone approves.
+# Give the GitHub environment "production" required reviewers, and each environment its own NOMAD_TOKEN.
+name: Nomad
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+  pull-requests: write
+
+jobs:
+  plan:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        env: [staging, production]
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: OWNER/nomad-ci@REF
+        with:
+          env: ${{ matrix.env }}
+        env:
+          NOMAD_ADDR: ${{ vars[format('NOMAD_ADDR_{0}', matrix.env)] }}
+          NOMAD_TOKEN: ${{ secrets[format('NOMAD_PLAN_TOKEN_{0}', matrix.env)] }}
+
+  staging:
+    if: github.event_name == 'push'
+    runs-on: ubuntu-latest
+    environment: staging
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: OWNER/nomad-ci@REF
+        with:
+          env: staging
+        env:
+          NOMAD_ADDR: ${{ vars.NOMAD_ADDR_STAGING }}
+          NOMAD_TOKEN: ${{ secrets.NOMAD_TOKEN }}
+
+  production:
+    needs: staging
+    runs-on: ubuntu-latest
+    environment: production
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: OWNER/nomad-ci@REF
+        with:
+          env: production
+        env:
+          NOMAD_ADDR: ${{ vars.NOMAD_ADDR_PRODUCTION }}
+          NOMAD_TOKEN: ${{ secrets.NOMAD_TOKEN }}

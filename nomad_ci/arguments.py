@@ -1,0 +1,134 @@
+"""The command line's grammar."""
+
+import argparse
+from collections.abc import Callable
+
+from nomad_ci import __version__
+
+_SWITCHES = {
+    "--force": "run, start or restart the named jobs, even if nothing changed",
+    "--retry": "try failed jobs again",
+    "--repair": "also restore missing, stopped and drifted jobs",
+    "--adopt": "take over jobs that another project or environment owns",
+    "--allow-removals": "carry out stops that are held as suspicious",
+}
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number above zero")
+    return int(text)
+
+
+def _shared(parser: argparse.ArgumentParser, *, is_top: bool) -> None:
+    """These may stand before or after the command."""
+    formats = ("text", "markdown", "json")
+    parser.add_argument(
+        "--format", choices=formats, default="text" if is_top else argparse.SUPPRESS, help="what to print"
+    )
+    parser.add_argument("--env", metavar="NAME", default=None if is_top else argparse.SUPPRESS, help="the environment")
+
+
+def _variables(parser: argparse.ArgumentParser) -> None:
+    help_text = "set a public run-time variable, such as an image tag"
+    parser.add_argument("--var", action="append", default=[], metavar="[JOB:]NAME=VALUE", help=help_text)
+
+
+def _decision(parser: argparse.ArgumentParser, base_help: str) -> None:
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="only these jobs, by ID or jobspec path")
+    parser.add_argument("--base", metavar="REV", help=base_help)
+    _variables(parser)
+    parser.add_argument("--drop-var", action="append", default=[], metavar="[JOB:]NAME", help="forget an earlier --var")
+    for flag, help_text in _SWITCHES.items():
+        parser.add_argument(flag, action="store_true", help=help_text)
+
+
+def _init(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--source", metavar="URL[@REF]", help="nomad-ci's own repository (default: as it was installed)"
+    )
+
+
+def _lock(parser: argparse.ArgumentParser) -> None:
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="write nothing; exit 1 if the lock is stale")
+    mode.add_argument("--hook", action="store_true", help="lock what is being committed; exit 1 if it must be staged")
+
+
+def _list(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="only the jobs made from these files or folders")
+
+
+def _diff(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--base", metavar="REV", required=True, help="the commit to compare with")
+    parser.add_argument("--head", metavar="REV", help="default: the working copy")
+
+
+def _render(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", help="an ID or a jobspec path")
+    _variables(parser)
+
+
+def _validate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="only these jobs, or those made from these files")
+    _variables(parser)
+
+
+def _fmt(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="only these jobspecs")
+    parser.add_argument("--check", action="store_true", help="write nothing")
+
+
+def _plan(parser: argparse.ArgumentParser) -> None:
+    _decision(parser, "show the changes since this commit (default: since the last deploy)")
+    parser.add_argument("--offline", action="store_true", help="use no cluster and no secrets")
+
+
+def _deploy(parser: argparse.ArgumentParser) -> None:
+    _decision(parser, "on the first deploy, the commit that the cluster already runs")
+    parser.add_argument("--max-parallel", type=_positive, default=10, metavar="N", help="jobs at a time (default: 10)")
+    parser.add_argument("--fail-fast", action="store_true", help="start nothing more after a failure")
+    parser.add_argument(
+        "--allow-rollback", action="store_true", help="deploy a commit older than the last one deployed"
+    )
+
+
+def _status(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="only these jobs")
+    parser.add_argument("--check", action="store_true", help="exit 1 on drift")
+
+
+def _promote(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("jobs", nargs="+", metavar="JOB", help="an ID or a jobspec path")
+
+
+COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None]] = {
+    "init": ("set up the config, lock, pre-commit hook and workflow", _init),
+    "lock": ("rewrite nomad-ci.lock", _lock),
+    "list": ("show jobs and the files that they read", _list),
+    "diff": ("show which jobs differ between two commits, and by which file", _diff),
+    "render": ("print a job as JSON, secrets included", _render),
+    "validate": ("check jobs with the nomad binary", _validate),
+    "fmt": ("format jobspecs with the nomad binary", _fmt),
+    "plan": ("show what deploying would do", _plan),
+    "deploy": ("apply HEAD to the cluster", _deploy),
+    "status": ("show each job's deployed commit, health and drift", _status),
+    "promote": ("promote a job's healthy canaries", _promote),
+    "action": ("run as the GitHub Action", None),
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    description = "Plan and deploy only the Nomad jobs that a commit changes, files and all."
+    parser = argparse.ArgumentParser(prog="nomad-ci", description=description, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"nomad-ci {__version__}")
+    _shared(parser, is_top=True)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (summary, add_arguments) in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
+        if add_arguments:
+            add_arguments(command)
+        _shared(command, is_top=False)
+    return parser

@@ -1,0 +1,210 @@
+"""`action`: from a GitHub event to a command, and from its report to a comment, a summary and outputs."""
+
+import json
+import os
+import re
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from nomad_ci import results
+from nomad_ci.commands import diff, inputs, validate
+from nomad_ci.commands.session import Session
+from nomad_ci.github import oidc, runner
+from nomad_ci.github.event import Event, read_event
+from nomad_ci.lock import diff as lock_diff
+from nomad_ci.lock.snapshot import Snapshot, Workspace
+from nomad_ci.nomad.api import Cluster, ClusterError
+from nomad_ci.problems import Failure, Problem, failure, suggestion, warning
+from nomad_ci.report import json_output, markdown
+from nomad_ci.results import Kind, Report
+
+if TYPE_CHECKING:
+    from nomad_ci.github.comment import Comments
+
+_COMMANDS: dict[str, Kind] = {
+    "plan": "plan",
+    "deploy": "deploy",
+    "promote": "deploy",
+    "status": "status",
+    "diff": "diff",
+    "validate": "validate",
+}
+_FLAGS = ("force", "retry", "repair", "fail-fast", "adopt", "allow-removals", "allow-rollback")
+
+
+def run(_: Namespace) -> Report:
+    kind: Kind = "plan"
+    try:
+        event = read_event(os.environ)
+        command = runner.text_input("command") or event.default_command()
+        if command and command not in _COMMANDS:
+            raise failure(
+                "usage",
+                f"`{command}` is not a command",
+                f"{suggestion(command, _COMMANDS)}Use one of: {', '.join(_COMMANDS)}.",
+            )
+        kind = _COMMANDS[command or "deploy"]
+        if not command or event.field("deleted"):
+            report = Report(
+                "validate", notes=("Nothing to do: only the default branch deploys, unless `command` says so.",)
+            )
+        else:
+            report = _Run(event).perform(command)
+    except Failure as error:
+        report = Report(kind, general=error.problems)
+    return _handed_to_runner(report)
+
+
+def _handed_to_runner(report: Report) -> Report:
+    touched = [
+        job.id
+        for job in report.jobs
+        if (job.standing.drift if job.standing else job.change not in (None, "none") and not job.backlog)
+    ]
+    try:
+        outputs = {"changed": json.dumps(bool(touched)), "jobs": json.dumps(list(dict.fromkeys(touched)))}
+        runner.set_outputs(outputs | {"report": runner.save_report(json_output.render(report))})
+        runner.add_summary(markdown.render(report, runner.SUMMARY_BYTES, more_at="this step's log", in_bytes=True))
+    except OSError as error:
+        problem = warning(
+            "github", f"the outputs or summary could not be written: {error.strerror}", "Check the runner's disk."
+        )
+        report = replace(report, general=(*report.general, problem))
+    runner.annotate(report.problems)
+    return report
+
+
+def _arguments(event: Event) -> Namespace:
+    parallel = runner.text_input("max-parallel") or "10"
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", parallel):
+        raise failure("usage", f"the input `max-parallel` is `{parallel}`", "Set it to a whole number from 1 to 9999.")
+    flags = {name.replace("-", "_"): runner.flag_input(name) for name in _FLAGS}
+    flags["retry"] |= event.is_rerun
+    jobs = [
+        name
+        for line in runner.list_input("jobs")
+        for name in ([line] if os.path.exists(line) else re.split(r"[\s,]+", line))
+        if name
+    ]
+    variables = {"var": runner.list_input("vars"), "drop_var": runner.list_input("drop-vars")}
+    return Namespace(env=runner.text_input("env") or None, jobs=jobs, max_parallel=int(parallel), **variables, **flags)
+
+
+class _Run:
+    def __init__(self, event: Event) -> None:
+        directory = runner.text_input("working-directory") or "."
+        if not os.path.isdir(directory):
+            raise failure(
+                "usage", f"`working-directory` is `{directory}`, which is not a folder", "Name the checkout's folder."
+            )
+        os.chdir(directory)
+        self._event, self._args = event, _arguments(event)
+        self._token = runner.text_input("github-token")
+        self._comments: Comments | None = None
+
+    def perform(self, command: str) -> Report:
+        event = self._event
+        with Workspace() as workspace:
+            workspace.repository.fetch_env = event.fetch_credentials(workspace.repository, self._token)
+            head_commit, base_commit = event.commits(workspace.repository)
+            head = workspace.at(head_commit)
+            if command == "validate":
+                return validate.validate(head, self._args)
+            if command == "diff":
+                if not base_commit:
+                    raise failure(
+                        "usage", f"this `{event.name}` event has no base commit to compare with", "Use `command: plan`."
+                    )
+                return diff.compare(workspace.earlier(base_commit, head), head, self._args.env)
+            session = Session(workspace, head, base_commit, self._args)
+            if command == "plan":
+                return self._plan(session, head)
+            if command == "status":
+                return session.status(self._cluster(), checks=True)
+            return session.promote(self._cluster()) if command == "promote" else self._deploy(session, head_commit)
+
+    def _cluster(self) -> Cluster:
+        if not os.environ.get("NOMAD_ADDR", "").strip():
+            raise failure("usage", "NOMAD_ADDR is not set", "Set it in the `env` of the step, job or workflow.")
+        if not (method := runner.text_input("auth-method")):
+            return inputs.open_cluster()
+        jwt = oidc.identity_token(os.environ, runner.text_input("auth-audience") or "nomad-ci")
+        runner.mask(jwt)
+        token = inputs.open_cluster({**os.environ, "NOMAD_TOKEN": ""}).log_in(method, jwt)
+        runner.mask(token)
+        return inputs.open_cluster({**os.environ, "NOMAD_TOKEN": token})
+
+    def _plan(self, session: Session, head: Snapshot) -> Report:
+        event, extra = (
+            self._event,
+            _caused_staleness(session.base, head) if runner.flag_input("require-fresh-lock") else [],
+        )
+        is_offline = event.is_untrusted or not os.environ.get("NOMAD_ADDR", "").strip()
+        try:
+            reports = session.plans(None if is_offline else self._cluster())
+        except ClusterError as error:  # the diffs are still worth having
+            if not session.base:
+                raise
+            reports, extra = session.plans(None), [*extra, *error.problems]
+        replaced = {problem.code for problem in extra}
+        reports = [
+            replace(item, general=(*extra, *(own for own in item.general if own.code not in replaced)))
+            for item in reports
+        ]
+        if (number := event.pull_request) and not event.is_untrusted:
+            reports = [
+                self._with_comment(item, lambda to, *content, creates: to.post_plan(number, *content, creates=creates))
+                for item in reports
+            ]
+        return results.combine(reports)
+
+    def _deploy(self, session: Session, commit: str) -> Report:
+        try:
+            report = session.deploy(self._cluster())
+        except Failure as error:
+            report = Report("deploy", general=error.problems, env=self._args.env or "default", commit=commit)
+        if self._event.name != "push":
+            return report
+        return self._with_comment(
+            report, lambda to, *content, creates: to.post_receipt(commit, *content, creates=creates)
+        )
+
+    def _with_comment(self, report: Report, post: Callable[..., None]) -> Report:
+        """Whatever goes wrong at GitHub is a warning, and changes no outcome."""
+        link = f"[the job summary](<{self._event.run_url}>)"
+        is_news = any(job.change != "none" and not job.backlog for job in report.jobs)
+        try:
+            if self._token:
+                from nomad_ci.github.comment import Comments
+
+                self._comments = self._comments or Comments(self._event, self._token)
+                post(
+                    self._comments,
+                    report.env,
+                    lambda limit: markdown.render(report, limit, more_at=link),
+                    creates=is_news,
+                )
+            return report
+        except Failure as error:
+            problem = replace(error.problems[0], severity="warning")
+        except ImportError:
+            problem = warning(
+                "github", "the comment was not posted: PyGithub is not installed", "Install the `github` extra."
+            )
+        except Exception as error:
+            problem = warning(
+                "github", f"the comment was not posted ({type(error).__name__})", "The job summary has the report."
+            )
+        return replace(report, general=(*report.general, problem))
+
+
+def _caused_staleness(base: Snapshot | None, head: Snapshot) -> list[Problem]:
+    """A lock that a bot left stale on the base branch is not this pull request's fault."""
+    if base and base.is_stale and head.is_stale:
+        touched = {(item.job.env, item.job.jobspec) for item in lock_diff.diff(base.lock, head.lock)}
+        stale = touched if head.stale_jobs is None else {(item.job.env, item.job.jobspec) for item in head.stale_jobs}
+        if touched.isdisjoint(stale):
+            return []
+    return head.staleness("error")

@@ -1,0 +1,31 @@
+"""`deploy`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nomad_ci.commands import inputs
+from nomad_ci.commands.session import Session
+from nomad_ci.config import CONFIG_FILE
+from nomad_ci.git import split_records
+from nomad_ci.lock.snapshot import Snapshot, Workspace
+from nomad_ci.problems import Problem, some_of, warning
+from nomad_ci.results import Report
+
+
+def run(args: Namespace) -> Report:
+    with Workspace() as workspace:
+        head = workspace.at("HEAD")
+        left_out = tuple(_uncommitted(head))
+        report = Session(workspace, head, args.base, args).deploy(inputs.open_cluster())
+        return replace(report, general=(*report.general, *left_out))
+
+
+def _uncommitted(head: Snapshot) -> Iterator[Problem]:
+    status = head.tree.repository.run("status", "--porcelain", "--no-renames", "--untracked-files=all", "-z")
+    paths = [record[3:] for record in split_records(status)]
+    if relevant := [
+        path for path in paths if path in head.lock.oids or path == CONFIG_FILE or head.config.selects(path)
+    ]:
+        message = f"a deploy applies HEAD, and so leaves out your changes to {some_of(relevant)}"
+        yield warning("uncommitted-changes", message, "Commit them and deploy again.")

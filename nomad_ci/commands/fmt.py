@@ -1,0 +1,51 @@
+"""`fmt`, and its pre-commit hook."""
+
+import os
+from argparse import Namespace
+
+from nomad_ci import disk
+from nomad_ci.commands import selection
+from nomad_ci.lock import discovery
+from nomad_ci.lock.snapshot import Workspace
+from nomad_ci.nomad.binary import Binary
+from nomad_ci.problems import Problem
+from nomad_ci.results import Report
+
+_BOM = b"\xef\xbb\xbf"
+
+
+def run(args: Namespace) -> Report:
+    """Formats jobspecs alone: `nomad fmt` would also rewrite other tools' HCL and templates."""
+    with Workspace() as workspace:
+        head = workspace.working_copy()
+        jobspecs = {job.spec_file for job in head.lock.jobs if job.syntax == "hcl"}
+        if args.paths:
+            jobspecs &= {selection.from_root(head, path) for path in args.paths}
+        binary = Binary() if jobspecs else None
+        changed = [
+            path
+            for path in sorted(jobspecs)
+            if binary and _reformat(binary, workspace.repository.root, path, args.check)
+        ]
+    what, hint = (
+        ("is not formatted", "Run `nomad-ci fmt`.") if args.check else ("was reformatted", "Stage it and commit again.")
+    )
+    return Report("fmt", general=tuple(Problem("unformatted", f"the jobspec {what}", hint, path) for path in changed))
+
+
+def _reformat(binary: Binary, root: str, path: str, only_checks: bool) -> bool:
+    full_path = os.path.join(root, path)
+    before = disk.read_if_present(full_path) or b""
+    if not discovery.may_hold_job(path, before):
+        return False
+    body = before.removeprefix(_BOM)
+    after = (
+        before[: len(before) - len(body)]
+        + binary.format(path, body).rstrip(b"\r\n")
+        + (b"\r\n" if b"\r\n" in body else b"\n")
+    )
+    if after != before and not only_checks:
+        mode = os.stat(full_path).st_mode
+        disk.replace_file(full_path, after)
+        os.chmod(full_path, mode)
+    return after != before

@@ -1,0 +1,147 @@
+"""`init`: sets a repository up, and overwrites nothing."""
+
+import json
+import os
+import re
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import yaml
+
+from nomad_ci import disk, globs
+from nomad_ci.commands.lock import write_lock
+from nomad_ci.commands.source import Source, find_source
+from nomad_ci.config import CONFIG_FILE
+from nomad_ci.lock.model import Lock
+from nomad_ci.lock.snapshot import Workspace
+from nomad_ci.problems import Problem, count_of, exit_code, warning
+from nomad_ci.report.escaping import printable
+from nomad_ci.results import Report
+from nomad_ci.tree import LOCK_FILE
+
+PRE_COMMIT_FILE = ".pre-commit-config.yaml"
+WORKFLOW_FILE = ".github/workflows/nomad-ci.yml"
+ACTION_PLACEHOLDER = "OWNER/nomad-ci@REF"
+
+
+@dataclass
+class _Setup:
+    root: str
+    notes: list[str]
+    problems: list[Problem]
+
+    def create(self, path: str, text: str) -> bool:
+        full_path = os.path.join(self.root, path)
+        is_new = not os.path.lexists(full_path)
+        if is_new:
+            disk.replace_file(full_path, text.encode())
+        self.notes.append(f"Wrote {path}." if is_new else f"Kept {path} as it is.")
+        return is_new
+
+
+def run(args: Namespace) -> Report:
+    source = find_source(args.source)
+    with Workspace() as workspace:
+        repository = workspace.repository
+        setup = _Setup(repository.root, [], [])
+        found = workspace.working_copy().lock
+        if setup.create(CONFIG_FILE, "".join(_config_lines(found, repository.origin_slug))):
+            for job in found.unreadable:
+                first = job.problems[0]
+                setup.problems.append(
+                    warning(first.code, f"excluded: {first.message}", first.hint, job.jobspec, first.line)
+                )
+        snapshot = workspace.working_copy()
+        setup.problems += snapshot.lock.problems
+        if not exit_code(snapshot.lock.problems):
+            write_lock(snapshot)
+            setup.notes.append(f"Wrote {LOCK_FILE} ({count_of(len(snapshot.lock.jobs), 'job')}).")
+        remote_head = repository.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+        branch = (remote_head or "").removeprefix("origin/") or repository.ask("branch", "--show-current") or "main"
+    _add_hook(setup, source)
+    _add_workflow(setup, source, branch)
+    setup.notes.append("Next: run `pre-commit install`, give the workflow NOMAD_ADDR and NOMAD_TOKEN, and commit.")
+    return Report("init", general=tuple(setup.problems), notes=tuple(setup.notes))
+
+
+def _config_lines(lock: Lock, project: str) -> Iterator[str]:
+    yield "# Settings for nomad-ci. All are optional.\n\n"
+    yield "# Names the ledger in the cluster. Keep it the same if the repository is renamed.\n"
+    yield f"project = {json.dumps(project, ensure_ascii=False)}\n" if project else '# project = "OWNER/NAME"\n'
+    if lock.unreadable:
+        yield "\nexclude = [\n"
+        for job in lock.unreadable:
+            path = job.jobspec
+            pattern = re.sub("[\ud800-\udfff]", "?", globs.escape(path) if globs.is_glob(path) else path)
+            yield f"  # {printable(job.problems[0].message)}\n  {json.dumps(pattern, ensure_ascii=False)},\n"
+        yield "]\n"
+
+
+def _hook_entry(source: Source | None, indent: str) -> str:
+    if source:
+        lines = [
+            f"- repo: {json.dumps(source.url)}",
+            f"  rev: {json.dumps(source.revision)}",
+            "  hooks:",
+            "    - id: nomad-ci-lock",
+        ]
+    else:
+        settings = (
+            "name: nomad-ci lock",
+            "entry: nomad-ci lock --hook",
+            "language: system",
+            "always_run: true",
+            "pass_filenames: false",
+            "verbose: true",
+        )
+        lines = ["- repo: local", "  hooks:", "    - id: nomad-ci-lock", *(f"      {setting}" for setting in settings)]
+    return "".join(f"{indent}{line}\n" for line in lines)
+
+
+def _add_hook(setup: _Setup, source: Source | None) -> None:
+    path = os.path.join(setup.root, PRE_COMMIT_FILE)
+    existing = disk.read_if_present(path)
+    if existing is None or b"nomad-ci-lock" in existing:
+        setup.create(PRE_COMMIT_FILE, "repos:\n" + _hook_entry(source, "  "))
+    elif extended := _with_hook(existing, source):
+        disk.replace_file(os.path.realpath(path), extended)
+        setup.notes.append(f"Added the hook to {PRE_COMMIT_FILE}.")
+    else:
+        hint = f"Add this to its `repos`: {json.dumps(yaml.safe_load(_hook_entry(source, ''))[0])}"
+        setup.problems.append(
+            warning("setup", "the hook cannot be added without rewriting the file", hint, PRE_COMMIT_FILE)
+        )
+
+
+def _with_hook(existing: bytes, source: Source | None) -> bytes | None:
+    """The file with our entry at the end of its `repos`, if that can be done by adding lines alone."""
+    text = existing.decode(errors="surrogateescape")
+    repos = re.search(r"(?m)^\ufeff?repos:.*\n(?:[ \t]*(?:#.*|\r)?\n)*( *)-(?s:.*?)(?=^\w|\Z)", text)
+    if not repos:
+        return None
+    newline = "\r\n" if "\r\n" in text else "\n"
+    entry = _hook_entry(source, repos[1])
+    before = text[: repos.end()]
+    extended = disk.encode(
+        before + newline * (not before.endswith("\n")) + entry.replace("\n", newline) + text[repos.end() :]
+    )
+    try:
+        old = yaml.safe_load(existing)
+        return extended if yaml.safe_load(extended) == old | {"repos": old["repos"] + yaml.safe_load(entry)} else None
+    except (yaml.YAMLError, TypeError, KeyError):
+        return None
+
+
+def _add_workflow(setup: _Setup, source: Source | None, branch: str) -> None:
+    package = os.path.dirname(os.path.dirname(__file__))
+    # A wheel carries the example inside the package; a checkout has it beside it.
+    places = (os.path.join(folder, "examples/workflows/basic.yml") for folder in (package, os.path.dirname(package)))
+    template = next(filter(None, map(disk.read_if_present, places))).decode()
+    action = (source and source.action) or ACTION_PLACEHOLDER
+    workflow = template.replace(ACTION_PLACEHOLDER, action).replace("[main]", f"[{json.dumps(branch)}]")
+    if setup.create(WORKFLOW_FILE, workflow) and action == ACTION_PLACEHOLDER:
+        message = f"nomad-ci's own address on GitHub is not known, so the workflow says `{ACTION_PLACEHOLDER}`"
+        setup.problems.append(
+            warning("setup", message, "Fill it in, or pass --source URL@REF next time.", WORKFLOW_FILE)
+        )

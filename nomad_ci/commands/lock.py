@@ -1,0 +1,64 @@
+"""`lock`, and the pre-commit hook."""
+
+import os
+from argparse import Namespace
+from dataclasses import replace
+
+from nomad_ci import disk
+from nomad_ci.commands.selection import job_report
+from nomad_ci.lock import diff, file_format
+from nomad_ci.lock.model import Lock
+from nomad_ci.lock.snapshot import Snapshot, Workspace
+from nomad_ci.problems import Problem, count_of, exit_code, some_of
+from nomad_ci.results import Report
+from nomad_ci.tree import LOCK_FILE
+from nomad_ci.working_copy import Scope, WorkingCopy
+
+_VERBS = {"added": "adds", "changed": "changes", "removed": "removes"}
+
+
+def run(args: Namespace) -> Report:
+    with Workspace() as workspace:
+        snapshot = workspace.working_copy(_hook_scope() if args.hook else "all")
+        problems = snapshot.lock.problems
+        report = Report("lock", tuple(map(job_report, snapshot.lock.jobs)), tuple(problems))
+        if exit_code(problems):
+            return report
+        if args.check and snapshot.is_stale:
+            return replace(report, general=(*problems, *snapshot.staleness("error")))
+        state = "Wrote" if write_lock(snapshot) else "Up to date:"
+        if not args.hook:
+            return replace(report, notes=(f"{state} {LOCK_FILE} ({count_of(len(snapshot.lock.jobs), 'job')}).",))
+        return replace(report, general=(*problems, *_unstaged(snapshot)), notes=_summary(workspace, snapshot))
+
+
+def write_lock(snapshot: Snapshot) -> bool:
+    if snapshot.is_stale:
+        disk.replace_file(os.path.join(snapshot.tree.repository.root, LOCK_FILE), snapshot.lock_text)
+    return snapshot.is_stale
+
+
+def _hook_scope() -> Scope:
+    """During a commit git names the index that it will commit. `pre-commit run --all-files` means the working copy."""
+    return "staged" if "GIT_INDEX_FILE" in os.environ else "tracked"
+
+
+def _unstaged(snapshot: Snapshot) -> list[Problem]:
+    tree = snapshot.tree
+    assert isinstance(tree, WorkingCopy)
+    if file_format.is_same(tree.read_staged_lock(), snapshot.lock_text):
+        return []
+    is_ignored = not tree.lock_entry and tree.repository.ask("check-ignore", "--quiet", LOCK_FILE) is not None
+    hint = f"Run `git add {'--force ' * is_ignored}{LOCK_FILE}` and commit again."
+    return [Problem("stale-lock", "the lock is now up to date, but not staged", hint, LOCK_FILE)]
+
+
+def _summary(workspace: Workspace, snapshot: Snapshot) -> tuple[str, ...]:
+    head = workspace.repository.find_commit("HEAD")
+    differences = diff.diff(workspace.earlier(head, snapshot).lock if head else Lock(), snapshot.lock)
+    clauses = []
+    for change, verb in _VERBS.items():
+        found = [item for item in differences if item.change == change]
+        if names := dict.fromkeys(f"{item.job.id} ({some_of(item.because, 3)})" for item in found):
+            clauses.append(f"{verb} {some_of(names, 10)}")
+    return (f"This commit {'; '.join(clauses)}.",) if clauses else ()

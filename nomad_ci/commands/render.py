@@ -1,0 +1,34 @@
+"""`render`: the one output that holds secrets."""
+
+import sys
+from argparse import Namespace
+
+from nomad_ci.commands import inputs, selection
+from nomad_ci.lock.snapshot import Workspace
+from nomad_ci.nomad.binary import Binary
+from nomad_ci.plan.rendering import Rendering
+from nomad_ci.plan.target import make_target
+from nomad_ci.problems import Failure
+from nomad_ci.report import json_output
+
+
+def run(args: Namespace) -> None:
+    with Workspace() as workspace:
+        head = workspace.working_copy()
+        env = selection.one_environment(head.config, args.env)
+        [jobspec] = selection.jobspecs(head, env, [args.job])
+        job = head.lock.job(env, jobspec)
+        if not job:
+            raise Failure(
+                *(
+                    problem
+                    for item in head.lock.unreadable
+                    if (item.env, item.jobspec) == (env, jobspec)
+                    for problem in item.problems
+                )
+            )
+        target = make_target(head, job, inputs.runtime(inputs.var_flags(head, [env], args.var), None), None)
+        rendering = Rendering(target, Binary())
+        rendered = rendering.binary.render(rendering.real_sources)
+        placed = {"Namespace": target.resolved.namespace, "Region": target.resolved.region}
+        sys.stdout.write(json_output.dumps({"Job": rendered | {name: text for name, text in placed.items() if text}}))

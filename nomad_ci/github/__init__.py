@@ -1,0 +1,1 @@
+"""GitHub: the event, the runner's files, the comment and the OIDC token."""

@@ -1,0 +1,188 @@
+"""The one comment that each environment has on a pull request, through PyGithub."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import requests
+from github import Auth, Github, GithubException
+from github.IssueComment import IssueComment
+
+from nomad_ci.github.event import Event
+from nomad_ci.problems import failure
+from nomad_ci.report.markdown import COMMENT_LIMIT
+
+Body = Callable[[int], str]  # Markdown of at most this many characters
+
+_MARKER = re.compile(r"<!-- nomad-ci env=(?P<env>\S+) kind=(?P<kind>\w+) run=(?P<run>\d+) head=(?P<head>\w*) -->\r?\n")
+_PLAN_FOLD = "\n<!-- nomad-ci plan -->\n<details><summary>The plan, before the merge</summary>\n\n"
+_FOLD_END = "\n</details>\n"
+_PAUSES = (0.5, 2.0)
+_LONGEST_PAUSE = 60
+
+
+@dataclass(frozen=True)
+class _Ours:
+    id: int
+    kind: str
+    run: int
+    head: str
+    text: str
+
+
+class Comments:
+    def __init__(self, event: Event, token: str) -> None:
+        self._event = event
+        # PyGithub's own retry repeats a POST, which doubles the comment, and sleeps for as long as a rate limit lasts.
+        self._github = Github(
+            base_url=(event.environ.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/"),
+            auth=Auth.Token(token),
+            lazy=True,
+            per_page=100,
+            retry=None,
+            seconds_between_requests=None,
+            seconds_between_writes=None,
+        )
+        self._repository = self._github.get_repo(event.environ.get("GITHUB_REPOSITORY", ""))
+        self._listed: dict[int, list[IssueComment]] = {}
+        self._limit = COMMENT_LIMIT
+
+    def post_plan(self, number: int, env: str, body: Body, *, creates: bool) -> None:
+        """Without `creates`, only corrects a comment that is already there."""
+        head = self._event.field("pull_request.head.sha") or ""
+
+        def post() -> None:
+            existing = self._find(number, env)
+            if not self._is_newer(existing, number, head) if existing else creates:
+                marker = self._marker(env, "plan", head)
+                self._write(number, existing, marker + body(self._limit - len(marker)))
+
+        self._persistently(post)
+
+    def post_receipt(self, commit: str, env: str, body: Body, *, creates: bool) -> None:
+        def post() -> None:
+            number = self._merged_pull_request(commit)
+            existing = self._find(number, env) if number else None
+            # A re-run that found nothing to do must not wipe out what the first run did.
+            if number and (creates or (existing and existing.kind == "plan")):
+                marker = self._marker(env, "receipt", commit)
+                receipt = marker + body(self._limit - len(marker))
+                plan = existing and (
+                    existing.text
+                    if existing.kind == "plan"
+                    else existing.text.partition(_PLAN_FOLD)[2].removesuffix(_FOLD_END.rstrip())
+                )
+                both = f"{receipt}{_PLAN_FOLD}{plan}{_FOLD_END}"
+                self._write(
+                    number, existing, both if plan and len(both.encode("utf-16-le")) // 2 <= self._limit else receipt
+                )
+
+        self._persistently(post)
+
+    def _marker(self, env: str, kind: str, head: str) -> str:
+        return f"<!-- nomad-ci env={env} kind={kind} run={self._event.run_id} head={head} -->\n"
+
+    def _merged_pull_request(self, commit: str) -> int | None:
+        try:
+            merged = [pull for pull in self._repository.get_commit(commit).get_pulls() if pull.merged_at]
+        except GithubException as error:
+            if error.status == 404:  # a server without this endpoint
+                return None
+            raise
+        exact = [pull for pull in merged if pull.merge_commit_sha == commit]
+        return (exact or merged)[0].number if merged else None
+
+    def _find(self, number: int, env: str) -> _Ours | None:
+        if number not in self._listed:
+            self._listed[number] = list(self._repository.get_issue(number).get_comments())
+        marked = [(comment, _MARKER.match(comment.body or "")) for comment in self._listed[number]]
+        found = [
+            _Ours(
+                comment.id,
+                marker["kind"],
+                int(marker["run"]),
+                marker["head"],
+                comment.body[marker.end() :].replace("\r\n", "\n").rstrip(),
+            )
+            for comment, marker in marked
+            if marker and marker["env"] == env and comment.user and comment.user.login in self._our_logins
+        ]
+        found.sort(key=lambda ours: ours.run, reverse=True)
+        for double in found[1:]:  # two runs that began together can each have created one
+            with contextlib.suppress(GithubException):
+                self._repository.get_issue(number).get_comment(double.id).delete()
+        return found[0] if found else None
+
+    @cached_property
+    def _our_logins(self) -> tuple[str, ...]:
+        """A personal token can ask REST who it is. GITHUB_TOKEN and an App's can only ask GraphQL."""
+        try:
+            return (self._github.get_user().login,)
+        except GithubException as error:
+            if error.status not in (401, 403, 404) or _pause_for(error, 0) is not None:
+                raise
+        try:
+            login = self._github.requester.graphql_query("query { viewer { login } }", {})[1]["data"]["viewer"]["login"]
+        except (GithubException, KeyError, TypeError) as error:
+            if isinstance(error, GithubException) and _pause_for(error, 0) is not None:
+                raise
+            return ("github-actions[bot]", "gitea-actions")
+        return (f"{login.removesuffix('[bot]')}[bot]",)
+
+    def _is_newer(self, existing: _Ours, number: int, head: str) -> bool:
+        if existing.kind == "receipt":
+            return True
+        if existing.run != self._event.run_id or existing.head == head:
+            return existing.run > self._event.run_id
+        try:
+            return self._repository.get_pull(number).head.sha == existing.head
+        except GithubException:
+            return False
+
+    def _write(self, number: int, existing: _Ours | None, text: str) -> None:
+        issue = self._repository.get_issue(number)
+        if existing:
+            issue.get_comment(existing.id).edit(text)
+        else:
+            issue.create_comment(text)
+
+    def _persistently(self, work: Callable[[], None]) -> None:
+        """Each try looks again first, since a write that seemed to fail may have landed."""
+        for default_pause in (*_PAUSES, None):
+            try:
+                work()
+                return
+            except (GithubException, requests.RequestException) as error:
+                self._listed.clear()
+                pause = _pause_for(error, default_pause or 0)
+                if isinstance(error, GithubException) and error.status == 422 and "too long" in str(error.data):
+                    self._limit, pause = self._limit // 4, 0
+                if default_pause is None or pause is None or pause > _LONGEST_PAUSE:
+                    raise _explained(error) from None
+                time.sleep(pause)
+
+
+def _pause_for(error: Exception, default: float) -> float | None:
+    """How long to wait before another try. None if one would not help."""
+    if not isinstance(error, GithubException):
+        return default
+    headers = {name.lower(): value for name, value in (error.headers or {}).items()}
+    if headers.get("retry-after", "").isdecimal():
+        return float(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
+        return max(float(headers["x-ratelimit-reset"]) - time.time(), default)
+    return default if error.status >= 500 or error.status == 429 else None
+
+
+def _explained(error: Exception) -> Exception:
+    if not isinstance(error, GithubException):
+        return failure(
+            "github", f"GitHub cannot be reached ({type(error).__name__})", "The job summary has the report."
+        )
+    said = error.data.get("message", "") if isinstance(error.data, dict) else ""
+    is_forbidden = error.status in (401, 403, 404) and _pause_for(error, 0) is None
+    hint = "Give the job `pull-requests: write`. " * is_forbidden + "The job summary has the report."
+    return failure("github", f"the comment was not posted: GitHub answered {error.status} {said}".strip(), hint)

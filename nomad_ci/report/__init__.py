@@ -1,0 +1,1 @@
+"""Reports as text, Markdown and JSON: values in, text out."""

@@ -1,0 +1,44 @@
+"""The public JSON. Keys are only ever added; `output.schema.json` describes them."""
+
+import json
+from typing import Any
+
+from nomad_ci.problems import Problem
+from nomad_ci.results import JobReport, Report
+
+VERSION = 1
+
+
+def render(report: Report) -> str:
+    document = {
+        "version": VERSION,
+        "jobs": [_job(job, report) for job in report.jobs],
+        "problems": [_problem(problem) for problem in report.problems],
+        "notes": list(report.notes),
+    }
+    return dumps(document)
+
+
+def dumps(document: object) -> str:
+    # The same JSON, without the sequence that an Actions runner would obey.
+    return json.dumps(document, indent=2).replace("##[", "#\\u0023[") + "\n"
+
+
+def _problem(problem: Problem) -> dict[str, Any]:
+    message = f"{problem.job}: {problem.message}" if problem.job else problem.message
+    fields = ("severity", "code", "message", "path", "line", "hint", "job")
+    return {name: getattr(problem, name) for name in fields} | {"message": message}
+
+
+def _job(job: JobReport, report: Report) -> dict[str, Any]:
+    data: dict[str, Any] = {name: getattr(job, name) for name in ("id", "namespace", "env", "jobspec", "files")}
+    if job.change:
+        data |= {"change": job.change, "because": job.because}
+    if report.kind == "plan":
+        data["effect"] = job.effect and vars(job.effect)
+        data["fields"] = [vars(change) for change in job.fields]
+        data["diffs"] = [vars(diff) for diff in job.diffs]
+        data["backlog"] = job.backlog
+    if job.result:
+        data |= {"result": job.result, "detail": job.detail}
+    return data | (vars(job.standing) if job.standing else {}) | dict(job.live or {})

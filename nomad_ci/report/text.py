@@ -1,0 +1,125 @@
+"""Reports for a terminal or a log."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from nomad_ci.problems import Problem, count_of, some_of
+from nomad_ci.report import wording
+from nomad_ci.report.escaping import inert, printable
+from nomad_ci.results import JobReport, Report, TextDiff
+
+_STYLES = {"bold": "1", "faint": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
+_SIGNS = {"added": "+", "changed": "~", "removed": "-", "none": "="}
+_SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
+_RESULT_STYLES = {
+    "failed": "red",
+    "timed_out": "red",
+    "blocked": "red",
+    "held": "yellow",
+    "awaiting_promotion": "yellow",
+}
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+class Text:
+    def __init__(self, *, colour: bool) -> None:
+        self._colour = colour
+
+    def paint(self, text: str, style: str | None = None) -> str:
+        shown = printable(text)
+        return f"\x1b[{_STYLES[style]}m{shown}\x1b[0m" if self._colour and style else shown
+
+    def problems(self, problems: Iterable[Problem]) -> str:
+        return _joined(self._problem_lines(problems))
+
+    def report(self, report: Report) -> str:
+        """A plan leads with its warnings. All other problems are left to `problems`."""
+        match report.kind:
+            case "plan":
+                lines = self._plan(report)
+            case "list":
+                lines = self._listing(report)
+            case "status":
+                lines = self._status(report)
+            case "diff" | "deploy":
+                lines = self._changes(report)
+            case _:
+                lines = iter(())
+        return _joined([*lines, *map(self.paint, report.notes)])
+
+    def _problem_lines(self, problems: Iterable[Problem]) -> Iterator[str]:
+        for notice in wording.notices(problems):
+            problem = notice.problem
+            severity = self.paint(f"{problem.severity}:", "red" if problem.severity == "error" else "yellow")
+            subject = notice.place or ", ".join(notice.jobs)
+            message = self.paint(f"{subject}: {problem.message}" if subject else problem.message)
+            yield f"{severity} {message} {self.paint(f'[{problem.code}]', 'faint')}"
+            yield f"  {self.paint('hint:', 'cyan')} {self.paint(problem.hint)}"
+
+    def _name(self, job: JobReport, report: Report) -> str:
+        return self.paint(job.name, "bold") + (f" [{job.env}]" if report.env is None and job.env != "default" else "")
+
+    def _listing(self, report: Report) -> Iterator[str]:
+        for job in report.jobs:
+            yield f"{self._name(job, report)}  {self.paint(job.jobspec)}"
+            yield from (f"  {self.paint(path)}" for path in job.files)
+
+    def _heading(self, job: JobReport, report: Report) -> Iterator[str]:
+        sign = _SIGNS[job.change or "none"]
+        outcome = self.paint(wording.outcome(job), _RESULT_STYLES.get(job.result or ""))
+        yield f"{self.paint(sign, _SIGN_STYLES.get(sign))} {self._name(job, report)}: {outcome}"
+        if job.because:
+            yield f"    {self.paint('because of', 'faint')} {self.paint(some_of(job.because, 20))}"
+
+    def _changes(self, report: Report) -> Iterator[str]:
+        for job in report.jobs:
+            yield from self._heading(job, report)
+        if report.jobs or not any(problem.severity == "error" for problem in report.problems):
+            yield self.paint(wording.summary(report), "bold")
+
+    def _plan(self, report: Report) -> Iterator[str]:
+        if warnings := [problem for problem in report.problems if problem.severity == "warning"]:
+            yield from self._problem_lines(warnings)
+            yield ""
+        shared = wording.shared_diffs(report.jobs)
+        for is_backlog, jobs in itertools.groupby(report.jobs, lambda job: job.backlog):
+            if is_backlog:
+                yield from (self.paint("The deploy would also apply, from outside this change:", "bold"), "")
+            for job in jobs:
+                yield from self._heading(job, report)
+                yield from self._fields(job)
+                for diff in job.diffs:
+                    yield from [f"    {self.paint(diff.title)}: see below"] if diff in shared else self._diff(diff)
+                yield ""
+        for diff, names in shared.items():
+            yield self.paint(f"Read by {count_of(len(names), 'job')}: {some_of(names)}", "bold")
+            yield from (*self._diff(diff), "")
+        yield self.paint(wording.summary(report), "bold")
+
+    def _fields(self, job: JobReport) -> Iterator[str]:
+        for block, changes in itertools.groupby(job.fields, lambda change: change.block):
+            if block:
+                yield f"    {self.paint(block)}"
+            for line in map(wording.field_text, changes):
+                yield " " * (6 if block else 4) + self.paint(line, _SIGN_STYLES[line[0]])
+
+    def _diff(self, diff: TextDiff) -> Iterator[str]:
+        yield f"    {self.paint(diff.title)}"
+        yield from (f"    | {self.paint(line, _SIGN_STYLES.get(line[0]))}" for line in diff.lines)
+
+    def _status(self, report: Report) -> Iterator[str]:
+        rows = [[heading.upper() for heading in wording.STATUS_HEADINGS]]
+        rows += [[printable(text) for text in wording.status_row(job)] for job in report.jobs]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            line = "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
+            yield self.paint(line, "bold" if row is rows[0] else None if row[-1] == "none" else "yellow")
+
+
+def _joined(lines: Iterable[str]) -> str:
+    return inert("".join(f"{line}\n" for line in lines))

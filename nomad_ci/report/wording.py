@@ -1,0 +1,111 @@
+"""The phrases and groupings that the text and Markdown reports share."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nomad_ci.problems import Problem, count_of
+from nomad_ci.results import FieldChange, JobReport, Report, TextDiff
+
+_MOST_HARMFUL_FIRST = ("stop", "one-shot", "placement", "missing-volume", "preemption", "drift", "held")
+_EFFECT_WORDS = {
+    "stops": "to stop", "runs_once": "to run once", "restarts": "to restart", "starts": "to start",
+    "scales": "to scale", "in_place": "to update in place", "updates": "to update", "future_runs": "to register",
+    "resumes": "to resume", "adopted": "to adopt", "released": "to release", "held": "held", "fails": "failing",
+    "nothing": "with no effect",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One problem, with all the jobs that have it."""
+
+    problem: Problem
+    jobs: tuple[str, ...]
+
+    @property
+    def place(self) -> str | None:
+        problem = self.problem
+        if not problem.path or (self.jobs and not problem.line):
+            return None
+        return f"{problem.path}:{problem.line}" if problem.line else problem.path
+
+
+def notices(problems: Iterable[Problem]) -> list[Notice]:
+    grouped: dict[object, list[Problem]] = {}
+    for problem in problems:
+        is_shareable = problem.job and not problem.line
+        key = (problem.severity, problem.code, problem.message, problem.hint) if is_shareable else problem
+        grouped.setdefault(key, []).append(problem)
+    found = [Notice(same[0], tuple(dict.fromkeys(item.job for item in same if item.job))) for same in grouped.values()]
+    return sorted(found, key=lambda notice: (notice.problem.severity != "error", _harm(notice.problem)))
+
+
+def _harm(problem: Problem) -> int:
+    return _MOST_HARMFUL_FIRST.index(problem.code) if problem.code in _MOST_HARMFUL_FIRST else len(_MOST_HARMFUL_FIRST)
+
+
+def headline(report: Report) -> str:
+    jobs = [job for job in report.jobs if not job.backlog]
+    if report.kind == "plan":
+        kinds = Counter(job.effect.kind for job in jobs if job.effect)
+        counts = [f"{kinds[kind]} {words}" for kind, words in _EFFECT_WORDS.items() if kinds[kind]]  # type: ignore[index]
+    else:
+        results = Counter(str(job.result or job.change).replace("_", " ") for job in jobs)
+        counts = [f"{number} {result}" for result, number in sorted(results.items())]
+    if counts:
+        return (
+            counts[0].replace(" ", " job " if len(jobs) == 1 else " jobs ", 1)
+            if len(counts) == 1
+            else f"{count_of(len(jobs), 'job')}: {', '.join(counts)}"
+        )
+    if any(problem.severity == "error" for problem in report.problems):
+        return "failed"
+    return "nothing to deploy" if report.kind == "deploy" else "no job changes"
+
+
+def title(report: Report) -> str:
+    where = f" for {report.env}" if report.env not in (None, "default") else ""
+    return f"{report.kind}{where}"
+
+
+def summary(report: Report) -> str:
+    line = f"{title(report)}: {headline(report)}."
+    return line[0].upper() + line[1:]
+
+
+def names_envs(report: Report) -> bool:
+    return len({job.env for job in report.jobs}) > 1
+
+
+def outcome(job: JobReport) -> str:
+    if job.effect:
+        return job.effect.summary
+    word = str(job.result or job.change).replace("_", " ")
+    return f"{word} ({job.detail})" if job.detail else word
+
+
+def field_text(change: FieldChange) -> str:
+    if change.old is None or change.new is None:
+        return f"+ {change.name}: {change.new}" if change.old is None else f"- {change.name}: {change.old}"
+    return f"~ {change.name}: {change.old} → {change.new}"
+
+
+def shared_diffs(jobs: Iterable[JobReport]) -> dict[TextDiff, list[str]]:
+    """Diffs of files that several jobs read, so that each is shown once."""
+    readers: dict[TextDiff, list[str]] = {}
+    for job in jobs:
+        for diff in (diff for diff in job.diffs if diff.title in job.files or diff.title in job.because):
+            readers.setdefault(diff, []).append(job.name)
+    return {diff: names for diff, names in readers.items() if len(names) > 1}
+
+
+def status_row(job: JobReport) -> list[str]:
+    standing = job.standing
+    assert standing
+    commit = (standing.commit or "")[:7] or "never"
+    pending = " (behind)" if standing.pending and standing.commit else ""
+    return [job.name, (job.live or {}).get("type") or "-", commit + pending, standing.health, standing.drift or "none"]
+
+
+STATUS_HEADINGS = ["Job", "Type", "Deployed", "Health", "Drift"]
