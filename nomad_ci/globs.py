@@ -64,6 +64,11 @@ def segment_regex(segment: str) -> re.Pattern[str]:
         raise GlobError(f"`{segment}` has a bad character class") from error
 
 
+def check(segments: list[str]) -> None:
+    for segment in segments:
+        segment_regex(segment)
+
+
 def _segments_match(segments: list[str], names: list[str]) -> bool:
     reached = {0}
     for segment in segments:
@@ -88,8 +93,7 @@ def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     folders = tuple(f"{pattern}/" for pattern in exact)
     globs = [option.split("/") for pattern in exact if is_glob(pattern) for option in alternatives(rooted(pattern))]
     for segments in globs:
-        for segment in segments:
-            segment_regex(segment)
+        check(segments)
 
     def matches(path: str) -> bool:
         if path in exact or path.startswith(folders):

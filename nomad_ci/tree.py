@@ -126,6 +126,8 @@ class Tree:
         found: dict[str, Resolved] = {}
         for option in globs.alternatives(pattern):
             segments = posixpath.normpath(option).split("/")
+            segments += ["*"] * (segments[-1] == "**")
+            globs.check(segments)
             for name, resolved in self._match("", Resolved("folder", ""), segments, set()):
                 found[name] = resolved
                 if len(found) > limits.GLOB_MATCHES:
@@ -149,7 +151,7 @@ class Tree:
         segment, rest = segments[0], segments[1:]
         children: Iterable[str] = sorted(self._children(place.path)) if globs.is_glob(segment) else [segment]
         if segment == "**":
-            yield from self._match(name, place, rest or ["*"], seen)
+            yield from self._match(name, place, rest, seen)
             rest = segments
         for child in children:
             if segment == "**" or globs.segment_regex(segment).fullmatch(child):

@@ -69,9 +69,9 @@ def _range(*arguments: Value) -> list[Value]:
         raise HclError("it takes one, two or three numbers")
     start, end, *given = [0] * (len(arguments) == 1) + [to_number(argument) for argument in arguments]
     step = given[0] if given else 1 if start <= end else -1
-    if not all(isinstance(number, int) for number in (start, end, step)):
+    if step == 0 or not all(isinstance(number, int) for number in (start, end, step)):
         raise Undecidable
-    if step == 0 or not 0 <= (end - start) * step <= _LONGEST_RANGE * step * step:
+    if not 0 <= (end - start) * step <= _LONGEST_RANGE * step * step:
         raise HclError(f"the step must reach the end within {_LONGEST_RANGE} values")
     return list(range(int(start), int(end), int(step)))
 
@@ -106,8 +106,9 @@ def _slice(listed: Value, start: Value, end: Value) -> list[Value]:
 def _chunklist(listed: Value, size: Value) -> list[Value]:
     if to_integer(size) < 0:
         raise HclError("the size must not be negative")
-    step = to_integer(size) or len(to_list(listed)) or 1
-    return [to_list(listed)[start : start + step] for start in range(0, len(listed), step)]
+    items = to_list(listed)
+    step = to_integer(size) or len(items) or 1
+    return [items[start : start + step] for start in range(0, len(items), step)]
 
 
 def _zipmap(keys: Value, items: Value) -> dict[str, Value]:
@@ -117,8 +118,8 @@ def _zipmap(keys: Value, items: Value) -> dict[str, Value]:
 
 
 def _index(collection: Value, key: Value) -> Value:
-    if isinstance(collection, dict) or isinstance(key, str):
-        raise Undecidable  # works on a map and fails on an object, which we do not tell apart
+    if isinstance(collection, list) and isinstance(key, str):
+        raise HclError("a position must be a number")
     return values.index(collection, key)
 
 

@@ -69,6 +69,7 @@ class Evaluator:
         self._local_values: dict[str, Value] = {}
         self._in_progress: list[str] = []
         self._steps = 0
+        self._doubts = 0  # places where Nomad's types could fail and ours did not; only `try` and `can` can tell
 
     def spend(self, steps: int) -> None:
         self._steps += steps
@@ -182,10 +183,12 @@ class Evaluator:
         branches = (expression.if_true, expression.if_false)
         verdict = self.truth(expression.condition, scope)
         if verdict is None:
+            self._doubts += 1
             return for_each_option(lambda branch: self.evaluate(branch, scope), values.OneOf(branches))
         taken, other = branches if verdict else branches[::-1]
         value = self.evaluate(taken, scope)
-        if isinstance(value, int | Fraction | values.Set):  # the other branch has a say in the type
+        if isinstance(value, values.Set) or any(isinstance(leaf, int | Fraction) for leaf in self._leaves(value)):
+            # The other branch has a say in the type.
             try:
                 other_value = self.evaluate(other, scope)
             except LimitError:
@@ -194,11 +197,22 @@ class Evaluator:
                 return value
             if isinstance(value, values.Set):
                 return value if isinstance(other_value, values.Set) else values.OneOf((value, list(value)))
-            return values.to_string(value) if isinstance(other_value, str) else value
+            if any(isinstance(leaf, str) for leaf in self._leaves(other_value)):
+                return (
+                    values.one_of([value, _with_strings(value)])
+                    if isinstance(value, list | dict)
+                    else values.to_string(value)
+                )
         return value
+
+    def _leaves(self, value: Value) -> list[Value]:
+        found = values.leaves(value)
+        self.spend(len(found))
+        return found
 
     def _loop(self, loop: nodes.For, collection: Value, scope: Scope) -> Value:
         results, is_certain = [], not isinstance(collection, Unknown)
+        self._doubts += not collection  # Nomad checks the condition even so
         for member in values.pairs(collection):
             inner = {**scope, **loop.bindings(*member)}
             verdict = self.truth(loop.condition, inner)
@@ -237,7 +251,7 @@ class Evaluator:
             return UNKNOWN if call.expands_last else self._attempt(call, scope)
         if call.name == "convert" and len(call.arguments) == 2:
             value = self.evaluate(call.arguments[0], scope)
-            self.spend(len(values.leaves(value)))
+            self._leaves(value)
             return types.convert(value, call.arguments[1])
         arguments = self.arguments(call, scope)
         if arguments is not None and call.name in nodes.OUTSIDE_FUNCTIONS:
@@ -246,6 +260,8 @@ class Evaluator:
             return UNKNOWN
         for argument in arguments:
             self._sized(argument)
+        # These work on a map and fail on an object, which we do not tell apart.
+        self._doubts += call.name in ("length", "index") and any(isinstance(item, dict) for item in arguments[:1])
         try:
             _signature(call.name).bind(*arguments)
         except TypeError:
@@ -259,21 +275,28 @@ class Evaluator:
         """`try` and `can`. What is not wholly known may yet fail, so the next argument stays possible."""
         possible = []
         for argument in call.arguments:
+            doubts = self._doubts
             try:
                 possible.append(self.evaluate(argument, scope))
             except LimitError:
                 raise
             except HclError:
                 continue
-            found = values.leaves(possible[-1])
-            self.spend(len(found))
-            if not any(map(values.is_open, found)):
+            if doubts == self._doubts and not any(map(values.is_open, self._leaves(possible[-1]))):
                 return True if call.name == "can" else values.one_of(possible)
         if call.name == "can":
             return UNKNOWN if possible else False
         if not possible:
             raise HclError("every argument of `try` fails")
         return values.one_of(possible)
+
+
+def _with_strings(value: Value) -> Value:
+    if isinstance(value, dict):
+        return {key: _with_strings(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_strings, value))
+    return values.concatenate([value]) if isinstance(value, int | Fraction) else value
 
 
 @functools.cache

@@ -191,7 +191,8 @@ class FileAccess:
             self._widen(reached, values.concatenate([folder or ".", "/", pattern]), is_pattern=True)
             return
         full = self._fileset_pattern(folder, pattern)
-        matches, late = self._glob(full), self._runtime_matches(full)
+        matches = self._glob(full)
+        late = self._runtime_matches(full)
         self.inputs.runtime_files.update(late)
         if not late and any(posixpath.normpath(option).startswith(("/", "../")) for option in globs.alternatives(full)):
             self._record_file(reached, Resolved("outside", full), is_needed=True)

@@ -114,7 +114,7 @@ class Lock:
         made_from = {path: self.oids[path] for path in job.paths}
         made_from |= {f"vars.{name}": value for name, value in job.vars.items()}
         settings = {
-            "workdir": job.workdir if job.files or job.runtime_files else "",
+            "workdir": "" if job.workdir == (posixpath.dirname(job.jobspec) or ".") else job.workdir,
             "var_files": "\n".join(job.var_files) if len(job.var_files) > 1 else "",
             "runtime_files": "\n".join(job.runtime_files),
             "trigger_files": "\n".join(path for path in job.trigger_files if job.paths.count(path) > 1),

@@ -73,7 +73,8 @@ def read_outline(path: str, content: bytes, *, plain: bool) -> Outline | None:
             else:
                 file, syntax = parse.parse(source), "hcl"
         except HclError as error:
-            if not plain and (sign := templating.sign_in_unparsable(source, error.offset or 0)):
+            is_syntax = not plain and not isinstance(error, LimitError)
+            if is_syntax and (sign := templating.sign_in_unparsable(source, error.offset or 0)):
                 raise _templated(path, source, sign, "") from None
             raise
         if not any(block.labels for block in file.blocks("job")):

@@ -183,7 +183,15 @@ class Cluster:
 
     def log_in(self, auth_method: str, jwt: str) -> str:
         body = {"AuthMethodName": auth_method, "LoginToken": jwt}
-        return str(self._json(self._send("post", Place(self._region, None), "acl/login", body, needs=""))["SecretID"])
+        try:
+            reply = self._send("post", Place(self._region, None), "acl/login", body, needs="")
+        except ClusterError as error:
+            if not error.is_refusal:
+                raise
+            hint = f"Check the auth method `{auth_method}`: its issuer, its audience and its binding rules."
+            problem = Problem("forbidden", f"the log-in failed. {error.problems[0].message}", hint)
+            raise ClusterError(problem, is_refusal=True) from None
+        return str(self._json(reply)["SecretID"])
 
     def _variable(self, reply: requests.Response) -> Variable:
         data = self._json(reply)

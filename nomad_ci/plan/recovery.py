@@ -67,4 +67,5 @@ def _cannot_have_run(cluster: Cluster, intent: Entry, others: Iterable[Entry]) -
     if not 0 <= time.time() - intent.began < _TOO_SOON_TO_COLLECT:
         return False
     recent = sorted(others, key=lambda other: (other.state != "submitting", -other.index))[:_MOST_WITNESSES]
-    return any((cluster.job(other.identity) or {}).get("ModifyIndex") == last_change for other in recent)
+    witnesses = (other.identity._replace(id=name) for other in recent for name in (other.id, other.child) if name)
+    return any((cluster.job(witness) or {}).get("ModifyIndex", 0) >= last_change for witness in witnesses)

@@ -1,0 +1,1 @@
+"""Timings of nomad-ci beside a shell loop over the nomad binary."""

@@ -1,0 +1,83 @@
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.helpers.github import REPOSITORY, GitHub
+from tests.helpers.jobspecs import periodic, template
+from tests.helpers.repository import Repo, Run
+from tests.helpers.servers import serving
+
+FILES = {"web.nomad": periodic("web", task=template('file("web.yml")')), "web.yml": "workers: 4\n", "api.nomad": periodic("api")}
+
+
+class Workflows:
+    """Plays GitHub's part: makes each event's commits and depth-1 checkout, and runs `nomad-ci action` there."""
+
+    def __init__(self, site, github, folder):
+        self.site, self.github, self._folder = site, github, folder
+        self._numbers = itertools.count(1)
+        site.git("config", "uploadpack.allowAnySHA1InWant", "true")
+
+    def on_branch(self, files, *, lock=True):
+        """Adds a commit to the pull request's branch. Returns the event."""
+        site = self.site
+        site.git("switch", "-q", *(["topic"] if site.git("branch", "--list", "topic") else ["-c", "topic"]))
+        self.github.head = site.commit(files, lock=lock)
+        site.git("switch", "-q", "--detach", "main")
+        site.git("merge", "-q", "--no-ff", "--no-edit", "topic")
+        merge = site.git("rev-parse", "HEAD")
+        site.git("update-ref", "refs/pull/1/merge", merge)
+        site.git("switch", "-q", "main")
+        side = {"repo": {"full_name": REPOSITORY}}
+        stale_base = site.git("rev-list", "--max-parents=0", "main")
+        return "pull_request", merge, {"pull_request": {"number": 1, "head": side | {"sha": self.github.head}, "base": side | {"sha": stale_base}}}
+
+    def push(self, before, **fields):
+        payload = {"before": before, "ref": "refs/heads/main", "repository": {"default_branch": "main"}}
+        return "push", self.site.git("rev-parse", "HEAD"), payload | fields
+
+    def run(self, event, *, code=0, env=None, checkout=None, **inputs):
+        name, commit, payload = event
+        number = next(self._numbers)
+        folder = self._folder / f"run-{number}"
+        clone = Repo.create(folder / "work", self.site.env)
+        clone.git("remote", "add", "origin", self.site.root.as_uri())
+        clone.git("fetch", "-q", "--depth=1", "origin", checkout or commit)
+        clone.git("checkout", "-q", "FETCH_HEAD")
+        (folder / "event").write_text(json.dumps(payload))
+        variables = {
+            "GITHUB_EVENT_NAME": name, "GITHUB_SHA": commit, "GITHUB_REPOSITORY": REPOSITORY, "GITHUB_RUN_ID": str(number),
+            "GITHUB_API_URL": f"{self.github.address}/api/v3", "GITHUB_SERVER_URL": self.github.address,
+            "GITHUB_EVENT_PATH": str(folder / "event"), "GITHUB_OUTPUT": str(folder / "output"),
+            "GITHUB_STEP_SUMMARY": str(folder / "summary"), "RUNNER_TEMP": str(folder),
+        }  # fmt: skip
+        variables |= {f"INPUT_{key.upper()}": value for key, value in ({"github_token": "workflow", "env": ""} | inputs).items()}
+        self.github.requests.clear()
+        token = self.site.token("plan" if name in ("pull_request", "merge_group", "schedule") else "deploy")
+        step = clone.run("action", code=code, env=variables | token | (env or {}))
+        step.outputs = dict(line.split("=", 1) for line in (folder / "output").read_text().splitlines())
+        step.summary = (folder / "summary").read_text()
+        step.report = Run(code, Path(step.outputs["report"]).read_text(), "")
+        return step
+
+
+@pytest.fixture
+def github():
+    stand_in = GitHub()
+    with serving(stand_in) as stand_in.address:
+        yield stand_in
+
+
+@pytest.fixture
+def fresh(site, github, tmp_path):
+    """A repository that has not deployed yet."""
+    site.commit(FILES | {"nomad-ci.toml": f'project = "{site.project}"\n'}, lock=True)
+    return Workflows(site, github, tmp_path)
+
+
+@pytest.fixture
+def workflows(fresh):
+    fresh.site.deploy()
+    return fresh

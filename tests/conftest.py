@@ -1,0 +1,68 @@
+import fcntl
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import tools
+from support.agent import isolated_environment, running_agent
+from tests.helpers import hooks
+from tests.helpers.repository import Repo
+from tests.helpers.site import Site
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def nomad():
+    return tools.program("nomad")
+
+
+@pytest.fixture(scope="session")
+def oldest_nomad():
+    return tools.pinned("nomad", tools.OLDEST_NOMAD)
+
+
+@pytest.fixture
+def repo(tmp_path, nomad):
+    return Repo.create(tmp_path / "my infrä", isolated_environment(nomad, tmp_path))
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory, nomad):
+    """This project in a git repository, made once for all workers so that its hooks are installed once."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "published"
+    folder.mkdir(exist_ok=True)
+    with (folder / "publishing").open("w") as guard:
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        root, env = folder / "nomad-ci", isolated_environment(nomad, folder)
+        return Repo(root, env) if root.exists() else hooks.publish(root, env)
+
+
+@pytest.fixture(scope="session")
+def agent(nomad):
+    with running_agent(nomad, acls=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def oldest_agent(oldest_nomad):
+    with running_agent(oldest_nomad, acls=True) as running:
+        yield running
+
+
+@pytest.fixture
+def site(tmp_path, agent):
+    with Site.open(tmp_path, agent) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["agent", "oldest_agent"])
+def any_site(request, tmp_path):
+    """Runs a test on the newest and the oldest Nomad that we support."""
+    with Site.open(tmp_path, request.getfixturevalue(request.param)) as opened:
+        yield opened

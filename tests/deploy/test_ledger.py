@@ -1,0 +1,116 @@
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from nomad_ci.commands.inputs import open_cluster
+from nomad_ci.lock import file_format
+from nomad_ci.nomad.entry import Entry
+from nomad_ci.nomad.ledger import Header, Ledger, Owner
+from tests.helpers.jobspecs import env, periodic, template
+from tests.helpers.servers import Proxy, serving
+
+VERSION_1 = Path(__file__).parents[1] / "data" / "version-1"
+
+
+def open_ledger(site, project=None):
+    ledger = Ledger(
+        open_cluster({"NOMAD_ADDR": site.agent.address} | site.token("deploy")),
+        "default",
+        Owner(project or site.project, "default"),
+    )
+    ledger.load()
+    return ledger
+
+
+@pytest.mark.parametrize(
+    ("name", "items", "code", "exit_code"),
+    [
+        ("header", {"format": "2"}, "newer-format", 2),
+        ("header", {"format": "1", "pages": "x"}, "damaged-ledger", 1),
+        ("page-0", {"format": "1", "x": "{"}, "damaged-ledger", 1),
+        ("page-0", {"format": "1", "x": '{"state": "deployed", "id": 3}'}, "damaged-ledger", 1),
+        ("page-0", {"other": "x"}, "damaged-ledger", 1),
+        ("page-0", None, "damaged-ledger", 1),
+    ],
+)
+def test_a_damaged_or_newer_ledger_changes_nothing(site, name, items, code, exit_code):
+    site.ship({"a.nomad": periodic("a")})
+    site.commit({"a.nomad": periodic("a", task=env(A=1))})
+    site.put_variable(name, items) if items else site.agent.call("DELETE", f"var/{site.ledger_path(name)}")
+    before = site.ledger()
+    assert site.deploy(code=exit_code).codes == [code]
+    assert (site.ledger(), site.versions()) == (before, {"a": 0})
+    site.agent.call("DELETE", f"var/{site.ledger_path('header')}")
+    assert site.deploy().results == {"a": "deployed"}
+
+
+def test_10000_jobs_fit_and_an_entry_can_outgrow_its_page(site):
+    site.ship({"a.nomad": periodic("a", task=template('file("a.txt")')), "a.txt": ""})
+    ledger = open_ledger(site)
+    [real] = ledger.entries.values()
+    ledger.record(*(replace(real, id=f"job-{number}") for number in range(10_000)))
+    ledger.record(replace(real, vars={"large": "x" * 50_000}))
+    reopened = open_ledger(site)
+    assert reopened.entries == ledger.entries
+    assert len(reopened.entries) == 10_001
+    reopened.forget(real.identity)
+    assert real.identity not in open_ledger(site).entries
+
+
+def test_any_project_name_works_and_stays_apart(site):
+    for project in (f"{site.project}.é @", f"{site.project}-é @", site.project * 20):
+        ledger = open_ledger(site, project)
+        assert ledger.header is None
+        ledger.record(Entry("global", "default", "a", "a.nomad", "deployed"))
+        ledger.write_header(Header())
+
+
+def test_one_change_in_1000_jobs_renders_one_job_and_makes_few_requests(site, tmp_path):
+    jobs = {
+        f"jobs/{number}.nomad": periodic(f"j{number}", task=template(f'file("{number}.txt")')) for number in range(1000)
+    }
+    site.commit(jobs | {f"jobs/{number}.txt": "1" for number in range(1000)})
+    site.deploy("--max-parallel", "4")
+    spy = tmp_path / "bin" / "nomad"
+    spy.parent.mkdir()
+    spy.write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/calls\nexec {site.agent.binary} "$@"\n')
+    spy.chmod(0o755)
+    proxy = Proxy(site.agent.address)
+    with serving(proxy) as address:
+        assert site.ship(
+            {"jobs/7.txt": "2"}, env={"NOMAD_ADDR": address, "PATH": f"{spy.parent}{os.pathsep}{site.env['PATH']}"}
+        ) == {"j7": "deployed"}
+    assert (tmp_path / "calls").read_text().split().count("job") == 1
+    assert len(proxy.requests) <= 100
+
+
+def test_a_version_1_lock_and_ledger_open_whole(site):
+    """These were written by the first release. Never regenerate them."""
+    written = (VERSION_1 / "repository" / "nomad-ci.lock").read_bytes()
+    assert file_format.dumps(file_format.loads(written)) == written
+    site.commit(
+        {
+            str(path.relative_to(VERSION_1 / "repository")): path.read_bytes()
+            for path in (VERSION_1 / "repository").rglob("*")
+            if path.is_file()
+        }
+    )
+    site.run("lock", "--check")
+    for path, items in json.loads((VERSION_1 / "ledger.json").read_text()).items():
+        site.agent.call("PUT", f"var/{path}", {"Items": items})
+    ledger = open_ledger(site, "fixtures/version-1")
+    assert {entry.id: entry.state for entry in ledger.entries.values()} == {
+        "setup": "deployed",
+        "broken": "failed",
+        "cron": "deployed",
+    }
+    # The same digests mean that an upgrade neither reruns nor restarts anything.
+    values = {"NOMAD_NAMESPACE": "default", "NOMAD_VAR_key": "fixture"}
+    assert site.deploy(env=values).results == {"broken": "held"}
+    assert site.ship({"setup.nomad": "# a comment\n" + site.read("setup.nomad")}, env=values) == {
+        "setup": "unchanged",
+        "broken": "held",
+    }

@@ -1,0 +1,84 @@
+"""What the docs show is what the product accepts."""
+
+import dataclasses
+import json
+import re
+import shlex
+from typing import get_args
+
+import pytest
+import yaml
+
+from nomad_ci import config_file, schemas
+from nomad_ci.arguments import COMMANDS, build_parser
+from nomad_ci.config import JobOptions
+from nomad_ci.lock import file_format
+from nomad_ci.problems import Code
+from support import tools
+from tests.helpers.repository import PROJECT
+
+PAGES = {str(path.relative_to(PROJECT)): path.read_text() for path in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md"))}
+SOURCE = "".join(path.read_text() for path in (PROJECT / "nomad_ci").rglob("*.py") if path.name != "problems.py")
+
+
+def blocks(language):
+    found = [block for text in PAGES.values() for block in re.findall(rf"(?ms)^```{language}\n(.*?)^```", text)]
+    assert found
+    return found
+
+
+def test_commands_parse():
+    lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("nomad-ci ")]
+    assert len(lines) > 10
+    for line in lines:
+        assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
+
+
+def test_config_and_locks_are_valid():
+    for block in blocks("toml"):
+        assert file_format.loads(block.encode()) if "version = 1" in block else config_file.parse(block)
+
+
+def test_json_follows_the_schema():
+    for block in blocks("json"):
+        assert schemas.violations("output", json.loads(block)) == []
+
+
+def test_workflows_lint_and_hooks_exist(repo):
+    hooks = {hook["id"] for hook in yaml.safe_load((PROJECT / ".pre-commit-hooks.yaml").read_text())}
+    for number, block in enumerate(blocks("yaml")):
+        if block.startswith("repos:"):
+            assert {hook["id"] for hook in yaml.safe_load(block)["repos"][0]["hooks"]} <= hooks
+        else:
+            repo.write({f".github/workflows/{number}.yml": block.replace("OWNER/nomad-ci@REF", "./nomad-ci")})
+    run = repo.write({"nomad-ci/action.yml": (PROJECT / "action.yml").read_text()}).execute(tools.program("actionlint"))
+    assert (run.code, run.out) == (0, "")
+
+
+def test_every_problem_code_is_used_and_documented():
+    codes = {name for group in get_args(Code) for name in get_args(group)}
+    assert set(re.findall(r"(?m)^\| `([\w-]+)` \|", PAGES["docs/problems.md"])) == codes
+    assert [code for code in codes if f'"{code}"' not in SOURCE] == []
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_documented(command, capsys):
+    with pytest.raises(SystemExit):
+        build_parser().parse_args([command, "--help"])
+    flags = set(re.findall(r"(?m)^  (--[\w-]+)", capsys.readouterr().out))
+    assert f"`{command}" in PAGES["docs/commands.md"]
+    assert flags <= set(re.findall(r"--[\w-]+", PAGES["docs/commands.md"]))
+
+
+def test_every_option_input_and_output_is_documented():
+    action = yaml.safe_load((PROJECT / "action.yml").read_text())
+    assert [field.name for field in dataclasses.fields(JobOptions) if f"`{field.name}`" not in PAGES["docs/config.md"]] == []
+    assert [name for name in (*action["inputs"], *action["outputs"]) if f"`{name}`" not in PAGES["docs/action.md"]] == []
+
+
+def test_links_and_named_files_exist():
+    for page, text in PAGES.items():
+        for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+            assert ((PROJECT / page).parent / target).exists(), (page, target)
+    for module in re.findall(r"`([\w/]+\.py)`", PAGES["docs/architecture.md"]):
+        assert (PROJECT / "nomad_ci" / module).exists() or (PROJECT / module).exists(), module

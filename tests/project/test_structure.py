@@ -1,0 +1,47 @@
+import ast
+
+import pytest
+
+from tests.helpers.jobspecs import reading
+from tests.helpers.repository import PROJECT
+
+PACKAGE = PROJECT / "nomad_ci"
+LAYERS = ["hcl", "lock", "nomad", "plan", "deploy", "report", "github", "commands", "arguments", "cli", "__main__"]
+SOLE_IMPORTERS = {"hcl2": "hcl/parse.py", "lark": "hcl/parse.py", "nomad": "nomad/api.py", "github": "github/comment.py"}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def layer(name):
+    """The modules at the top of the package are the lowest layer."""
+    return LAYERS.index(name) if name in LAYERS else -1
+
+
+def test_imports_point_one_way():
+    wrong = [
+        (str(path.relative_to(PACKAGE)), name)
+        for path in PACKAGE.rglob("*.py")
+        for name in imports(path)
+        if name.startswith("nomad_ci.") and layer(name.split(".")[1]) > layer(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+    ]
+    assert wrong == []
+
+
+@pytest.mark.parametrize("library", SOLE_IMPORTERS)
+def test_each_library_has_one_importer(library):
+    importers = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") for name in imports(path) if name.split(".")[0] == library}
+    assert importers == {SOLE_IMPORTERS[library]}
+
+
+def test_a_warm_hook_imports_nothing_slow(repo):
+    repo.commit({"web.nomad": reading('file("a.txt")'), "a.txt": "1", "nomad-ci.toml": 'project = "a/b"'}, lock=True)
+    run = repo.write({"a.txt": "2"}).run("lock", "--hook", code=1, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
+    assert "nomad_ci.lock.build" in loaded
+    assert loaded.isdisjoint({"hcl2", "jsonschema", "requests", "github", "yaml", "tomllib"})
