@@ -20,5 +20,6 @@ use_environment() {
       2> >(grep -v '^WARNING' >&2)
     touch "$venv/complete"
   fi
+  unset PYTHONDONTWRITEBYTECODE # it would triple the start-up time of every run
   export PATH="$venv/bin:$PATH" PYTHONPATH="$root:$root/scripts"
 }

@@ -87,13 +87,16 @@ class Comments:
 
     def _merged_pull_request(self, commit: str) -> int | None:
         try:
-            merged = [pull for pull in self._repository.get_commit(commit).get_pulls() if pull.merged_at]
+            # PyGithub's objects would fetch each pull request again for a field that the listing lacks.
+            url = f"{self._repository.url}/commits/{commit}/pulls"
+            listed = self._github.requester.requestJsonAndCheck("GET", url, {"per_page": 100})[1]
         except GithubException as error:
             if error.status == 404:  # a server without this endpoint
                 return None
             raise
-        exact = [pull for pull in merged if pull.merge_commit_sha == commit]
-        return (exact or merged)[0].number if merged else None
+        merged = [pull for pull in listed if pull.get("merged_at")]
+        exact = [pull for pull in merged if pull.get("merge_commit_sha") == commit]
+        return int((exact or merged)[0]["number"]) if merged else None
 
     def _find(self, number: int, env: str) -> _Ours | None:
         if number not in self._listed:

@@ -1,6 +1,7 @@
 """The few parts of a jobspec that its files and identity can depend on."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,14 +16,14 @@ from nomad_ci.problems import Code, Failure, failure
 IDENTITY_FIELDS = ("id", "namespace", "region")
 
 _HINTS: dict[Code, str] = {
-    "syntax": "Fix the HCL. In a string or heredoc, write `$${` and `%%{` for a literal `${` and `%{`.",
+    "syntax": "Fix the HCL.",
     "evaluation": "Fix the expression. If Nomad accepts it, list the files that it can read in `extra_files`.",
     "limit": "Simplify the file, or exclude it in nomad-ci.toml.",
 }
 _UNTEMPLATING = {
     "Terraform": "Turn each placeholder into a `variable` or a `file()` call",
     "Jinja": "Turn each placeholder into a `variable`",
-    "Levant": "Turn each placeholder into a `variable`, or commit the output of `levant render`",
+    "Levant": "Turn each placeholder into a `variable`, commit the output of `levant render`",
     "nomad-pack": "Commit the output of `nomad-pack render`",
 }
 
@@ -55,7 +56,9 @@ def explained(code: Code, path: str, source: str) -> Iterator[None]:
     except HclError as error:
         code = "limit" if isinstance(error, LimitError) else code
         line = None if error.offset is None else nodes.line_at(source, error.offset)
-        raise failure(code, error.message, _HINTS[code], path, line) from None
+        is_in_template = code == "syntax" and line and re.search(r"[$%]\{", source.split("\n")[line - 1])
+        escapes = " For a literal `${` or `%{`, write `$${` or `%%{`." if is_in_template else ""
+        raise failure(code, error.message, _HINTS[code] + escapes, path, line) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
         raise failure("limit", message, _HINTS["limit"], path) from None

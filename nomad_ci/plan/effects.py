@@ -9,7 +9,7 @@ from nomad_ci.plan.decide import Decision
 from nomad_ci.problems import count_of
 from nomad_ci.results import Effect, EffectKind
 
-NOTHING = Effect("nothing", "nothing: the rendered job is the same")
+NOTHING = Effect("nothing", "no effect; it renders the same")
 
 
 def without_scheduler(decision: Decision, shape: str, *, exists: bool) -> Effect | None:
@@ -20,7 +20,7 @@ def without_scheduler(decision: Decision, shape: str, *, exists: bool) -> Effect
         case "adopt":
             return Effect("adopted", "adopted as it is")
         case "follow":
-            return Effect("nothing", "nothing: the cluster already has this version")
+            return Effect("nothing", "no effect; the cluster already has it")
         case "resume":
             return Effect("resumes", "resumes watching its last rollout")
         case "hold":
@@ -48,7 +48,9 @@ def from_plan(plan: Data, job: JobData, live: JobData | None) -> Effect:
     after = {group["Name"]: _count(group) for group in specs.groups(job)}
     is_system, total = specs.shape_of(job) == "system", Counter[str]()
     for name, step in ((plan.get("Annotations") or {}).get("DesiredTGUpdates") or {}).items():
-        if step["DestructiveUpdate"] or step["Canary"]:
+        # New allocations use up `max_parallel`, which can put off every restart.
+        is_put_off = step["Place"] and not is_system and not step["InPlaceUpdate"] and plan["Diff"]["Type"] == "Edited"
+        if step["DestructiveUpdate"] or step["Canary"] or is_put_off:
             affected = step["DestructiveUpdate"] + step["Ignore"]
             total["restarts"] += affected if is_system else min(affected, after.get(name, 0))
         total["in_place"] += step["InPlaceUpdate"]
@@ -81,4 +83,4 @@ def _describe(total: Counter[str], scaled: str) -> tuple[EffectKind, str]:
         return "starts" if not total["in_place"] and not total["stops"] and not scaled else "scales", "; ".join(moves)
     if total["in_place"]:
         return "in_place", f"updates {count_of(total['in_place'], 'allocation')} in place"
-    return "nothing", "nothing: no allocation is affected"
+    return "nothing", "no effect on its allocations"

@@ -18,7 +18,7 @@ from nomad_ci.plan.removals import Removal
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import assemble
 from nomad_ci.plan.survey import Obstacle, Origin, Survey, removal_report
-from nomad_ci.plan.target import Runtime, Target, make_target
+from nomad_ci.plan.target import ENV_PREFIX, Runtime, Target, make_target
 from nomad_ci.problems import Failure, count_of
 from nomad_ci.results import Effect, JobReport, Report
 
@@ -132,6 +132,8 @@ class Planner:
         want, entry = survey.want(target), survey.entry(target)
         report = survey.report(target, want)
         old = self._old_target(target, entry)
+        if old and entry:
+            old = self._without_later_values(old, entry)
         is_deployed = bool(old and entry and old.fingerprint == entry.fingerprint)
         if reviewed := self._reviewed.get(target.job.jobspec):
             beyond = report.because if report.change == "changed" and not is_deployed else ()
@@ -169,6 +171,17 @@ class Planner:
                 return make_target(snapshot, job, self._old_runtime, entry) if job else None
             except Failure:
                 return None
+
+    def _without_later_values(self, old: Target, entry: Entry) -> Target:
+        """The ledger has only a digest of a public NOMAD_VAR_*. Where that has changed, the old value is unknown."""
+        stale = {
+            name for name in old.environment if old.inputs.get(ENV_PREFIX + name) != entry.inputs.get(ENV_PREFIX + name)
+        }
+        stale |= {name for name in old.environment if ENV_PREFIX + name not in entry.supplied}
+        if not stale or not entry.inputs:
+            return old
+        environment = {name: text for name, text in self._old_runtime.environment.items() if name not in stale}
+        return make_target(old.snapshot, old.job, replace(self._old_runtime, environment=environment), entry)
 
     def _plan_unreadable(self, jobspec: str) -> JobReport:
         was_so_before = self._base is not None and self._base.unreadable.get(jobspec) == self._head.unreadable[jobspec]

@@ -14,7 +14,7 @@ _MOST_LIVE_LINES = 15
 class ProgressLines:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
-        self._is_live = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self._is_live = stream.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
         self._states: dict[str, str] = {}
         self._began: dict[str, float] = {}
         self._drawn = 0

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nomad_ci.problems import Problem, count_of
+from nomad_ci.problems import Problem
 from nomad_ci.results import FieldChange, JobReport, Report, TextDiff
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "placement", "missing-volume", "preemption", "drift", "held")
@@ -57,7 +57,7 @@ def headline(report: Report) -> str:
         return (
             counts[0].replace(" ", " job " if len(jobs) == 1 else " jobs ", 1)
             if len(counts) == 1
-            else f"{count_of(len(jobs), 'job')}: {', '.join(counts)}"
+            else ", ".join(counts)
         )
     if any(problem.severity == "error" for problem in report.problems):
         return "failed"

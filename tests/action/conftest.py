@@ -9,7 +9,11 @@ from tests.helpers.jobspecs import periodic, template
 from tests.helpers.repository import Repo, Run
 from tests.helpers.servers import serving
 
-FILES = {"web.nomad": periodic("web", task=template('file("web.yml")')), "web.yml": "workers: 4\n", "api.nomad": periodic("api")}
+FILES = {
+    "web.nomad": periodic("web", task=template('file("web.yml")')),
+    "web.yml": "workers: 4\n",
+    "api.nomad": periodic("api"),
+}
 
 
 class Workflows:
@@ -32,7 +36,17 @@ class Workflows:
         site.git("switch", "-q", "main")
         side = {"repo": {"full_name": REPOSITORY}}
         stale_base = site.git("rev-list", "--max-parents=0", "main")
-        return "pull_request", merge, {"pull_request": {"number": 1, "head": side | {"sha": self.github.head}, "base": side | {"sha": stale_base}}}
+        return (
+            "pull_request",
+            merge,
+            {
+                "pull_request": {
+                    "number": 1,
+                    "head": side | {"sha": self.github.head},
+                    "base": side | {"sha": stale_base},
+                }
+            },
+        )
 
     def push(self, before, **fields):
         payload = {"before": before, "ref": "refs/heads/main", "repository": {"default_branch": "main"}}
@@ -53,7 +67,9 @@ class Workflows:
             "GITHUB_EVENT_PATH": str(folder / "event"), "GITHUB_OUTPUT": str(folder / "output"),
             "GITHUB_STEP_SUMMARY": str(folder / "summary"), "RUNNER_TEMP": str(folder),
         }  # fmt: skip
-        variables |= {f"INPUT_{key.upper()}": value for key, value in ({"github_token": "workflow", "env": ""} | inputs).items()}
+        variables |= {
+            f"INPUT_{key.upper()}": value for key, value in ({"github_token": "workflow", "env": ""} | inputs).items()
+        }
         self.github.requests.clear()
         token = self.site.token("plan" if name in ("pull_request", "merge_group", "schedule") else "deploy")
         step = clone.run("action", code=code, env=variables | token | (env or {}))

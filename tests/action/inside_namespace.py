@@ -40,7 +40,9 @@ class Act:
         # Python and Nomad are on PATH, so neither set-up action may be used.
         stub = folder / "unused"
         stub.mkdir()
-        (stub / "action.yml").write_text("name: unused\nruns:\n  using: composite\n  steps:\n    - {shell: bash, run: exit 1}\n")
+        (stub / "action.yml").write_text(
+            "name: unused\nruns:\n  using: composite\n  steps:\n    - {shell: bash, run: exit 1}\n"
+        )
         nested = re.findall(r"uses: (\S+)", (PROJECT / "action.yml").read_text())
         self._actions = {"OWNER/nomad-ci@REF": self._action} | dict.fromkeys(nested, stub)
 
@@ -50,10 +52,23 @@ class Act:
         checkout = Repo.create(folder / "checkout", site.env)
         checkout.git("remote", "add", "origin", f"{gitea.address}/{REPOSITORY}.git")
         # As actions/checkout leaves it with `persist-credentials: false`: one commit, and no way to fetch more.
-        checkout.git("-c", f"http.extraheader=Authorization: token {gitea.token}", "fetch", "-q", "--depth=1", "origin", commit)
+        checkout.git(
+            "-c",
+            f"http.extraheader=Authorization: token {gitea.token}",
+            "fetch",
+            "-q",
+            "--depth=1",
+            "origin",
+            f"{commit}:refs/remotes/origin/run",
+        )
         checkout.git("checkout", "-q", "FETCH_HEAD")
         (folder / "event.json").write_text(json.dumps(payload | {"repository": {"default_branch": "main"}}))
-        variables = {"GITHUB_API_URL": f"{gitea.address}/api/v1", "GITHUB_SERVER_URL": gitea.address, "GITHUB_REPOSITORY": REPOSITORY, "GITHUB_RUN_ID": self._runs}
+        variables = {
+            "GITHUB_API_URL": f"{gitea.address}/api/v1",
+            "GITHUB_SERVER_URL": gitea.address,
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_RUN_ID": self._runs,
+        }
         variables |= {"NOMAD_NAMESPACE": site.namespace, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": os.environ["WHEELS"]}
         command = [
             tools.program("act"), name, "-e", folder / "event.json", "-P", "ubuntu-latest=-self-hosted",
@@ -65,7 +80,12 @@ class Act:
             *(part for key, value in self._actions.items() for part in ("--local-repository", f"{key}={value}")),
         ]  # fmt: skip
         path = os.pathsep.join([str(site.agent.binary.parent), str(Path(sys.executable).parent), os.defpath])
-        checkout.env = {"HOME": str(folder), "PATH": path, "ACT_DISABLE_VERSION_CHECK": "1", "DOCKER_HOST": f"unix://{folder}/none"}
+        checkout.env = {
+            "HOME": str(folder),
+            "PATH": path,
+            "ACT_DISABLE_VERSION_CHECK": "1",
+            "DOCKER_HOST": f"unix://{folder}/none",
+        }
         run = checkout.execute(*command)
         assert run.code == 0, run.out + run.err
         assert f"python={Path(sys.executable).parent}/python3" in run.out
@@ -88,11 +108,19 @@ def test_pull_request_to_deploy(tmp_path, nomad):
         site.git("switch", "-qc", "topic")
         seen = []
         for workers in (8, 9):
-            head = site.commit({CONFIG: (example / CONFIG).read_text().replace("workers: 4", f"workers: {workers}")}, lock=True)
+            head = site.commit(
+                {CONFIG: (example / CONFIG).read_text().replace("workers: 4", f"workers: {workers}")}, lock=True
+            )
             site.git("push", "-q", remote, "topic")
             if not seen:
-                eventually(lambda: tolerantly(gitea.call, "POST", pulls, head="topic", base="main", title="More workers"), "the branch")
-            pull = eventually(lambda head=head: (found := gitea.call("GET", f"{pulls}/1"))["head"]["sha"] == head and found, "the push")
+                eventually(
+                    lambda: tolerantly(gitea.call, "POST", pulls, head="topic", base="main", title="More workers"),
+                    "the branch",
+                )
+            pull = eventually(
+                lambda head=head: (found := gitea.call("GET", f"{pulls}/1"))["head"]["sha"] == head and found,
+                "the push",
+            )
             assert 'jobs=["web"]' in act.run("pull_request", head, {"number": 1, "pull_request": pull}, "plan")
             [comment] = gitea.call("GET", f"repos/{REPOSITORY}/issues/1/comments")
             assert f"-  workers: 4\n+  workers: {workers}" in comment["body"]
@@ -102,5 +130,7 @@ def test_pull_request_to_deploy(tmp_path, nomad):
 
         eventually(lambda: tolerantly(gitea.call, "POST", f"{pulls}/1/merge", Do="merge"), "the merge")
         merge = gitea.call("GET", f"{pulls}/1")["merge_commit_sha"]
-        assert 'jobs=["web"]' in act.run("push", merge, {"before": base, "after": merge, "ref": "refs/heads/main"}, "deploy")
+        assert 'jobs=["web"]' in act.run(
+            "push", merge, {"before": base, "after": merge, "ref": "refs/heads/main"}, "deploy"
+        )
         assert site.versions() == {"web": 1, "worker": 0, "migrate": 0}

@@ -49,7 +49,9 @@ def test_an_older_run_does_not_overwrite(workflows, github, run_ids):
 
 
 def test_a_post_that_lands_but_fails_is_not_doubled(workflows, github):
-    github.interfere = lambda request, answer: (answer() and error(502, "Bad Gateway")) if request.path.endswith("/1/comments") else answer()
+    github.interfere = lambda request, answer: (
+        (answer() and error(502, "Bad Gateway")) if request.path.endswith("/1/comments") else answer()
+    )
     assert workflows.run(workflows.on_branch(EDIT)).report.codes == []
     assert len(github.ours) == 1
 
@@ -68,13 +70,18 @@ def test_one_for_each_environment(fresh, github):
     event = fresh.on_branch(EDIT)
     fresh.run(event, env={"NOMAD_ADDR": ""})
     fresh.run(event, env={"NOMAD_ADDR": "", "INPUT_ENV": "prod"})
-    assert [body.splitlines()[1].partition(":")[0] for body in github.ours] == ["### Nomad plan for prod", "### Nomad plan for prod-eu"]
+    assert [body.splitlines()[1].partition(":")[0] for body in github.ours] == [
+        "### Nomad plan for prod",
+        "### Nomad plan for prod-eu",
+    ]
 
 
 @pytest.mark.parametrize("limit", [65_536, 20_000])
 def test_a_large_plan_fits_and_the_summary_has_all_of_it(workflows, github, limit):
     github.limit = limit
-    step = workflows.run(workflows.on_branch({"web.yml": "".join(f"line {number}: {'x' * 60}\n" for number in range(3000))}))
+    step = workflows.run(
+        workflows.on_branch({"web.yml": "".join(f"line {number}: {'x' * 60}\n" for number in range(3000))})
+    )
     assert "the job summary" in github.ours[0]
     assert "line 2999" in step.summary
 
@@ -84,13 +91,17 @@ def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_not(workflows, githu
     github.interfere = lambda request, answer: next(limited, None) or answer()
     workflows.run(event)
     assert len(github.ours) == 1
-    github.interfere = lambda *_: error(403, "API rate limit exceeded", x_ratelimit_remaining=0, x_ratelimit_reset=int(time.time()) + 3000)
+    github.interfere = lambda *_: error(
+        403, "API rate limit exceeded", x_ratelimit_remaining=0, x_ratelimit_reset=int(time.time()) + 3000
+    )
     assert "rate limit" in workflows.run(event).report.problem("github")["message"]
     assert len(github.requests) == 1
 
 
 def test_a_token_that_may_not_comment_leaves_the_summary(workflows, github):
-    github.interfere = lambda request, answer: answer() if request.method == "GET" else error(403, "Resource not accessible")
+    github.interfere = lambda request, answer: (
+        answer() if request.method == "GET" else error(403, "Resource not accessible")
+    )
     step = workflows.run(workflows.on_branch(EDIT))
     assert "pull-requests: write" in step.report.problem("github")["hint"]
     assert "+workers: 8" in step.summary
@@ -103,7 +114,13 @@ def test_becomes_the_receipt(workflows, github, method):
     plan = workflows.on_branch(EDIT)
     workflows.run(plan)
     before = site.commit({"README.md": "x"})
-    site.git(*{"merge": ("merge", "--no-edit", "topic"), "squash": ("merge", "--squash", "topic"), "rebase": ("cherry-pick", "main..topic")}[method])
+    site.git(
+        *{
+            "merge": ("merge", "--no-edit", "topic"),
+            "squash": ("merge", "--squash", "topic"),
+            "rebase": ("cherry-pick", "main..topic"),
+        }[method]
+    )
     if method == "squash":
         site.commit()
     push = workflows.push(before)
@@ -117,7 +134,11 @@ def test_becomes_the_receipt(workflows, github, method):
     assert github.ours == [receipt]
 
 
-@pytest.mark.parametrize("fault", [lambda *_: error(500, "Server Error"), lambda *_: None, lambda *_: (200, {}, b"<html>")], ids=["500", "hang-up", "nonsense"])
+@pytest.mark.parametrize(
+    "fault",
+    [lambda *_: error(500, "Server Error"), lambda *_: None, lambda *_: (200, {}, b"<html>")],
+    ids=["500", "hang-up", "nonsense"],
+)
 def test_a_fault_at_github_never_changes_a_deploy(workflows, github, fault):
     before = workflows.site.git("rev-parse", "HEAD")
     workflows.site.commit(EDIT, lock=True)

@@ -19,7 +19,9 @@ def test_a_pull_request_shows_only_its_own_change(workflows, checkout):
     name, merge, payload = workflows.on_branch({"README.md": "x"}, lock=False)
     head = payload["pull_request"]["head"]["sha"]
     payload["pull_request"]["base"]["sha"] = site.git("rev-parse", "main") if "without" in checkout else "1" * 40
-    step = workflows.run((name, head if "without" in checkout else merge, payload), checkout=None if checkout == "merge" else head)
+    step = workflows.run(
+        (name, head if "without" in checkout else merge, payload), checkout=None if checkout == "merge" else head
+    )
     assert step.outputs["jobs"] == '["web"]'
 
 
@@ -36,19 +38,25 @@ def test_untrusted_pull_requests_get_the_offline_plan_in_the_summary(workflows, 
 
 def test_an_unreachable_cluster_fails_the_plan_but_still_shows_the_diff(workflows, github):
     workflows.run(workflows.on_branch(EDIT), env={"NOMAD_ADDR": f"http://127.0.0.1:{free_ports(1)[0]}"}, code=1)
-    assert "cannot reach Nomad" in github.ours[0]
+    assert "Cannot reach Nomad" in github.ours[0]
     assert "+workers: 8" in github.ours[0]
 
 
 def test_problems_are_annotations_on_their_lines(workflows):
-    step = workflows.run(workflows.on_branch({"a,b:c.nomad": reading('file("100%\\n::error::x")', name="new")}, lock=False), code=2)
+    step = workflows.run(
+        workflows.on_branch({"a,b:c.nomad": reading('file("100%\\n::error::x")', name="new")}, lock=False), code=2
+    )
     [annotation] = [line for line in step.out.splitlines() if line.lstrip().startswith("::")]
-    assert annotation.startswith("::error file=a%2Cb%3Ac.nomad,line=16,title=nomad-ci%3A missing-file::the job reads `100%25\\n::error::x`")
+    assert annotation.startswith(
+        "::error file=a%2Cb%3Ac.nomad,line=16,title=nomad-ci%3A missing-file::the job reads `100%25\\n::error::x`"
+    )
 
 
 def test_require_fresh_lock_blames_only_the_pull_request_that_caused_it(workflows):
     workflows.site.commit({"api.nomad": periodic("api", task=env(A=1))})
-    assert workflows.run(workflows.on_branch({"README.md": "x"}, lock=False), require_fresh_lock="true").report.codes == ["stale-lock"]
+    assert workflows.run(
+        workflows.on_branch({"README.md": "x"}, lock=False), require_fresh_lock="true"
+    ).report.codes == ["stale-lock"]
     event = workflows.on_branch(EDIT, lock=False)
     assert workflows.run(event).outputs["jobs"] == '["web"]'
     assert workflows.run(event, require_fresh_lock="true", code=1).report.codes == ["stale-lock"]
@@ -69,7 +77,10 @@ def test_the_first_push_adopts_from_before(fresh):
     before = fresh.site.git("rev-parse", "HEAD")
     fresh.site.commit({"new.nomad": periodic("new")})
     step = fresh.run(fresh.push(before))
-    assert (step.report.results, step.outputs["jobs"]) == ({"api": "adopted", "web": "adopted", "new": "deployed"}, '["new"]')
+    assert (step.report.results, step.outputs["jobs"]) == (
+        {"api": "adopted", "web": "adopted", "new": "deployed"},
+        '["new"]',
+    )
 
 
 def test_other_branches_deploy_only_when_told_to(fresh):
@@ -99,11 +110,15 @@ def test_a_schedule_checks_for_drift(workflows):
 
 def test_a_dispatch_runs_the_command(workflows):
     site = workflows.site
-    commit = site.commit({"api.nomad": periodic("api", top='variable "tag" {}', task=env(TAG="var.tag")), "web.nomad": None})
+    commit = site.commit(
+        {"api.nomad": periodic("api", top='variable "tag" {}', task=env(TAG="var.tag")), "web.nomad": None}
+    )
     event = ("workflow_dispatch", commit, {})
     assert "`command`" in workflows.run(event, code=2).err
     assert "true or false" in workflows.run(event, command="deploy", force="yes", code=2).err
-    step = workflows.run(event, command="deploy", jobs="api", vars="\napi:tag=$(id) 'x'\n", max_parallel="1", working_directory="../work")
+    step = workflows.run(
+        event, command="deploy", jobs="api", vars="\napi:tag=$(id) 'x'\n", max_parallel="1", working_directory="../work"
+    )
     assert step.report.results == {"api": "deployed"}
     assert site.job("api")["TaskGroups"][0]["Tasks"][0]["Env"] == {"TAG": "$(id) 'x'"}
     assert workflows.run(event, command="promote", jobs="api").report.results == {"api": "unchanged"}
@@ -123,7 +138,11 @@ def test_pull_request_target_is_refused(workflows, github):
 def test_every_input_is_handed_over_and_none_is_put_in_a_script():
     action = yaml.safe_load((PROJECT / "action.yml").read_text())
     steps = action["runs"]["steps"]
-    expected = {f"INPUT_{name.upper().replace('-', '_')}": f"${{{{ inputs.{name} }}}}" for name in action["inputs"] if name != "nomad-version"}
+    expected = {
+        f"INPUT_{name.upper().replace('-', '_')}": f"${{{{ inputs.{name} }}}}"
+        for name in action["inputs"]
+        if name != "nomad-version"
+    }
     assert expected.items() <= steps[-1]["env"].items()
     assert not any("${{" in step.get("run", "") for step in steps)
     assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)

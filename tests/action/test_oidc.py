@@ -23,7 +23,12 @@ def issuer(fresh):
         if request.path == "/keys":
             return 200, {}, {"keys": [jwt.algorithms.RSAAlgorithm.to_jwk(KEY.public_key(), as_dict=True)]}
         assert request.headers["Authorization"] == "Bearer runner"
-        standard = {"iss": address, "aud": parse_qs(urlsplit(request.path).query)["audience"], "exp": int(time.time()) + 300}
+        standard = {
+            "iss": address,
+            "aud": parse_qs(urlsplit(request.path).query)["audience"],
+            "iat": int(time.time()),
+            "exp": int(time.time()) + 300,
+        }
         return 200, {}, {"value": jwt.encode(claims | standard, KEY, "RS256")}
 
     with serving(answer) as address:
@@ -31,10 +36,32 @@ def issuer(fresh):
         config |= {"JWKSURL": f"{address}/keys", "BoundIssuer": [address]}
         site.write({"../config.json": json.dumps(config)})
         method = site.namespace
-        site.by_hand("acl", "auth-method", "create", f"-name={method}", "-type=JWT", "-token-locality=local", "-max-token-ttl=1h", "-config=@../config.json")
-        for role, selector in re.findall(r"-bind-name=nomad-ci-(\w+) \\\n\s*-selector='(.*)'", (PROJECT / "docs/security.md").read_text()):
-            site.by_hand("acl", "binding-rule", "create", f"-auth-method={method}", "-bind-type=policy", f"-bind-name={site.policy(role)}", f"-selector={selector}")
-        variables = {"ACTIONS_ID_TOKEN_REQUEST_URL": f"{address}/token?api-version=2", "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "runner"}
+        site.by_hand(
+            "acl",
+            "auth-method",
+            "create",
+            f"-name={method}",
+            "-type=JWT",
+            "-token-locality=local",
+            "-max-token-ttl=1h",
+            "-config=@../config.json",
+        )
+        for role, selector in re.findall(
+            r"-bind-name=nomad-ci-(\w+) \\\n\s*-selector='(.*)'", (PROJECT / "docs/security.md").read_text()
+        ):
+            site.by_hand(
+                "acl",
+                "binding-rule",
+                "create",
+                f"-auth-method={method}",
+                "-bind-type=policy",
+                f"-bind-name={site.policy(role)}",
+                f"-selector={selector}",
+            )
+        variables = {
+            "ACTIONS_ID_TOKEN_REQUEST_URL": f"{address}/token?api-version=2",
+            "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "runner",
+        }
         yield claims, variables | {"NOMAD_TOKEN": "", "INPUT_AUTH_METHOD": method}
 
 
@@ -55,7 +82,12 @@ def test_a_refused_log_in_says_what_to_check(fresh, issuer):
     claims, variables = issuer
     event = fresh.push("0" * 40)
     assert "id-token: write" in fresh.run(event, env=variables | {"ACTIONS_ID_TOKEN_REQUEST_URL": ""}, code=2).err
-    assert "audience" in fresh.run(event, env=variables, auth_audience="other", code=1).report.problem("forbidden")["hint"]
+    assert (
+        "audience" in fresh.run(event, env=variables, auth_audience="other", code=1).report.problem("forbidden")["hint"]
+    )
     claims["repository_id"] = "999"
-    assert "no role or policy bindings matched" in fresh.run(event, env=variables, code=1).report.problem("forbidden")["message"]
+    assert (
+        "no role or policy bindings matched"
+        in fresh.run(event, env=variables, code=1).report.problem("forbidden")["message"]
+    )
     assert fresh.site.versions() == {}

@@ -14,13 +14,23 @@ EXAMPLES = sorted((PROJECT / "examples" / "workflows").glob("*.yml"))
 
 def test_pull_request_to_deploy(tmp_path, nomad):
     wheels = tmp_path / "wheels"
-    download = ("pip", "download", "--quiet", "--require-hashes", "--only-binary=:all:", "-r", PROJECT / "requirements/action.txt")
+    download = (
+        "pip",
+        "download",
+        "--quiet",
+        "--require-hashes",
+        "--only-binary=:all:",
+        "-r",
+        PROJECT / "requirements/action.txt",
+    )
     subprocess.run([sys.executable, "-m", *download, "-d", wheels], check=True)
     for name in ("act", "gitea"):
         tools.program(name)
     isolate = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-current-user", "--keep-caps"])]
     inside = [sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path}/inside", "tests/action/inside_namespace.py"]
-    variables = {name: text for name, text in os.environ.items() if not name.startswith("PYTEST_")} | {"WHEELS": str(wheels)}
+    variables = {name: text for name, text in os.environ.items() if not name.startswith("PYTEST_")} | {
+        "WHEELS": str(wheels)
+    }
     done = subprocess.run([*isolate, *inside], cwd=PROJECT, env=variables, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "1 passed" in done.stdout
@@ -30,6 +40,12 @@ def test_pull_request_to_deploy(tmp_path, nomad):
 def test_actionlint_passes_on_the_example(repo, example):
     # As a local action, so that actionlint also checks the inputs against action.yml.
     workflow = example.read_text().replace("OWNER/nomad-ci@REF", "./nomad-ci")
-    repo.write({".github/workflows/local.yml": workflow, ".github/workflows/as-is.yml": example.read_text(), "nomad-ci/action.yml": (PROJECT / "action.yml").read_text()})
+    repo.write(
+        {
+            ".github/workflows/local.yml": workflow,
+            ".github/workflows/as-is.yml": example.read_text(),
+            "nomad-ci/action.yml": (PROJECT / "action.yml").read_text(),
+        }
+    )
     run = repo.execute(tools.program("actionlint"))
     assert (run.code, run.out) == (0, "")

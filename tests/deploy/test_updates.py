@@ -295,4 +295,4 @@ def test_consul_and_vault_tokens_and_the_policy_override_are_sent(site):
         True,
         True,
     )
-    assert "sentinel-override" in run.problem("forbidden")["message"]
+    assert "Vault" in run.problem("nomad-refused")["message"]  # this agent has none

@@ -37,7 +37,13 @@ class Gitea:
         self.address, self.token = address, token
 
     def call(self, method, path, **body):
-        reply = requests.request(method, f"{self.address}/api/v1/{path}", json=body or None, headers={"Authorization": f"token {self.token}"}, timeout=60)
+        reply = requests.request(
+            method,
+            f"{self.address}/api/v1/{path}",
+            json=body or None,
+            headers={"Authorization": f"token {self.token}"},
+            timeout=60,
+        )
         reply.raise_for_status()
         return reply.json() if reply.content else True
 
@@ -54,9 +60,23 @@ def running_gitea(user):
             for path in (folder, folder / "app.ini"):
                 shutil.chown(path, "nobody")
         gitea = [folder / "gitea", "--config", folder / "app.ini"]
-        account = ("--username", user, "--password", secrets.token_hex(), "--email", f"{user}@localhost.localdomain", "--must-change-password=false")
+        account = (
+            "--username",
+            user,
+            "--password",
+            secrets.token_hex(),
+            "--email",
+            f"{user}@localhost.localdomain",
+            "--must-change-password=false",
+        )
         subprocess.run([*gitea, "migrate"], check=True, **options)
-        created = subprocess.run([*gitea, "admin", "user", "create", *account, "--access-token"], check=True, capture_output=True, text=True, **options)
+        created = subprocess.run(
+            [*gitea, "admin", "user", "create", *account, "--access-token"],
+            check=True,
+            capture_output=True,
+            text=True,
+            **options,
+        )
         server = Gitea(f"http://127.0.0.1:{port}", re.search(r"\b[0-9a-f]{40}\b", created.stdout)[0])
         with subprocess.Popen([*gitea, "web"], **options) as process:
             try:

@@ -23,7 +23,11 @@ def _least(schema, definitions):
         return schema.get("enum", [schema.get("const")])[0]
     if schema.get("type") == "object":
         return {name: _least(schema["properties"][name], definitions) for name in schema.get("required", ())}
-    return TIME if schema.get("format") == "date-time" else {"string": "x", "integer": 1, "boolean": False, "array": []}.get(schema.get("type"))
+    return (
+        TIME
+        if schema.get("format") == "date-time"
+        else {"string": "x", "integer": 1, "boolean": False, "array": []}.get(schema.get("type"))
+    )
 
 
 @functools.cache
@@ -34,13 +38,19 @@ def _blank(model):
 
 def reply(model, **fields):
     blank = _blank(model)
-    document = blank | {name: blank[name] | value if isinstance(blank.get(name), dict) else value for name, value in fields.items()}
+    document = blank | {
+        name: blank[name] | value if isinstance(blank.get(name), dict) else value for name, value in fields.items()
+    }
     model.model_validate(document)
     return document
 
 
 def error(status, message, **headers):
-    return status, {name.replace("_", "-"): value for name, value in headers.items()}, reply(models.BasicError, message=message)
+    return (
+        status,
+        {name.replace("_", "-"): value for name, value in headers.items()},
+        reply(models.BasicError, message=message),
+    )
 
 
 class GitHub:
@@ -55,7 +65,9 @@ class GitHub:
     def add_comment(self, login, body):
         number = next(self._ids)
         url = f"{self.address}/api/v3/repos/{REPOSITORY}/issues/comments/{number}"
-        self.comments.append(reply(models.IssueComment, id=number, url=url, body=body, user=reply(models.SimpleUser, login=login)))
+        self.comments.append(
+            reply(models.IssueComment, id=number, url=url, body=body, user=reply(models.SimpleUser, login=login))
+        )
         return self.comments[-1]
 
     @property
@@ -71,11 +83,17 @@ class GitHub:
         route = f"{request.method} {url.path.removeprefix('/api/v3').removeprefix(f'/repos/{REPOSITORY}')}"
         body = json.loads(request.body or "{}").get("body", "")
         if route == "GET /user":
-            return (200, {}, reply(models.PublicUser, login=LOGINS[kind])) if kind == "personal" else error(403, "Resource not accessible by integration")
+            return (
+                (200, {}, reply(models.PublicUser, login=LOGINS[kind]))
+                if kind == "personal"
+                else error(403, "Resource not accessible by integration")
+            )
         if route == "POST /api/graphql":
             return 200, {}, {"data": {"viewer": {"login": LOGINS[kind]}}}
         if len(body) > self.limit:
-            details = [{"resource": "IssueComment", "code": "unprocessable", "field": "data", "message": "Body is too long"}]
+            details = [
+                {"resource": "IssueComment", "code": "unprocessable", "field": "data", "message": "Body is too long"}
+            ]
             return 422, {}, reply(models.ValidationError, message="Validation Failed", errors=details)
         if route == "GET /issues/1/comments":
             return self._page(url)
@@ -84,7 +102,14 @@ class GitHub:
         if route == "GET /pulls/1":
             return 200, {}, reply(models.PullRequest, number=1, head={"sha": self.head})
         if found := re.fullmatch(r"GET /commits/(\w+)/pulls", route):
-            return 200, {}, [reply(models.PullRequestSimple, number=number, merged_at=at) for number, at in self.merged.get(found[1], ())]
+            return (
+                200,
+                {},
+                [
+                    reply(models.PullRequestSimple, number=number, merged_at=at)
+                    for number, at in self.merged.get(found[1], ())
+                ],
+            )
         if found := re.fullmatch(r"(PATCH|DELETE) /issues/comments/(\d+)", route):
             [comment] = [comment for comment in self.comments if comment["id"] == int(found[2])]
             if found[1] == "DELETE":

@@ -38,7 +38,7 @@ def batch(name, *, kind="batch", job="", group="", script="true", **parts):
 
 def periodic(name, *, job="", **parts):
     """Registers at once and runs nothing, which suits tests that need no allocation."""
-    return batch(name, job=f'periodic {{\ncron = "0 0 1 1 *"\n}}\n{job}', **parts)
+    return batch(name, job=f'periodic {{\ncrons = ["0 0 1 1 *"]\n}}\n{job}', **parts)
 
 
 def template(expression, destination="local/config"):

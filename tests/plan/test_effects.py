@@ -52,6 +52,7 @@ EDITS = {
     "update policy": (web(), web(update="max_parallel = 2"), "in_place"),
     "logs": (web(), web(task="logs {\nmax_files = 3\n}"), "in_place"),
     "job spread": (web(), web(job=SPREAD), "in_place"),
+    "grow and in place": (web(), web(3, task='kill_timeout = "7s"'), "scales"),
     "grow": (web(), web(4), "scales"),
     "shrink": (web(3), web(1), "scales"),
     "to zero": (web(), web(0), "scales"),

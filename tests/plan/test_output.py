@@ -179,7 +179,11 @@ def test_one_huge_diff_shrinks_without_crowding_out_the_others():
 def in_a_terminal(repo, *args, env):
     leader, follower = pty.openpty()
     with subprocess.Popen(
-        [*repo.command, *args], cwd=repo.root, env=repo.env | {"TERM": "xterm"} | env, stdout=follower, stderr=follower
+        [*repo.command, *args],
+        cwd=repo.root,
+        env=repo.env | {"TERM": "xterm", "CI": ""} | env,
+        stdout=follower,
+        stderr=follower,
     ):
         os.close(follower)
         chunks = []

@@ -10,8 +10,8 @@ def test_stops_and_one_shot_runs_come_first(site):
     site.ship({"a.nomad": periodic("a"), "old.nomad": periodic("old")})
     site.commit({"old.nomad": None, "setup.nomad": batch("setup")}, lock=True)
     lines = site.run("plan", env=site.token("plan")).out.splitlines()
-    assert lines[0].startswith("warning: old: the job is stopped")
-    assert lines[2].startswith("warning: setup: the job runs once")
+    assert lines[0].startswith(f"warning: {site.namespace}/old: the job is stopped")
+    assert lines[2].startswith(f"warning: {site.namespace}/setup: the job runs once")
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_offline_and_validate_dial_nothing(repo):
     ("source", "code", "marker"),
     [
         (service("web", memory=2), "invalid-job", "memory = 2"),
-        (service("web", job="priority = -5"), "invalid-job", "priority"),
+        (service("web", update="canary = -1"), "invalid-job", "canary"),
         (service("web", group="cuont = 2"), "render", "cuont"),
         (service("web", top='variable "key" {}', group="cuont = 2", task=env(A="var.key")), "render", "cuont"),
     ],

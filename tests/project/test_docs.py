@@ -17,7 +17,10 @@ from nomad_ci.problems import Code
 from support import tools
 from tests.helpers.repository import PROJECT
 
-PAGES = {str(path.relative_to(PROJECT)): path.read_text() for path in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md"))}
+PAGES = {
+    str(path.relative_to(PROJECT)): path.read_text()
+    for path in (PROJECT / "README.md", *(PROJECT / "docs").glob("*.md"))
+}
 SOURCE = "".join(path.read_text() for path in (PROJECT / "nomad_ci").rglob("*.py") if path.name != "problems.py")
 
 
@@ -72,8 +75,12 @@ def test_every_flag_is_documented(command, capsys):
 
 def test_every_option_input_and_output_is_documented():
     action = yaml.safe_load((PROJECT / "action.yml").read_text())
-    assert [field.name for field in dataclasses.fields(JobOptions) if f"`{field.name}`" not in PAGES["docs/config.md"]] == []
-    assert [name for name in (*action["inputs"], *action["outputs"]) if f"`{name}`" not in PAGES["docs/action.md"]] == []
+    assert [
+        field.name for field in dataclasses.fields(JobOptions) if f"`{field.name}`" not in PAGES["docs/config.md"]
+    ] == []
+    assert [
+        name for name in (*action["inputs"], *action["outputs"]) if f"`{name}`" not in PAGES["docs/action.md"]
+    ] == []
 
 
 def test_links_and_named_files_exist():

@@ -19,7 +19,11 @@ CONFIG = "jobs/web/service-config.yml"
 def test_an_edit_to_a_referenced_file_ships_as_one_new_version(site, published):
     example = PROJECT / "examples/infra"
     hooks.install(site, published)
-    site.commit({str(path.relative_to(example)): path.read_bytes() for path in example.rglob("*") if path.is_file()} | {"nomad-ci.toml": (example / "nomad-ci.toml").read_text().replace("example/infra", site.project)}, lock=True)
+    site.commit(
+        {str(path.relative_to(example)): path.read_bytes() for path in example.rglob("*") if path.is_file()}
+        | {"nomad-ci.toml": (example / "nomad-ci.toml").read_text().replace("example/infra", site.project)},
+        lock=True,
+    )
     assert site.deploy().results == dict.fromkeys(("migrate", "web", "worker"), "deployed")
     worker = site.running("worker")
 
@@ -46,24 +50,47 @@ def test_an_edit_to_a_referenced_file_ships_as_one_new_version(site, published):
 
 
 def test_it_runs_outside_the_checkout_from_a_wheel_and_from_a_git_url(repo, published, tmp_path):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, published.root], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, published.root], check=True
+    )
     repo.write({"web.nomad": jobspec("web")})
     for name, source in (("wheel", next(tmp_path.glob("*.whl"))), ("git", f"git+{published.root.as_uri()}")):
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / name], check=True)
-        subprocess.run([sys.executable, "-m", "pip", "--python", tmp_path / name / "bin/python", "install", "-q", "--no-compile", source], check=True)
+        subprocess.run(
+            [
+                sys.executable,
+                "-m",
+                "pip",
+                "--python",
+                tmp_path / name / "bin/python",
+                "install",
+                "-q",
+                "--no-compile",
+                source,
+            ],
+            check=True,
+        )
         repo.git("clean", "-fdq", "--exclude=web.nomad")
         for command in ("init", "lock --check", "validate", "plan --offline"):
             run = repo.execute(tmp_path / name / "bin/nomad-ci", *command.split(), env={"PYTHONPATH": None})
             assert run.code == 0, run.err
         assert not list((tmp_path / name).glob("lib/*/site-packages/github"))
-        assert (published.git("rev-parse", "HEAD") if name == "git" else "repo: local") in repo.read(".pre-commit-config.yaml")
+        assert (published.git("rev-parse", "HEAD") if name == "git" else "repo: local") in repo.read(
+            ".pre-commit-config.yaml"
+        )
 
 
 def start_demo(repo, tmp_path, **variables):
     (tmp_path / "tmp").mkdir()
-    env = repo.env | {"TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": f"{PROJECT}{os.pathsep}{PROJECT}/scripts"} | variables
+    env = (
+        repo.env
+        | {"TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": f"{PROJECT}{os.pathsep}{PROJECT}/scripts"}
+        | variables
+    )
     command = [sys.executable, "-m", "support.demo"]
-    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True)
+    return subprocess.Popen(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    )
 
 
 def test_the_demo_never_touches_the_users_cluster_and_the_readme_shows_its_plan(repo, tmp_path):

@@ -7,7 +7,12 @@ from tests.helpers.repository import PROJECT
 
 PACKAGE = PROJECT / "nomad_ci"
 LAYERS = ["hcl", "lock", "nomad", "plan", "deploy", "report", "github", "commands", "arguments", "cli", "__main__"]
-SOLE_IMPORTERS = {"hcl2": "hcl/parse.py", "lark": "hcl/parse.py", "nomad": "nomad/api.py", "github": "github/comment.py"}
+SOLE_IMPORTERS = {
+    "hcl2": "hcl/parse.py",
+    "lark": "hcl/parse.py",
+    "nomad": "nomad/api.py",
+    "github": "github/comment.py",
+}
 
 
 def imports(path):
@@ -28,14 +33,20 @@ def test_imports_point_one_way():
         (str(path.relative_to(PACKAGE)), name)
         for path in PACKAGE.rglob("*.py")
         for name in imports(path)
-        if name.startswith("nomad_ci.") and layer(name.split(".")[1]) > layer(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        if name.startswith("nomad_ci.")
+        and layer(name.split(".")[1]) > layer(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
     ]
     assert wrong == []
 
 
 @pytest.mark.parametrize("library", SOLE_IMPORTERS)
 def test_each_library_has_one_importer(library):
-    importers = {str(path.relative_to(PACKAGE)) for path in PACKAGE.rglob("*.py") for name in imports(path) if name.split(".")[0] == library}
+    importers = {
+        str(path.relative_to(PACKAGE))
+        for path in PACKAGE.rglob("*.py")
+        for name in imports(path)
+        if name.split(".")[0] == library
+    }
     assert importers == {SOLE_IMPORTERS[library]}
 
 

@@ -1,0 +1,104 @@
+"""A repository of jobs shaped like real ones: variables, services, checks, templates, and a heredoc in half of them."""
+
+import random
+from pathlib import Path
+
+SHARED = "shared/logging.yml"
+
+_JOB = """variable "image_tag" {{
+  type    = string
+  default = "1.{number}.0"
+}}
+
+job "{name}" {{
+  datacenters = ["dc1"]
+
+  group "{name}" {{
+    # Nothing runs, so that the agent does not compete with what is being timed.
+    count = 0
+
+    network {{
+      port "http" {{}}
+    }}
+
+    service {{
+      name     = "{name}"
+      provider = "nomad"
+      port     = "http"
+      tags     = ["team={team}", "version=${{var.image_tag}}"]
+
+      check {{
+        type     = "http"
+        path     = "/health"
+        interval = "10s"
+        timeout  = "2s"
+      }}
+    }}
+
+    task "server" {{
+      driver = "raw_exec"
+
+      config {{
+        command = "/usr/bin/{name}"
+        args    = ["--config", "local/config.yml", "--port", "${{NOMAD_PORT_http}}"]
+      }}
+
+      env {{
+{environment}
+      }}
+
+      template {{
+        data        = file("./config.yml")
+        destination = "local/config.yml"
+      }}
+
+      template {{
+        data        = file("../../../{shared}")
+        destination = "local/logging.yml"
+      }}
+{heredoc}
+      resources {{
+        cpu    = {cpu}
+        memory = 128
+      }}
+    }}
+  }}
+}}
+"""
+_HEREDOC = """
+      template {
+        destination = "local/upstreams.conf"
+        data        = <<-EOT
+          {{ range nomadService "database" }}
+          server {{ .Address }}:{{ .Port }};
+          {{ end }}
+        EOT
+      }
+"""
+
+
+def folder_of(number: int) -> str:
+    return f"jobs/team-{number // 20}/service-{number}"
+
+
+def generate(root: Path, jobs: int) -> None:
+    chance = random.Random(jobs)
+    (root / "shared").mkdir(parents=True)
+    (root / SHARED).write_text("level: info\nformat: json\n")
+    (root / "nomad-ci.toml").write_text(f'project = "bench/{jobs}"\n')
+    for number in range(jobs):
+        folder, name = root / folder_of(number), f"service-{number}"
+        folder.mkdir(parents=True)
+        environment = "\n".join(
+            f'        SETTING_{at} = "{chance.getrandbits(48):x}"' for at in range(chance.randint(2, 10))
+        )
+        values = {
+            "heredoc": _HEREDOC * (number % 2),
+            "cpu": chance.randint(50, 500),
+            "team": number // 20,
+            "shared": SHARED,
+        }
+        (folder / "job.nomad.hcl").write_text(_JOB.format(name=name, number=number, environment=environment, **values))
+        (folder / "config.yml").write_text(
+            "".join(f"key_{at}: {chance.getrandbits(64):x}\n" for at in range(chance.randint(10, 60)))
+        )
