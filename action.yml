@@ -101,7 +101,7 @@ runs:
         venv=$(mktemp -d "$RUNNER_TEMP/nomad-ci.XXXXXX")
         "$BASE_PYTHON" -I -m venv "$venv"
         "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check --no-compile \
-          --require-hashes --only-binary :all: --requirement "$GITHUB_ACTION_PATH/requirements/action.txt"
+          --require-hashes --no-deps --only-binary :all: --requirement "$GITHUB_ACTION_PATH/requirements/action.txt"
         packages=$("$venv/bin/python" -I -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
         printf '%s\n' "$GITHUB_ACTION_PATH" >"$packages/nomad-ci.pth"
         echo "python=$venv/bin/python" >>"$GITHUB_OUTPUT"

@@ -18,7 +18,7 @@ from support import tools
 from support.agent import Agent, isolated_environment, running_agent
 
 _NOMAD_CI = (sys.executable, "-m", "nomad_ci")
-_LOOP = 'for spec in jobs/*/*/job.nomad.hcl; do (cd "${spec%/*}" && nomad job "$@" job.nomad.hcl; [ $? -le 1 ]) || exit 9; done'
+_LOOP = 'for job in "$PWD"/jobs/*/*; do cd "$job" && nomad job "$@" job.nomad.hcl || exit; done'
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from nomad_ci.problems import failure
 LOCK_FILE = "nomad-ci.lock"
 FILE_MODE, SYMLINK_MODE, SUBMODULE_MODE = "100644", "120000", "160000"
 
+REGULAR_MODES = (FILE_MODE, "100755")
+
 Entry = tuple[str, str]  # mode, object ID
 
 
@@ -64,6 +66,8 @@ class Tree:
         """Says which object IDs will be asked for, so that a working copy can hash them together."""
 
     def oid(self, path: str) -> str:
+        if (entry := self.entries.get(path)) and entry[1]:
+            return entry[1]
         owner, inner = self._owner(path)
         return owner.entries[inner][1] or owner._fresh_oid(inner)
 
@@ -94,7 +98,7 @@ class Tree:
     def resolve(self, path: str) -> Resolved:
         """Follows a root-relative path to the file or folder that it names."""
         entry = self.entries.get(path)
-        if entry and entry[0] not in (SYMLINK_MODE, SUBMODULE_MODE):
+        if entry and entry[0] in REGULAR_MODES:
             return Resolved("file", path)
         if path.startswith("/"):
             return Resolved("outside", path)

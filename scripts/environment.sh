@@ -16,7 +16,7 @@ use_environment() {
   if [ ! -e "$venv/complete" ]; then
     echo "Installing Python packages into $venv" >&2
     "$python" -m venv --clear "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --require-hashes -r "$requirements" \
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --require-hashes --no-deps -r "$requirements" \
       2> >(grep -v '^WARNING' >&2)
     touch "$venv/complete"
   fi

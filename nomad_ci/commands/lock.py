@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from nomad_ci import disk
 from nomad_ci.commands.selection import job_report
-from nomad_ci.lock import diff, file_format
-from nomad_ci.lock.model import Lock
+from nomad_ci.lock import file_format
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.problems import Problem, count_of, exit_code, some_of
 from nomad_ci.results import Report
@@ -54,8 +53,7 @@ def _unstaged(snapshot: Snapshot) -> list[Problem]:
 
 
 def _summary(workspace: Workspace, snapshot: Snapshot) -> tuple[str, ...]:
-    head = workspace.repository.find_commit("HEAD")
-    differences = diff.diff(workspace.earlier(head, snapshot).lock if head else Lock(), snapshot.lock)
+    differences = workspace.changes_since(workspace.repository.find_commit("HEAD"), snapshot)
     clauses = []
     for change, verb in _VERBS.items():
         found = [item for item in differences if item.change == change]

@@ -1,7 +1,7 @@
 """A tree's lock, from the cache where it can be and from analysis where it cannot."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -53,8 +53,9 @@ def read_config(tree: Tree, cache: Cache) -> Config | None:
     return Config(*cache.get(key))
 
 
-def build(tree: Tree, config: Config, cache: Cache) -> Lock:
-    candidates = list(_candidates(tree, config))
+def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None = None) -> Lock:
+    """`among` limits the search for jobspecs to some of the tree's paths."""
+    candidates = list(_candidates(tree, config, tree.entries if among is None else among))
     results = {candidate.key: _cached(tree, cache, candidate.key) for candidate in candidates}
     if pending := {candidate.key: candidate for candidate in candidates if results[candidate.key] is None}:
         for key, result in _analyse(tree, cache, list(pending.values())):
@@ -77,8 +78,8 @@ def build(tree: Tree, config: Config, cache: Cache) -> Lock:
     return replace(lock, notices=(*notices, *consistency.check_config(config, lock, tree.entries)))
 
 
-def _candidates(tree: Tree, config: Config) -> Iterator[Candidate]:
-    found = {path: tree.resolve(path) for path in sorted(filter(config.selects, tree.entries))}
+def _candidates(tree: Tree, config: Config, paths: Iterable[str]) -> Iterator[Candidate]:
+    found = {path: tree.resolve(path) for path in sorted(filter(config.selects, paths))}
     sources = {path: resolved.path for path, resolved in found.items() if resolved.kind == "file"}
     tree.prepare(sources.values())
     option_keys: dict[int, str] = {}

@@ -21,6 +21,8 @@ _LISTS = ("var_files", "files", "links", "runtime_files", "trigger_files")
 
 
 def _quote(text: str) -> str:
+    if not _NEEDS_ESCAPE.search(text):
+        return f'"{text}"'
     return '"' + _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04X}", text) + '"'
 
 

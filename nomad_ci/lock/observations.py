@@ -6,12 +6,14 @@ from typing import Any
 from nomad_ci import globs
 from nomad_ci.digests import digest
 from nomad_ci.problems import Failure
-from nomad_ci.tree import Resolved, Tree
+from nomad_ci.tree import REGULAR_MODES, Resolved, Tree
 
 Observation = tuple[str, str, Any]  # question, subject, answer as JSON
 
 
 def _resolution(tree: Tree, path: str) -> str:
+    if tree.entries.get(path, ("",))[0] in REGULAR_MODES:  # the usual case, asked thousands of times in a hook
+        return "file"
     kind, target, links = tree.resolve(path)
     return kind if target == path and not links else "\0".join((kind, target, *links))
 

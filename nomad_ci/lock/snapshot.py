@@ -4,14 +4,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nomad_ci.config import Config
+from nomad_ci.config import CONFIG_FILE, Config
 from nomad_ci.git import Repository
 from nomad_ci.lock import build, file_format
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.diff import Difference, diff
 from nomad_ci.lock.model import Lock
 from nomad_ci.problems import Failure, Problem, Severity, some_of
-from nomad_ci.tree import LOCK_FILE, Tree
+from nomad_ci.tree import LOCK_FILE, REGULAR_MODES, Tree
 from nomad_ci.working_copy import Scope, WorkingCopy
 
 
@@ -80,6 +80,21 @@ class Workspace(ExitStack):
             lock = build.build(tree, config, self.cache)
             self._earlier[revision] = Snapshot(tree, config, _mended(tree, lock) if lock.unreadable else lock)
         return self._earlier[revision]
+
+    def changes_since(self, commit: str | None, head: Snapshot) -> list[Difference]:
+        """As `diff` would give, but where files were only edited it analyses just the jobs that are made from them."""
+        if not commit:
+            return diff(Lock(), head.lock)
+        tree, entries = self.enter_context(Tree.at(self.repository, commit)), head.tree.entries
+        edited = {path for path, _ in tree.entries.items() ^ entries.items()}
+        is_plain = all(
+            path in side and side[path][0] in REGULAR_MODES for path in edited for side in (tree.entries, entries)
+        )
+        if not is_plain or not edited.isdisjoint((head.tree.resolve(CONFIG_FILE).path, *tree.attribute_files)):
+            return diff(self.earlier(commit, head).lock, head.lock)
+        jobspecs = edited | {job.jobspec for job in head.lock.jobs if not edited.isdisjoint(job.paths)}
+        after = replace(head.lock, jobs=tuple(job for job in head.lock.jobs if job.jobspec in jobspecs))
+        return diff(build.build(tree, head.config, self.cache, jobspecs), after)
 
     def _tree(self, revision: str) -> Tree:
         return self.enter_context(Tree.at(self.repository, self.repository.commit(revision)))

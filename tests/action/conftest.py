@@ -62,10 +62,10 @@ class Workflows:
         clone.git("checkout", "-q", "FETCH_HEAD")
         (folder / "event").write_text(json.dumps(payload))
         variables = {
-            "GITHUB_EVENT_NAME": name, "GITHUB_SHA": commit, "GITHUB_REPOSITORY": REPOSITORY, "GITHUB_RUN_ID": str(number),
+            "GITHUB_EVENT_NAME": name, "GITHUB_SHA": commit, "GITHUB_REPOSITORY": REPOSITORY,
             "GITHUB_API_URL": f"{self.github.address}/api/v3", "GITHUB_SERVER_URL": self.github.address,
             "GITHUB_EVENT_PATH": str(folder / "event"), "GITHUB_OUTPUT": str(folder / "output"),
-            "GITHUB_STEP_SUMMARY": str(folder / "summary"), "RUNNER_TEMP": str(folder),
+            "GITHUB_STEP_SUMMARY": str(folder / "summary"), "RUNNER_TEMP": str(folder), "GITHUB_RUN_ID": str(number),
         }  # fmt: skip
         variables |= {
             f"INPUT_{key.upper()}": value for key, value in ({"github_token": "workflow", "env": ""} | inputs).items()

@@ -27,7 +27,13 @@ def test_mutual_tls(repo, tmp_path, nomad):
     ca, server, cli = (
         f"{repo.root}/{name}" for name in ("nomad-agent-ca.pem", "global-server-nomad", "global-cli-nomad")
     )
-    settings = f'tls {{\nhttp = true\nverify_https_client = true\nca_file = "{ca}"\ncert_file = "{server}.pem"\nkey_file = "{server}-key.pem"\n}}'
+    settings = f"""tls {{
+      http                = true
+      verify_https_client = true
+      ca_file             = "{ca}"
+      cert_file           = "{server}.pem"
+      key_file            = "{server}-key.pem"
+    }}"""
     (tmp_path / "authorities").mkdir()
     shutil.copy(ca, tmp_path / "authorities")
     identity = {"NOMAD_CLIENT_CERT": f"{cli}.pem", "NOMAD_CLIENT_KEY": f"{cli}-key.pem"}

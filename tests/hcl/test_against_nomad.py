@@ -7,40 +7,45 @@ import pytest
 
 from nomad_ci.hcl import parse, values
 from nomad_ci.hcl.evaluate import Evaluator
-from nomad_ci.hcl.nodes import HclError
 
 FAILS = "(fails)"
 GRAMMAR = {
     "S": [
         '"a"', '""', '"conf/app.yml"', '" x y "', '"Ab-cd_e"', '"é.b/"', '"a,b,,c"', '"10"', '"l1\\nl2\\n"', '"$${x}"',
         '"${@S}/${@N}"', '"%{ if @B }${@S}%{ else }n%{ endif }"', '"%{ for i, v in @L ~} ${i}=${v} %{~ endfor }"',
-        "upper(@S)", "lower(@S)", "title(@S)", "trimspace(@S)", "chomp(@S)", "strrev(@S)", "reverse(@S)", "basename(@S)",
-        "dirname(@S)", "trim(@S, @S)", "trimprefix(@S, @S)", "trimsuffix(@S, @S)", "replace(@S, @S, @S)",
-        "substr(@S, @N, @N)", "indent(2, @S)", "join(@S, @L)", "element(@L, @N)", "@L[@N]", "index(@L, @N)", "@M[@S]",
-        "@M.a", "lookup(@M, @S, @S)", "coalesce(null, @S, @S)", "(@B ? @S : @S)", "(@B ? @N : @S)", "try(@S, @S)",
-        'format("%s-%03d|%v%%", @S, @N, @S)', 'format("%[2]s %[1]q", @S, @S)', "base64encode(@S)", "md5(@S)", "sha256(@S)",
-        "base64decode(base64encode(@S))", "urlencode(@S)", "jsonencode(@L)", "jsonencode(@M)",
-        'regex_replace(@S, "([a-c]*)(b|$)", "<$2$${1}>")', 'regex_replace(@S, "[[:upper:]]|\\\\.\\\\w+$", @S)',
-        'csvdecode("k,v\\n1,x\\n")[0].v', "(<<-E\n    a ${@S}\n\n     %{ if @B ~}\n      b\n    %{ endif }\n    E\n)",
+        "upper(@S)", "lower(@S)", "title(@S)", "trimspace(@S)", "chomp(@S)", "strrev(@S)", "reverse(@S)",
+        "basename(@S)", "dirname(@S)", "trim(@S, @S)", "trimprefix(@S, @S)", "trimsuffix(@S, @S)",
+        "replace(@S, @S, @S)", "substr(@S, @N, @N)", "indent(2, @S)", "join(@S, @L)", "element(@L, @N)", "@L[@N]",
+        "index(@L, @N)", "@M[@S]", "@M.a", "lookup(@M, @S, @S)", "coalesce(null, @S, @S)", "(@B ? @S : @S)",
+        "(@B ? @N : @S)", "try(@S, @S)", 'format("%s-%03d|%v%%", @S, @N, @S)', 'format("%[2]s %[1]q", @S, @S)',
+        "base64encode(@S)", "md5(@S)", "sha256(@S)", "base64decode(base64encode(@S))", "urlencode(@S)",
+        "jsonencode(@L)", "jsonencode(@M)", 'regex_replace(@S, "([a-c]*)(b|$)", "<$2$${1}>")',
+        'regex_replace(@S, "[[:upper:]]|\\\\.\\\\w+$", @S)', 'csvdecode("k,v\\n1,x\\n")[0].v',
+        "(<<-E\n    a ${@S}\n\n     %{ if @B ~}\n      b\n    %{ endif }\n    E\n)",
     ],
     "N": [
         "0", "1", "2", "-1", "3", "1.5", "(@N + @N)", "(@N - @N * @N)", "(@N / 2)", "(@N % 2)", "(- -@N)", "length(@L)",
         "length(@M)", "strlen(@S)", "abs(@N)", "ceil(@N)", "floor(@N)", "max(@N, @N)", "min(@N, @N)", "signum(@N)",
         "pow(@N, 2)", "parseint(@S, 16)", "(@S + 1)",
     ],
-    "B": ["true", "false", "(@S == @S)", "(@N != @S)", "(@N < @N)", "(@B && @B || !@B)", "contains(@L, @S)", "can(@S)", "(@L == @L)"],
+    "B": [
+        "true", "false", "(@S == @S)", "(@N != @S)", "(@N < @N)", "(@B && @B || !@B)", "contains(@L, @S)", "can(@S)",
+        "(@L == @L)",
+    ],
     "L": [
-        "[]", '["b", "a", "b"]', "[@S, @S]", "split(@S, @S)", "concat(@L, @L)", "compact(@L)", "distinct(@L)", "sort(@L)",
-        "flatten([@L, [@L]])", "slice(@L, @N, @N)", "keys(@M)", "values(@M)", "coalescelist(@L, @L)", "range(@N)",
-        "range(@N, @N)", "range(@N, @N, @N)", "[for v in @L : upper(v) if v != @S]", '[for k, v in @M : "${k}${v}"]',
-        'formatlist("%s/%s", @S, @L)', "[@M, @M][*].a", "[@M].*.a", "[for k, v in setunion(@L, @L) : k]",
-        "[for v in setintersection(@L, @L) : v]", '[for p in setproduct(@L, @L) : join("-", p)]', "chunklist(@L, 2)[0]",
+        "[]", '["b", "a", "b"]', "[@S, @S]", "split(@S, @S)", "concat(@L, @L)", "compact(@L)", "distinct(@L)",
+        "sort(@L)", "flatten([@L, [@L]])", "slice(@L, @N, @N)", "keys(@M)", "values(@M)", "coalescelist(@L, @L)",
+        "range(@N)", "range(@N, @N)", "range(@N, @N, @N)", "[for v in @L : upper(v) if v != @S]",
+        '[for k, v in @M : "${k}${v}"]', 'formatlist("%s/%s", @S, @L)', "[@M, @M][*].a", "[@M].*.a",
+        "[for k, v in setunion(@L, @L) : k]", "[for v in setintersection(@L, @L) : v]",
+        '[for p in setproduct(@L, @L) : join("-", p)]', "chunklist(@L, 2)[0]",
         "[for v in convert(@L, set(string)) : v]", "jsondecode(jsonencode(@L))", "(@B ? @L : @L)",
         'yamldecode("- a.yml\\n- \'no\'\\n- b c\\n")',
     ],
     "M": [
-        '{ b = "x", a = "y" }', "{ a = @S, (@S) = @S }", "merge(@M, null, @M)", "zipmap(@L, @L)", "{ for v in @L : v => @S }",
-        "{ for k, v in { for v in @L : v => v... } : k => join(@S, v) }", 'yamldecode("a: b\\nk: v\\n")',
+        '{ b = "x", a = "y" }', "{ a = @S, (@S) = @S }", "merge(@M, null, @M)", "zipmap(@L, @L)",
+        "{ for v in @L : v => @S }", "{ for k, v in { for v in @L : v => v... } : k => join(@S, v) }",
+        'yamldecode("a: b\\nk: v\\n")',
     ],
 }  # fmt: skip
 
@@ -70,4 +75,4 @@ def test_known_values_are_nomads(repo, seed):
     theirs = json.loads(run.out)["Job"]["Meta"]
     pairs = [(text, our_value(text), json.loads(theirs[f"e{at}"])) for at, text in enumerate(expressions)]
     assert "\n".join(str(pair) for pair in pairs if pair[1] not in (None, pair[2])) == ""
-        assert sum(ours not in (None, FAILS) for _, ours, _ in pairs) > 300
+    assert sum(ours not in (None, FAILS) for _, ours, _ in pairs) > 300

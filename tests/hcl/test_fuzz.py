@@ -35,8 +35,9 @@ SEEDS += [
     )
 ]
 PIECES = [
-    *'{}[]()"\\$%~*.,:?=!-<>#/\n\r\t 0', "${", "%{", "$${", "<<E\n", "\nE\n", "<<-E\n", "for ", " in ", " if ", "endif", "...",
-    "=>", "::", "[*]", ".*", "null", "file(", "fileset(", "var.", "local.", "1e999", "é", "\ufeff", "\0", "dynamic ", "/*",
+    *'{}[]()"\\$%~*.,:?=!-<>#/\n\r\t 0', "${", "%{", "$${", "<<E\n", "\nE\n", "<<-E\n", "for ", " in ", " if ", "endif",
+    "...", "=>", "::", "[*]", ".*", "null", "file(", "fileset(", "var.", "local.", "1e999", "é", "\ufeff", "\0",
+    "dynamic ", "/*",
 ]  # fmt: skip
 ODD_VALUES = [
     "null",

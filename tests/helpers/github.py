@@ -1,4 +1,4 @@
-"""A stand-in for GitHub. Every reply is checked against githubkit's models, which are generated from GitHub's OpenAPI."""
+"""A stand-in for GitHub. Replies are checked against githubkit's models, generated from GitHub's OpenAPI."""
 
 import functools
 import itertools

@@ -25,20 +25,26 @@ locals {
 }
 """
 GRAMMAR = {
-    "F": ['"conf"', '"./data"', "local.late", "local.table[@N]", "dirname(@P)", 'lookup(local.table, @N, "conf")', "(var.flag ? @F : @F)", '"data/../${@F}"'],
+    "F": [
+        '"conf"', '"./data"', "local.late", "local.table[@N]", "dirname(@P)", 'lookup(local.table, @N, "conf")',
+        "(var.flag ? @F : @F)", '"data/../${@F}"',
+    ],
     "N": [
-        '"a"', '".c"', "var.fixed", "var.open", 'lower("B")', 'trimsuffix(basename(@P), ".txt")', "element(sort(var.names), 3)",
-        'replace("x", "x", @N)', "(@B ? @N : @N)", 'jsondecode("{\\"n\\": \\"a\\"}").n', 'base64decode("Yg==")', "coalesce(null, @N)",
+        '"a"', '".c"', "var.fixed", "var.open", 'lower("B")', 'trimsuffix(basename(@P), ".txt")',
+        "element(sort(var.names), 3)", 'replace("x", "x", @N)', "(@B ? @N : @N)", 'jsondecode("{\\"n\\": \\"a\\"}").n',
+        'base64decode("Yg==")', "coalesce(null, @N)",
     ],
     "B": ["var.flag", "true", '@N == "a"', "fileexists(@P)", "can(file(@P))"],
     "P": ['"data/a.txt"', '"${@F}/${@N}.txt"', 'format("%s/%s.txt", @F, @N)', 'join("/", [@F, "${@N}.txt"])', "@L[0]"],
     "L": [
-        '["conf/b.txt"]', "[@P, @P]", "concat(@L, @L)", '[for f in fileset(@F, "*.txt") : "conf/${f}"]', 'sort(fileset(".", "{data,conf}/**/[ab].*"))',
-        '[for n in var.names : "${@F}/${n}.txt" if @B]', 'formatlist("data/%s.txt", [@N])', "[{ p = @P }][*].p", 'compact(split("\\n", file("index")))',
+        '["conf/b.txt"]', "[@P, @P]", "concat(@L, @L)", '[for f in fileset(@F, "*.txt") : "conf/${f}"]',
+        'sort(fileset(".", "{data,conf}/**/[ab].*"))', '[for n in var.names : "${@F}/${n}.txt" if @B]',
+        'formatlist("data/%s.txt", [@N])', "[{ p = @P }][*].p", 'compact(split("\\n", file("index")))',
     ],
     "U": [
-        'meta { x = file(@P) }', 'meta { x = try(file("nope"), file(@P)) }', 'meta { x = base64decode(filebase64(@P)) }',
-        'meta { x = @B ? file(@P) : "" }', 'meta { x = join("", [for p in @L : file(p)]) }',
+        'meta { x = file(@P) }', 'meta { x = try(file("nope"), file(@P)) }',
+        'meta { x = base64decode(filebase64(@P)) }', 'meta { x = @B ? file(@P) : "" }',
+        'meta { x = join("", [for p in @L : file(p)]) }',
         'meta {\nx = <<-E\n  %{ for p in @L }${file(p)}%{ endfor }\n  E\n}',
         'dynamic "template" {\nfor_each = @L\ncontent { data = file(template.value) }\n}',
     ],

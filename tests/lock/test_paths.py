@@ -74,7 +74,7 @@ def test_nested_dynamic_blocks(repo):
         ('var_files = ["b.json"]\n[envs.default]\nvar_files = ["a.hcl"]', DEV),
         ('var_files = ["b.json"]\nvars = { env = "dev" }', DEV),
         (
-            'vars = { env = "dev" }\n[jobs."*.nomad"]\nvars = { env = "x" }\n[jobs."jobs/web.nomad"]\nvars.env = "prod"',
+            'vars = { env = "dev" }\n[jobs."*.nomad"]\nvars.env = "x"\n[jobs."jobs/web.nomad"]\nvars.env = "prod"',
             PROD,
         ),
     ],

@@ -8,7 +8,7 @@ from tests.helpers.jobspecs import QUICK, env, jobspec, periodic, service, templ
 TEMPLATES = template('"one"', "local/a"), template('"two"', "local/b")
 NOMAD_SERVICE = 'service {{\nprovider = "nomad"\nname = "web"\ntags = [{}]\n}}'
 SPREAD = 'spread {\nattribute = "${node.datacenter}"\n}'
-SIDECAR = 'task "side" {\ndriver = "raw_exec"\nconfig {\ncommand = "/bin/sleep"\nargs = ["3600"]\n}\nresources {\nmemory = 10\n}\n}'
+SIDECAR = 'task "side" {\ndriver = "raw_exec"\nconfig {\ncommand = "/bin/sleep"\nargs = ["3600"]\n}\n}'
 SCALING = "scaling {\nmin = 1\nmax = 5\n}"
 
 

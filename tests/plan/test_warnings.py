@@ -39,7 +39,8 @@ def test_hazards(site, source, code, words):
 
 
 def test_a_missing_variable_is_found_with_list_alone(site):
-    reads = '"{{ nomadVar \\"app/there\\" }} {{ nomadVar \\"app/gone\\" }} {{ if nomadVarExists \\"app/maybe\\" }}{{ nomadVar \\"app/maybe\\" }}{{ end }}"'
+    reads = '"{{ nomadVar \\"app/there\\" }} {{ nomadVar \\"app/gone\\" }}'
+    reads += '{{ if nomadVarExists \\"app/maybe\\" }}{{ nomadVar \\"app/maybe\\" }}{{ end }}"'
     site.agent.call("PUT", "var/app/there", {"Items": {"a": "b"}}, namespace=site.namespace)
     site.commit({"web.nomad": service("web", task=template(reads))}, lock=True)
     token = site.token(
