@@ -1,10 +1,12 @@
 """Native HCL to our syntax tree, through python-hcl2."""
 
 import bisect
+import contextlib
 import itertools
 import os
 from collections.abc import Iterator
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import hcl2
@@ -29,7 +31,9 @@ def keep_grammar_in(directory: str) -> None:
     """python-hcl2 caches its grammar beside itself, and takes seconds on every run if it cannot write there."""
     own_file = hcl2.parser.PARSER_FILE
     if not own_file.exists() and not os.access(own_file.parent, os.W_OK):
-        hcl2.parser.PARSER_FILE = type(own_file)(directory, "grammar")
+        with contextlib.suppress(OSError):
+            os.makedirs(directory, exist_ok=True)
+            hcl2.parser.PARSER_FILE = Path(directory, "grammar")
 
 
 def load_grammar() -> None:
@@ -112,7 +116,6 @@ class _Builder:
 
     def body(self, tree: Branch) -> nodes.Body:
         items: list[Attribute | Block] = []
-        assigned = set()
         on_new_line = True
         for child in tree.children:
             assert isinstance(child, Tree)
@@ -120,12 +123,12 @@ class _Builder:
                 item = self.attribute(child) if child.data == "attribute" else self.block(child)
                 if not on_new_line:
                     raise HclError("each argument and block needs a line of its own", item.offset)
-                if isinstance(item, Attribute):
-                    if item.name in assigned:
-                        raise HclError(f"`{item.name}` is set twice in this block", item.offset)
-                    assigned.add(item.name)
-                items.append(item)
+                items += self.scan.settings.get(item.offset, [item])
             on_new_line = child.data == _NEWLINE
+        assigned: dict[str, Attribute] = {}
+        for attribute in (item for item in items if isinstance(item, Attribute)):
+            if assigned.setdefault(attribute.name, attribute) is not attribute:
+                raise HclError(f"`{attribute.name}` is set twice in this block", attribute.offset)
         return tuple(items)
 
     def attribute(self, tree: Branch) -> Attribute:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from nomad_ci import limits
-from nomad_ci.hcl import strings
-from nomad_ci.hcl.nodes import HclError, LimitError
+from nomad_ci.hcl import nodes, strings
+from nomad_ci.hcl.nodes import Attribute, HclError, LimitError
 
 _NAME = r"[^\W\d][\w\u0300-\u036f-]*"
 _TOKEN = re.compile(
@@ -30,6 +30,7 @@ _TOKEN = re.compile(
       |(?P<unexpected>.))""",
     re.VERBOSE | re.DOTALL,
 )
+_SETTING = re.compile(rf'[ \t\r\n]*+({_NAME})[ \t]*=[ \t]*(?:"([^"\\$%\n]*)"|([0-9]{{1,18}}))[ \t\r]*(?=\n)')
 _SEQUENCES = r"(?P<escaped>\$\$\{|%%\{)|(?P<opener>[$%]\{~?)"
 _IN_QUOTES = re.compile(rf'{_SEQUENCES}|(?P<backslash>\\(?:u[0-9a-fA-F]{{4}}|U[0-9a-fA-F]{{8}}|.?))|(?P<end>")|\n|\Z')
 _IN_BARE_TEXT = re.compile(rf"{_SEQUENCES}|(?P<end>\Z)")
@@ -52,7 +53,8 @@ class Scan:
     pieces: list[str] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
     atoms: list[Atom] = field(default_factory=list)
-    heredocs: list[tuple[int, int]] = field(default_factory=list)
+    # Most lines are `name = "text"` or `name = 1`. A run of them goes to the parser as one, keyed by its offset.
+    settings: dict[int, list[Attribute]] = field(default_factory=dict)
 
 
 def scan_body(source: str) -> Scan:
@@ -74,13 +76,17 @@ class _Scanner:
     def __init__(self, source: str) -> None:
         self.source = source
         self.position = 0
-        self.depth = 0
+        self.depth = self.tokens = 0
         self.scan = Scan()
 
     def emit(self, piece: str, offset: int) -> None:
         self.scan.pieces.append(piece)
         self.scan.offsets.append(offset)
-        if len(self.scan.pieces) > limits.TOKENS:
+        self._count(1, offset)
+
+    def _count(self, tokens: int, offset: int) -> None:
+        self.tokens += tokens
+        if self.tokens > limits.TOKENS:
             raise LimitError(f"the file has more than {limits.TOKENS:,} tokens", offset)
 
     def emit_atom(self, kind: Literal["name", "number", "string", "text"], value: str, start: int) -> Atom:
@@ -106,6 +112,8 @@ class _Scanner:
                 if keeps_newlines and self.scan.pieces[-1:] != ["\n"]:
                     self.emit("\n", start)
                 in_value = not is_body
+                if is_body:
+                    self._settings()
             elif kind == "name" and not is_body and _is_keyword(text, opener, previous, has_keywords):
                 keeps_newlines, has_keywords, previous = False, True, text
                 self.emit(f"{text} ", start)
@@ -123,6 +131,18 @@ class _Scanner:
                     self._operand(kind, text, start, previous)
                 previous = "operand"
 
+    def _settings(self) -> None:
+        run = []
+        while line := _SETTING.match(self.source, self.position):
+            run.append(Attribute(line[1], nodes.Literal(int(line[3]) if line[3] else line[2]), line.start(1)))
+            self.position = line.end()
+            self._count(4, line.start(1))
+        if run:
+            self.scan.settings[run[0].offset] = run
+            self.emit_atom("name", run[0].name, run[0].offset)
+            self.emit("=", run[0].offset)
+            self.emit_atom("string", "", run[0].offset)
+
     def _operand(self, kind: str, text: str, start: int, previous: str) -> None:
         if kind == "name":
             self.emit_atom("name", text, start)
@@ -137,7 +157,6 @@ class _Scanner:
         elif kind == "heredoc":
             marker = re.escape(text[2:].removeprefix("-").strip())
             self.template(re.compile(rf"{_SEQUENCES}|(?P<end>^[^\S\n]*+{marker}[^\S\n]*$)|\Z", re.MULTILINE), start)
-            self.scan.heredocs.append((start, self.position))
         elif kind == "splat":
             self.emit("[*]" if text[0] == "[" else ".*", start)
         else:

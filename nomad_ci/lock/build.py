@@ -11,7 +11,7 @@ from nomad_ci.digests import digest
 from nomad_ci.lock import consistency, discovery, observations
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.model import Job, Lock, Unreadable, Variable
-from nomad_ci.problems import Failure, Problem
+from nomad_ci.problems import Failure, Problem, failure
 from nomad_ci.tree import Tree
 
 Result = Mapping[str, Any]  # one jobspec's analysis, as the cache holds it
@@ -97,38 +97,42 @@ def _cached(tree: Tree, cache: Cache, key: str) -> Result | None:
 
 
 def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[tuple[str, Result]]:
-    contents = {}
+    requests = {}
     for candidate in candidates:
         try:
-            content = tree.read(candidate.source)
+            content = _jobspec_content(tree, candidate)
         except Failure as error:
             yield candidate.key, _failed(candidate.jobspec, error)
             continue
-        if discovery.may_hold_job(candidate.jobspec, content):
-            contents[candidate.key] = content
-        elif discovery.has_nomad_suffix(candidate.jobspec) and tree.is_filtered(candidate.source):
-            message = "this jobspec is stored through a git filter, so its files cannot be found"
-            hint = "Keep the jobspec in plain text and move its secrets to a filtered var file, or exclude it."
-            yield candidate.key, _failed(candidate.jobspec, Failure(Problem("filtered-file", message, hint)))
+        if content is None:
+            yield candidate.key, {"observations": []}
         else:
-            yield candidate.key, {"observations": []} if not discovery.has_nomad_suffix(candidate.jobspec) else {}
-    if contents:
-        # Importing the parser takes longer than a whole warm run.
-        from nomad_ci.lock import batch
+            requests[candidate.key] = (candidate.jobspec, content, candidate.options)
+    if not requests:
+        return
+    from nomad_ci.lock import batch  # importing the parser takes longer than a whole warm run
 
-        requests = [(item.jobspec, contents[item.key], item.options) for item in candidates if item.key in contents]
-        for key, (jobspec, content, _), outcome in zip(
-            contents, requests, batch.analyse(tree, cache, requests), strict=True
-        ):
-            analysed, seen = outcome
-            if isinstance(analysed, Failure):
-                yield key, _failed(discovery.apparent_id(jobspec, content), analysed)
-            elif analysed is None:
-                yield key, {"observations": seen}
-            else:
-                fields = {name: value for name, value in vars(analysed.job).items() if value and name != "env"}
-                problems = [vars(problem) for problem in analysed.warnings]
-                yield key, {"observations": seen, "job": fields, **({"problems": problems} if problems else {})}
+    outcomes = batch.analyse(tree, cache, list(requests.values()))
+    for (key, (jobspec, content, _)), (analysed, seen) in zip(requests.items(), outcomes, strict=True):
+        if isinstance(analysed, Failure):
+            yield key, _failed(discovery.apparent_id(jobspec, content), analysed)
+        elif analysed is None:
+            yield key, {"observations": seen}
+        else:
+            job = {name: value for name, value in vars(analysed.job).items() if value and name != "env"}
+            yield key, {"observations": seen, "job": job, "problems": [vars(item) for item in analysed.warnings]}
+
+
+def _jobspec_content(tree: Tree, candidate: Candidate) -> bytes | None:
+    """None for a file that holds no job."""
+    content = tree.read(candidate.source)
+    if discovery.may_hold_job(candidate.jobspec, content):
+        return content
+    if discovery.has_nomad_suffix(candidate.jobspec) and tree.is_filtered(candidate.source):
+        message = "this jobspec is stored through a git filter, so its files cannot be found"
+        hint = "Keep the jobspec in plain text and move its secrets to a filtered var file, or exclude it."
+        raise failure("filtered-file", message, hint)
+    return None
 
 
 def _failed(job_id: str, error: Failure) -> Result:

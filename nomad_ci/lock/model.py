@@ -117,7 +117,10 @@ class Lock:
             "workdir": "" if job.workdir == (posixpath.dirname(job.jobspec) or ".") else job.workdir,
             "var_files": "\n".join(job.var_files) if len(job.var_files) > 1 else "",
             "runtime_files": "\n".join(job.runtime_files),
-            "trigger_files": "\n".join(path for path in job.trigger_files if job.paths.count(path) > 1),
+            # A trigger that the job also reads would otherwise leave no trace here.
+            "trigger_files": "\n".join(
+                sorted({job.spec_file, *job.var_files, *job.files}.intersection(job.trigger_files))
+            ),
             "home": job.home or "",
         }
         return made_from | {name: value for name, value in settings.items() if value}

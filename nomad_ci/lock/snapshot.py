@@ -1,5 +1,6 @@
 """A tree with its config and lock, and a check of the lock that was committed in it."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ from nomad_ci.lock import build, file_format
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.diff import Difference, diff
 from nomad_ci.lock.model import Lock
-from nomad_ci.problems import Failure, Problem, Severity, some_of
+from nomad_ci.problems import Failure, Problem, Severity, failure, some_of
 from nomad_ci.tree import LOCK_FILE, REGULAR_MODES, Tree
 from nomad_ci.working_copy import Scope, WorkingCopy
 
@@ -59,6 +60,11 @@ class Workspace(ExitStack):
     def __init__(self, directory: str = ".") -> None:
         super().__init__()
         self.repository = Repository(directory)
+        if os.path.exists(os.path.join(directory, CONFIG_FILE)) and not os.path.samefile(
+            directory, self.repository.root
+        ):
+            message = f"the {CONFIG_FILE} in this folder would be ignored: only the one at the repository's root counts"
+            raise failure("config", message, "Move it there, and limit it to this folder with `include`.")
         self.cache = Cache(self.repository.git_dir)
         self.callback(self.cache.save)
         self._earlier: dict[str, Snapshot] = {}

@@ -14,8 +14,8 @@ from nomad_ci.problems import Problem, count_of, some_of, warning
 _NOMAD_VAR = re.compile(r'\bnomadVar\s+"([\w~/-]+)(?:@([\w-]+))?"')
 _MISSING_VOLUME = re.compile(r"missing compatible host volumes|missing CSI Volume")
 
-ONE_SHOT = warning("one-shot", "the job runs once, as soon as this deploys", "Make sure that it is safe to run.")
-STOP = warning("stop", "the job is stopped", "To leave it running, keep its jobspec and exclude it in nomad-ci.toml.")
+ONE_SHOT = warning("one-shot", "this runs the job once, as soon as it deploys", "Make sure that it is safe to run.")
+STOP = warning("stop", "this stops the job", "To leave it running, keep its jobspec and exclude it in nomad-ci.toml.")
 
 
 def placement_reason(metrics: Data) -> str:

@@ -59,7 +59,7 @@ class Rendering:
 
     @property
     def has_hidden_values(self) -> bool:
-        return self.has_private_inputs or any(map(looks_secret, self._job.variables))
+        return self.has_private_inputs or self._job.is_widened or any(map(looks_secret, self._job.variables))
 
     @computed_once
     def lacking(self) -> list[str]:

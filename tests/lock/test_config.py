@@ -75,3 +75,7 @@ def test_the_schema_has_every_option_with_its_default():
     assert all(
         getattr(JobOptions(), name) == option["default"] for name, option in described.items() if "default" in option
     )
+
+
+def test_a_config_below_the_root_is_not_silently_ignored(repo):
+    assert repo.write({"infra/nomad-ci.toml": ""}).ask("list", cwd="infra", code=2).codes == ["config"]

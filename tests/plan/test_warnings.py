@@ -10,8 +10,8 @@ def test_stops_and_one_shot_runs_come_first(site):
     site.ship({"a.nomad": periodic("a"), "old.nomad": periodic("old")})
     site.commit({"old.nomad": None, "setup.nomad": batch("setup")}, lock=True)
     lines = site.run("plan", env=site.token("plan")).out.splitlines()
-    assert lines[0].startswith(f"warning: {site.namespace}/old: the job is stopped")
-    assert lines[2].startswith(f"warning: {site.namespace}/setup: the job runs once")
+    assert lines[0].startswith(f"warning: {site.namespace}/old: this stops the job")
+    assert lines[2].startswith(f"warning: {site.namespace}/setup: this runs the job once")
 
 
 @pytest.mark.parametrize(
