@@ -28,8 +28,8 @@ class Sample:
 
 
 class Bench:
-    def __init__(self, folder: Path, agent: Agent, jobs: int) -> None:
-        self._root, self._jobs = folder / "repository", jobs
+    def __init__(self, folder: Path, agent: Agent, jobs: int, loop_limit: int) -> None:
+        self._root, self._jobs, self._loop_limit = folder / "repository", jobs, loop_limit
         self._env = isolated_environment(agent.binary, folder) | {"NOMAD_ADDR": agent.address}
         generate(self._root, jobs)
         self._time("git", "init", "-q")
@@ -77,13 +77,16 @@ class Bench:
         self._time("git", "reset", "-q", "--hard", "HEAD~")
         return sample
 
+    def _loop(self, *arguments: str) -> Sample | None:
+        return self._time("bash", "-c", _LOOP, "loop", *arguments) if self._jobs <= self._loop_limit else None
+
     def rows(self) -> Iterator[tuple[str, Sample, Sample | None]]:
-        render_loop = self._time("bash", "-c", _LOOP, "loop", "run", "-output")
+        render_loop = self._loop("run", "-output")
         yield "Hook after a referenced file changes", _median(lambda: self._hook("config.yml"), 9), render_loop
         yield "Hook after a jobspec changes", _median(lambda: self._hook("job.nomad.hcl"), 9), render_loop
         yield "Lock with a cold cache", _median(self._cold_lock, 3), render_loop
         yield "First deploy of every job", self._time(*_NOMAD_CI, "deploy"), None
-        plan_loop = self._time("bash", "-c", _LOOP, "loop", "plan")
+        plan_loop = self._loop("plan")
         yield "Plan of a one-job change", _median(lambda: self._plan(f"{folder_of(0)}/config.yml"), 5), plan_loop
         yield "Plan of a change to every job", self._plan(SHARED), plan_loop
 
@@ -96,11 +99,12 @@ def _median(measure: Callable[[], Sample], runs: int) -> Sample:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[100, 1000, 10_000], metavar="JOBS")
-    sizes, nomad = parser.parse_args().sizes, tools.program("nomad")
+    parser.add_argument("--loop-limit", type=int, default=1000, metavar="JOBS", help="skip the shell loop above this")
+    args, nomad = parser.parse_args(), tools.program("nomad")
     print("| Jobs | Work | nomad-ci | Memory | Shell loop | Faster by |\n|--:|---|--:|--:|--:|--:|")
-    for jobs in sizes:
+    for jobs in args.sizes:
         with tempfile.TemporaryDirectory(prefix="nomad-ci-bench-") as folder, running_agent(nomad) as agent:
-            for work, ours, loop in Bench(Path(folder), agent, jobs).rows():
+            for work, ours, loop in Bench(Path(folder), agent, jobs, args.loop_limit).rows():
                 beside = f"{loop.seconds:.1f} s | {loop.seconds / ours.seconds:.1f}x" if loop else " | "
                 print(f"| {jobs:,} | {work} | {ours.seconds:.3f} s | {ours.megabytes:.0f} MB | {beside} |", flush=True)
 

@@ -54,7 +54,7 @@ def _explain(error: "ValidationError") -> Iterator[Finding]:
         types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
         wanted = " or ".join(_TOML_WORDS[name] for name in types)
         example = f" Write {keys[-1]} = [{json.dumps(instance)}]." if "array" in types else ""
-        yield keys, f"{subject} must be {wanted}", f"{schema.get('description', 'Change the value.')}{example}"
+        yield keys, f"{subject} must be {wanted}", example.strip() or f"Write it as {wanted}."
     else:
         yield keys, f"{subject} cannot be {json.dumps(instance)}", schema.get("description", "Give it a value.")
 

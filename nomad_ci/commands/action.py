@@ -81,7 +81,7 @@ def _arguments(event: Event) -> Namespace:
     if not re.fullmatch(r"[1-9][0-9]{0,3}", parallel):
         raise failure("usage", f"the input `max-parallel` is `{parallel}`", "Set it to a whole number from 1 to 9999.")
     flags = {name.replace("-", "_"): runner.flag_input(name) for name in _FLAGS}
-    flags["retry"] |= event.is_rerun
+    flags["is_rerun"] = event.is_rerun
     jobs = [
         name
         for line in runner.list_input("jobs")

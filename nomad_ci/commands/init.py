@@ -13,15 +13,17 @@ from nomad_ci import disk, globs
 from nomad_ci.commands.lock import write_lock
 from nomad_ci.commands.source import Source, find_source
 from nomad_ci.config import CONFIG_FILE
+from nomad_ci.lock import discovery
 from nomad_ci.lock.model import Lock
-from nomad_ci.lock.snapshot import Workspace
-from nomad_ci.problems import Problem, count_of, exit_code, warning
+from nomad_ci.lock.snapshot import Snapshot, Workspace
+from nomad_ci.problems import Code, Failure, Problem, count_of, exit_code, some_of, warning
 from nomad_ci.report.escaping import printable
 from nomad_ci.results import Report
-from nomad_ci.tree import LOCK_FILE
+from nomad_ci.tree import LOCK_FILE, Tree
 
 PRE_COMMIT_FILE = ".pre-commit-config.yaml"
 WORKFLOW_FILE = ".github/workflows/nomad-ci.yml"
+_OTHER_SUFFIXES = (".tpl", ".tmpl", ".tftpl", ".j2", ".json")
 ACTION_PLACEHOLDER = "OWNER/nomad-ci@REF"
 
 
@@ -47,13 +49,9 @@ def run(args: Namespace) -> Report:
         setup = _Setup(repository.root, [], [])
         found = workspace.working_copy().lock
         if setup.create(CONFIG_FILE, "".join(_config_lines(found, repository.origin_slug))):
-            for job in found.unreadable:
-                first = job.problems[0]
-                setup.problems.append(
-                    warning(first.code, f"excluded: {first.message}", first.hint, job.jobspec, first.line)
-                )
+            setup.problems += _exclusions(found)
         snapshot = workspace.working_copy()
-        setup.problems += snapshot.lock.problems
+        setup.problems += [*snapshot.lock.problems, *_loose_ends(snapshot)]
         if not exit_code(snapshot.lock.problems):
             write_lock(snapshot)
             setup.notes.append(f"Wrote {LOCK_FILE} ({count_of(len(snapshot.lock.jobs), 'job')}).")
@@ -63,6 +61,37 @@ def run(args: Namespace) -> Report:
     _add_workflow(setup, source, branch)
     setup.notes.append("Next: run `pre-commit install`, give the workflow NOMAD_ADDR and NOMAD_TOKEN, and commit.")
     return Report("init", general=tuple(setup.problems), notes=tuple(setup.notes))
+
+
+def _exclusions(lock: Lock) -> Iterator[Problem]:
+    by_cause: dict[Code, list[str]] = {}
+    for job in lock.unreadable:
+        by_cause.setdefault(job.problems[0].code, []).append(job.jobspec)
+    for code, paths in by_cause.items():
+        hint = f"{CONFIG_FILE} gives the reason for each. Mend one and delete its line there to bring it in."
+        yield warning(code, f"excluded {count_of(len(paths), 'jobspec')}: {some_of(paths)}", hint)
+
+
+def _loose_ends(snapshot: Snapshot) -> Iterator[Problem]:
+    tree, jobs = snapshot.tree, snapshot.lock.jobs
+    others = [path for path in tree.entries if path.endswith(_OTHER_SUFFIXES) and not snapshot.config.selects(path)]
+    tree.prepare(others)
+    if skipped := [path for path in others if _holds_job(tree, path)]:
+        message = f"skipped, by their names, {count_of(len(skipped), 'file')} with a job: {some_of(skipped)}"
+        yield warning("setup", message, "Make a template plain, then rename it or add it to `include`.")
+    elif not jobs:
+        yield warning("setup", "no job was locked", "See `include` and `exclude` in the manual.")
+    if unset := sorted({name for job in jobs for name, variable in job.variables.items() if not variable.has_value}):
+        message = f"a deploy will need values for {count_of(len(unset), 'variable')}: {some_of(unset, 10)}"
+        yield warning("missing-input", message, "Set them in `vars` or `var_files`, or as NOMAD_VAR_* in the workflow.")
+
+
+def _holds_job(tree: Tree, path: str) -> bool:
+    try:
+        content = tree.read(path)
+    except Failure:
+        return False
+    return discovery.may_hold_job(path, content) and (not path.endswith(".json") or b'"TaskGroups"' in content)
 
 
 def _config_lines(lock: Lock, project: str) -> Iterator[str]:
@@ -142,6 +171,5 @@ def _add_workflow(setup: _Setup, source: Source | None, branch: str) -> None:
     workflow = template.replace(ACTION_PLACEHOLDER, action).replace("[main]", f"[{json.dumps(branch)}]")
     if setup.create(WORKFLOW_FILE, workflow) and action == ACTION_PLACEHOLDER:
         message = f"nomad-ci's own address on GitHub is not known, so the workflow says `{ACTION_PLACEHOLDER}`"
-        setup.problems.append(
-            warning("setup", message, "Fill it in, or pass --source URL@REF next time.", WORKFLOW_FILE)
-        )
+        hint = f"Fill it in. Put the same in {PRE_COMMIT_FILE}, whose hook otherwise works only on this machine."
+        setup.problems.append(warning("setup", message, hint, WORKFLOW_FILE))

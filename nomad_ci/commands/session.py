@@ -30,7 +30,10 @@ class Session:
         self._envs = selection.environments(head.config, args.env)
         self._var_flags = inputs.var_flags(head, self._envs, getattr(args, "var", ()), getattr(args, "drop_var", ()))
         self._flags = Flags(
-            *(getattr(args, name, False) for name in ("force", "retry", "repair", "adopt", "allow_removals"))
+            *(
+                getattr(args, name, False)
+                for name in ("force", "retry", "repair", "adopt", "allow_removals", "is_rerun")
+            )
         )
         if self._flags.force and not args.jobs:
             raise failure(

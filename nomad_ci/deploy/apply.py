@@ -217,7 +217,8 @@ class Application:
         version, created = entry.version, entry.created
         if entry.child:
             self._watch.identity, version, created = self._identity._replace(id=entry.child), 0, 0
-        if self._options.detach and not promote:
+        # A new job may be what replaces one that is about to be stopped, so it is watched whatever `detach` says.
+        if self._options.detach and not promote and (entry.was_healthy or not self._survey.has_orphans):
             outcome = Outcome("deployed", "not watched")
         else:
             outcome = self._watch.until_settled(version, created, promote=promote or self._options.promote)

@@ -13,10 +13,11 @@ from nomad_ci.nomad import ownership
 from nomad_ci.nomad.entry import Entry
 from nomad_ci.nomad.lease import Lease
 from nomad_ci.nomad.ledger import Header, Ledger
-from nomad_ci.plan import adoption, drift, facts, order, recovery, removals
+from nomad_ci.plan import adoption, drift, facts, order, recovery, removals, specs
 from nomad_ci.plan.planner import Request
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import Roster, assemble, stop_options
+from nomad_ci.plan.secrecy import looks_secret
 from nomad_ci.plan.survey import Obstacle, Survey
 from nomad_ci.plan.target import Target
 from nomad_ci.problems import Failure, Problem, some_of, warning
@@ -109,6 +110,7 @@ class Deployer:
         if ledger.header != Header(commit, unadopted):
             ledger.write_header(Header(commit, unadopted))
         ledger.record(*filter(None, (self._with_settings(target) for target in roster.targets.values())))
+        ledger.record(*self._with_vars_for_later(roster))
         survey = self._survey(roster)
         for jobspec in (path for path in roster.unreadable if not request.named or path in request.named):
             report = roster.unreadable_report(jobspec)
@@ -135,9 +137,19 @@ class Deployer:
             )
             return pending if target.public_flags else None
         is_ours = entry.repository and not removals.is_foreign(entry.repository, repository)
-        current = replace(entry, vars=target.public_flags, stop_options=stop_options(target.options))
+        current = replace(
+            entry, jobspec=target.job.jobspec, vars=target.public_flags, stop_options=stop_options(target.options)
+        )
         current = current if is_ours else replace(current, repository=repository)
         return current if current != entry else None
+
+    def _with_vars_for_later(self, roster: Roster) -> Iterator[Entry]:
+        """A --var for a job that cannot be read now applies once it can."""
+        flags = [flag for flag in self._request.runtime.flags if flag.value is not None and not looks_secret(flag.name)]
+        for entry in self._ledger.entries.values() if flags else ():
+            given = {flag.name: flag.value or "" for flag in flags if flag.job in (None, entry.id, entry.jobspec)}
+            if given and entry.jobspec in roster.unreadable:
+                yield replace(entry, vars={**entry.vars, **given})
 
     def _adopt(self, roster: Roster) -> tuple[str, ...]:
         """Returns the jobspecs that must be adopted later, once they can be read."""
@@ -181,6 +193,9 @@ class Deployer:
             message = f"adopted as they run, which is not as their jobspecs say: {some_of(sorted(different), 20)}"
             hint = "Their next change brings them in line. For all but batch jobs, so does `nomad-ci deploy --repair`."
             self._problems.append(warning("drift", message, hint))
+        if skipped := [item.entry.id for item in adoptees if item.entry.vars and specs.is_one_shot(item.entry.shape)]:
+            message = f"adopted as done, and so not run with this run's --var: {some_of(sorted(skipped), 20)}"
+            self._problems.append(warning("not-running", message, "To run one, deploy it with --force."))
         if dormant := [item.entry.id for item in adoptees if item.entry.state == "dormant"]:
             hint = "Edits to them are held. Start them all with `nomad-ci deploy --repair`, or one with --force."
             self._problems.append(
@@ -195,7 +210,10 @@ class Deployer:
         def remove(removal: removals.Removal) -> None:
             jobspec = removal.orphan.entry.jobspec
             replacement = survey.entry(targets[jobspec]) if jobspec in targets else None
-            removal = removals.after_rollouts(removal, replacement, new, allowed=request.flags.allow_removals)
+            is_replaced = replacement is not None and replacement.state == "deployed"
+            removal = removals.after_rollouts(
+                removal, new, is_replaced=is_replaced, allowed=request.flags.allow_removals
+            )
             if removal.action == "stop" and self._conduct.fail_fast and self._first_failure:
                 removal = removals.held(
                     removal, f"`{self._first_failure}` failed and --fail-fast is on", "Deploy again."

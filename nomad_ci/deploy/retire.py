@@ -38,12 +38,12 @@ def _remove(context: Context, removal: Removal, options: JobOptions, *, takes_ov
     """The entry goes last, so a stop that fails is tried again by the next run."""
     ledger, entry = context.ledger, removal.orphan.entry
     claim = ownership.read_claim(ledger.cluster, entry.identity)
-    stops = removal.action == "stop" and (takes_over or not claim.rival_of(ledger.owner))
+    stops = removal.action == "stop" and (takes_over or claim.lets_stop(ledger.owner, entry))
     if stops:
         _stop(context, removal, options)
     ownership.give_up(ledger.cluster, claim, claim.owner if stops and claim.owner else ledger.owner)
-    # A one-shot job that comes back must not run again.
-    if not stops and specs.is_one_shot(entry.shape) and entry.state == "deployed":
+    # If it comes back, a one-shot job must not run again, and a --var must still hold.
+    if not stops and (specs.is_one_shot(entry.shape) or entry.vars) and entry.state == "deployed":
         ledger.record(replace(entry, state="released"))
     else:
         ledger.forget(entry.identity)

@@ -96,8 +96,11 @@ class _Builder:
         self.piece_ends = list(itertools.accumulate(map(len, scan.pieces)))
         self.depth = 0
 
+    def piece_at(self, position: int) -> int:
+        return min(bisect.bisect_right(self.piece_ends, position), len(self.piece_ends) - 1)
+
     def source_offset(self, position: int) -> int:
-        return self.scan.offsets[min(bisect.bisect_right(self.piece_ends, position), len(self.piece_ends) - 1)]
+        return self.scan.offsets[self.piece_at(position)]
 
     def offset(self, tree: Branch | Token) -> int:
         return self.source_offset(_first_token(tree).start_pos or 0)
@@ -116,15 +119,12 @@ class _Builder:
 
     def body(self, tree: Branch) -> nodes.Body:
         items: list[Attribute | Block] = []
-        on_new_line = True
-        for child in tree.children:
-            assert isinstance(child, Tree)
-            if child.data != _NEWLINE:
-                item = self.attribute(child) if child.data == "attribute" else self.block(child)
-                if not on_new_line:
-                    raise HclError("each argument and block needs a line of its own", item.offset)
-                items += self.scan.settings.get(item.offset, [item])
-            on_new_line = child.data == _NEWLINE
+        for child in _branches(tree):
+            item = self.attribute(child) if child.data == "attribute" else self.block(child)
+            # Not read from the tree, in which an operator swallows the newline after it.
+            if items and self.scan.pieces[self.piece_at(_first_token(child).start_pos or 0) - 1] != "\n":
+                raise HclError("each argument and block needs a line of its own", item.offset)
+            items += self.scan.settings.get(item.offset, [item])
         assigned: dict[str, Attribute] = {}
         for attribute in (item for item in items if isinstance(item, Attribute)):
             if assigned.setdefault(attribute.name, attribute) is not attribute:

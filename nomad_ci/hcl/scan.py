@@ -24,7 +24,7 @@ _TOKEN = re.compile(
       |(?P<splat>\[\s*\*\s*\]|\.[ \t]*\*)
       |(?P<open>[(\[{{])
       |(?P<close>[)\]]|~?\}})
-      |(?P<stray><<<<<<<|/\*)
+      |(?P<stray><<<<<<<|<<|/\*)
       |(?P<operator>\.\.\.|=>|==|!=|<=|>=|&&|\|\||::|[-+*/%!?:=<>,.])
       |(?P<end>\Z)
       |(?P<unexpected>.))""",
@@ -34,6 +34,11 @@ _SETTING = re.compile(rf'[ \t\r\n]*+({_NAME})[ \t]*=[ \t]*(?:"([^"\\$%\n]*)"|([0
 _SEQUENCES = r"(?P<escaped>\$\$\{|%%\{)|(?P<opener>[$%]\{~?)"
 _IN_QUOTES = re.compile(rf'{_SEQUENCES}|(?P<backslash>\\(?:u[0-9a-fA-F]{{4}}|U[0-9a-fA-F]{{8}}|.?))|(?P<end>")|\n|\Z')
 _IN_BARE_TEXT = re.compile(rf"{_SEQUENCES}|(?P<end>\Z)")
+_STRAYS = {
+    "<<<<<<<": "a merge conflict was left unresolved",
+    "<<": "a heredoc opens with `<<MARKER` at the very end of its line, with no spaces in or after it",
+    "/*": "this comment is never closed",
+}
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "${": "}", "%{": "}"}
 _DIRECTIVES = ("for", "if", "else", "endif", "endfor")
 
@@ -160,8 +165,7 @@ class _Scanner:
         elif kind == "splat":
             self.emit("[*]" if text[0] == "[" else ".*", start)
         else:
-            meanings = {"<<<<<<<": "a merge conflict was left unresolved", "/*": "this comment is never closed"}
-            raise HclError(meanings.get(text, f"unexpected character `{text}`"), start)
+            raise HclError(_STRAYS.get(text, f"unexpected character `{text}`"), start)
 
     def _operator(self, text: str, start: int, previous: str) -> str:
         is_prefix = text in "!-" and previous != "operand"

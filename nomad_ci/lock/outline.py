@@ -58,7 +58,8 @@ def explained(code: Code, path: str, source: str) -> Iterator[None]:
         line = None if error.offset is None else nodes.line_at(source, error.offset)
         is_in_template = code == "syntax" and line and re.search(r"[$%]\{", source.split("\n")[line - 1])
         escapes = " For a literal `${` or `%{`, write `$${` or `%%{`." if is_in_template else ""
-        raise failure(code, error.message, _HINTS[code] + escapes, path, line) from None
+        hint = "Fix the JSON." if code == "syntax" and discovery.is_json(source) else _HINTS[code] + escapes
+        raise failure(code, error.message, hint, path, line) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
         raise failure("limit", message, _HINTS["limit"], path) from None
@@ -81,16 +82,24 @@ def read_outline(path: str, content: bytes, *, plain: bool) -> Outline | None:
                 raise _templated(path, source, sign, "") from None
             raise
         if not any(block.labels for block in file.blocks("job")):
+            _refuse_misspelt_job(path, file)
             return None
         if not plain and (sign := templating.sign_in(source, file)):
             raise _templated(path, source, sign, " If the text is meant literally, set `plain = true` for this job.")
         return _outline(source, "hcl" if syntax == "hcl" else "hcl-json", file)
 
 
+def _refuse_misspelt_job(path: str, file: Block) -> None:
+    """Otherwise a slip in the word `job` would look like the job's removal."""
+    for block in file.body if discovery.has_nomad_suffix(path) else ():
+        if isinstance(block, Block) and (block.blocks("group") or block.blocks("task")):
+            raise HclError(f"there is no `job` block with a name; this one is `{block.kind}`", block.offset)
+
+
 def _templated(path: str, source: str, sign: templating.Sign, alternative: str) -> Failure:
     return failure(
         "templated",
-        f"this is a {sign.tool} template, not a plain jobspec: Nomad would not fill in `{sign.text[:80]}`",
+        f"this looks like a {sign.tool} template: Nomad would not fill in `{sign.text[:80]}`",
         f"{_UNTEMPLATING[sign.tool]}, or exclude the file in nomad-ci.toml.{alternative}",
         path,
         nodes.line_at(source, sign.offset),

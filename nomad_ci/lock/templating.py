@@ -83,7 +83,11 @@ def _placeholder(source: str, block: Block, attribute: Attribute | None, text: s
         start = attribute.offset if attribute else block.offset
         return Sign(tool, found[0], max(source.find(found[0], start), start))
 
-    is_payload = "\n" in text or (attribute is not None and attribute.name == "data")
+    is_payload = (
+        "\n" in text
+        or (block.kind in ("variable", "variables", "locals") and "left_delimiter" in source)
+        or (attribute is not None and attribute.name == "data")
+    )
     has_own_delimiters = "left_delimiter" in source
     if not (is_payload and has_own_delimiters) and (action := _GO_ACTION.search(text)):
         return located("nomad-pack" if _PACK_ACTION.search(source) else "Levant", action)

@@ -40,7 +40,9 @@ _ENDPOINTS = (
     api.status.Leader,
 )
 # Nomad answers 500 both when it is unwell and when it has refused a job for good.
-_VERDICT = re.compile(r"errors? occurred|Enforcing job modify index|cannot update|nonexistent|No path to region", re.I)
+_VERDICT = re.compile(
+    r"errors? occurred|Enforcing job modify index|cannot update|nonexistent|non-tracked|No path to region", re.I
+)
 
 
 class ClusterError(Failure):

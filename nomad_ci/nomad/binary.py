@@ -21,7 +21,7 @@ from nomad_ci.problems import Code, Failure, Problem, failure
 JobData = dict[str, Any]
 
 _DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|\S*?/var-files/(\d+)\S*?|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
-_HINT = "Fix the jobspec. `nomad job run -output`, in the job's folder, shows the same."
+_HINT = "Fix the jobspec. The message is Nomad's own."
 
 
 @dataclass(frozen=True)
@@ -165,6 +165,7 @@ def _diagnostics(code: Code, output: str, sources: Sources) -> list[Problem]:
         path = sources.var_files[int(var_file)][0] if var_file else sources.jobspec
         # After any failed expression Nomad adds this one, which says nothing new.
         if not (problems and "value must be known" in message):
+            message = message.replace("stdin:", f"{sources.jobspec}:")
             problems.append(Problem(code, message, _HINT, path, int(line) if line and place[0] != "<" else None))
     summary = re.sub(r"^Error getting job struct: (Error parsing job file from -:)?", "", output.strip())
     return problems or [Problem(code, " ".join(summary.split())[:500] or "nomad failed", _HINT, sources.jobspec)]

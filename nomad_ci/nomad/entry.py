@@ -43,7 +43,7 @@ class Entry:
 
     # What it rendered to.
     spec: str = ""
-    public_spec: str = ""  # with placeholders for secrets; only for one-shot jobs that have any
+    public_spec: str = ""  # leaves secrets out; only for one-shot jobs that have any
     revision: str = ""  # changes only with the spec, for `trigger_jobs`
 
     # What Nomad made of it.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from nomad_ci.digests import digest
 from nomad_ci.lock.model import Identity
 from nomad_ci.nomad.api import Cluster, Conflict, Place
+from nomad_ci.nomad.entry import Entry
 from nomad_ci.nomad.ledger import Owner
 from nomad_ci.problems import Failure, Problem
 
@@ -17,6 +18,10 @@ class Claim:
 
     def rival_of(self, us: Owner) -> Owner | None:
         return None if self.owner == us else self.owner
+
+    def lets_stop(self, us: Owner, entry: Entry) -> bool:
+        """No claim means that another project took the job and let it go, unless our own stop was cut short."""
+        return self.owner == us or (self.owner is None and entry.state == "stopping")
 
 
 def _location(job: Identity) -> tuple[Place, str]:

@@ -7,6 +7,7 @@ from nomad_ci.nomad.binary import JobData
 from nomad_ci.plan import compare, drift, fields
 from nomad_ci.plan.compare import Changes
 from nomad_ci.plan.rendering import Rendering, Unshowable
+from nomad_ci.plan.secrecy import mask_labels
 from nomad_ci.problems import Failure
 from nomad_ci.results import HIDDEN, FieldChange
 
@@ -18,6 +19,12 @@ def between(old: Rendering, new: Rendering) -> Changes | None:
     except (Unshowable, Failure):
         return None
     return compare.compare(before, after, {**old.public_sources.files, **new.public_sources.files})
+
+
+def may_differ_unseen(old: Rendering, new: Rendering) -> bool:
+    """For two sides that show no change. A placeholder can come through an edit that would alter the real value."""
+    unplaced = [[job | {"Region": None, "Namespace": None} for job in side.shown] for side in (old, new)]
+    return unplaced[0] != unplaced[1] or (new.has_hidden_values and old.essence != new.essence)
 
 
 def in_files(old: Rendering, new: Rendering) -> Changes:
@@ -51,4 +58,10 @@ def from_live(new: Rendering, sent: JobData, live: JobData, plan: Data) -> Chang
         change = FieldChange(*fields.split(key), HIDDEN if key in theirs else None, value)
         found.append(replace(change, new="(new text)") if is_text and key in ours else change)
     named = (FieldChange(*fields.split(key), HIDDEN, "(changed)") for key in drift.changed_in_plan(plan["Diff"]))
-    return Changes(tuple(found or dict.fromkeys(named)))
+    public = new.public_sources.text
+    listed = found or dict.fromkeys(named)
+    return Changes(
+        tuple(
+            replace(item, block=mask_labels(item.block, public), name=mask_labels(item.name, public)) for item in listed
+        )
+    )

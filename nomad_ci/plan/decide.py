@@ -18,6 +18,7 @@ class Flags:
     repair: bool = False
     adopt: bool = False
     allow_removals: bool = False
+    is_rerun: bool = False  # of a workflow: it retries what failed, but not what may have succeeded
     rerun_if_dead: bool = False  # the job's own option
 
 
@@ -107,7 +108,7 @@ def decide(want: Want, entry: Entry | None, live: Live | None, rival: Owner | No
 def _for_new_job(want: Want, live: Live | None, flags: Flags, *, is_takeover: bool, is_first_sight: bool) -> Decision:
     if not flags.force:
         if live and live.matches and not live.is_stopped:
-            return Decision("adopt" if is_first_sight else "follow", is_new_spec=not is_first_sight)
+            return Decision("adopt" if is_first_sight else "follow")
         if is_takeover and is_one_shot(want.shape) and not live:  # its last owner ran it
             return Decision("adopt")
     return _submission(want, live, is_new_spec=True, again=flags.force)
@@ -120,7 +121,8 @@ def _for_known_job(want: Want, entry: Entry, live: Live | None, flags: Flags) ->
     is_forced = flags.force and not (entry.is_forced and (one_shot or is_template(want.shape)))
     if entry.state in UNSETTLED and not (is_new_spec or is_triggered or is_forced):
         return Decision("resume")
-    again = is_triggered or flags.force or (failed and flags.retry) or entry.must_launch
+    is_retry = (failed and flags.retry) or (entry.state == "failed" and flags.is_rerun)
+    again = is_triggered or flags.force or is_retry or entry.must_launch
     again |= flags.rerun_if_dead and one_shot and (not live or live.is_dead)
     was_long_lived = bool(entry.shape) and not is_one_shot(entry.shape)
     if live.is_stopped if live else (was_long_lived or not one_shot):
@@ -129,7 +131,7 @@ def _for_known_job(want: Want, entry: Entry, live: Live | None, flags: Flags) ->
         if is_new_spec or again:
             return Decision("hold", problem=_not_running(entry, live))
     elif is_new_spec and not again and live and live.matches:
-        return Decision("follow", is_new_spec=True)
+        return Decision("follow", is_new_spec=bool(entry.spec))
     elif is_new_spec or (again and "parameterized" not in want.shape):
         return _submission(want, live, is_new_spec=is_new_spec, again=again)
     elif flags.repair and live and live.is_drifted and not one_shot and not failed:

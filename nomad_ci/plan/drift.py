@@ -14,6 +14,7 @@ from nomad_ci.nomad.binary import JobData
 from nomad_ci.nomad.entry import Entry
 from nomad_ci.plan import fields, specs
 from nomad_ci.plan.fields import Fields, Key
+from nomad_ci.plan.secrecy import mask_labels
 
 ADOPTED_DIFFERENT = {"spec": "differs"}
 
@@ -67,11 +68,12 @@ def is_drifted(entry: Entry | None, live: JobData, options: JobOptions) -> bool:
     return any(now.get(name) != entry.live.get(name) for name in {*now, *entry.live} - _free_parts(live, options))
 
 
-def edited_fields(cluster: Cluster, entry: Entry, live: JobData, options: JobOptions) -> list[str]:
+def edited_fields(cluster: Cluster, entry: Entry, live: JobData, options: JobOptions, jobspec: bytes) -> list[str]:
     """Empty when Nomad no longer has our version to compare with."""
     ours = next((job for job in cluster.versions(entry.identity) if job["JobModifyIndex"] == entry.index), live)
     before, after, free = stored_fields(ours), stored_fields(live), _free_parts(live, options)
-    return [fields.label(key) for key in before | after if before.get(key) != after.get(key) and _part(key) not in free]
+    edited = [key for key in before | after if before.get(key) != after.get(key) and _part(key) not in free]
+    return [mask_labels(fields.label(key), jobspec) for key in edited]
 
 
 def matches(rendered: JobData, live: JobData, plan: Data) -> bool:

@@ -50,6 +50,10 @@ def matches_live(cluster: Cluster, rendering: Rendering, live: JobData) -> bool:
         return False  # an invalid job is not the one that runs
 
 
+def _is_enabled(periodic_job: JobData) -> bool:
+    return (periodic_job.get("Periodic") or {}).get("Enabled") is not False
+
+
 def examine(
     cluster: Cluster,
     us: Owner,
@@ -71,4 +75,6 @@ def examine(
         matches = is_in_doubt and matches_live(cluster, rendering, job)
         live = Live(specs.shape_of(job), job["Stop"], job["Status"] == "dead", is_drifted, matches)
     decision = decide.decide(want, entry, live, claim.rival_of(us), flags)
+    if decision.launches and job and not _is_enabled(rendering.real if decision.registers and can_render else job):
+        decision = replace(decision, launches=False) if decision.registers else Decision("nothing")
     return Finding(want, decision, job, bool(live and live.is_drifted), claim)

@@ -14,7 +14,7 @@ from nomad_ci.nomad.ownership import read_claim
 from nomad_ci.plan import adoption, hazards, recovery
 from nomad_ci.plan.decide import Flags
 from nomad_ci.plan.preview import Preview, Sides
-from nomad_ci.plan.removals import Removal
+from nomad_ci.plan.removals import Removal, after_rollouts
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import assemble
 from nomad_ci.plan.survey import Obstacle, Origin, Survey, removal_report
@@ -70,7 +70,8 @@ class Planner:
         selected = survey.selection() | (self._reviewed.keys() & self._head.targets.keys())
         jobs = survey.walk(self._plan_job, selected, _WORKERS)
         jobs += map(self._plan_unreadable, self._head.unreadable)
-        jobs += [self._plan_removal(removal) for removal in survey.removals()]
+        stuck = {job.jobspec: job.id for job in jobs if job.effect and job.effect.kind in ("held", "fails")}
+        jobs += [self._plan_removal(self._after(stuck, removal)) for removal in survey.removals()]
         jobs.sort(key=lambda job: (job.backlog, job.name))
         return Report("plan", tuple(jobs), notes=tuple(self._notes), env=request.env, commit=request.head.tree.commit)
 
@@ -189,13 +190,27 @@ class Planner:
             self._head.unreadable_report(jobspec), effect=Effect("fails", "cannot be read"), backlog=was_so_before
         )
 
+    def _after(self, stuck: dict[str, str], removal: Removal) -> Removal:
+        """Assumes that every rollout succeeds, except of the jobs that are known not to get one."""
+        entries = {
+            path: self._survey.entry(self._head.targets[path]) for path in stuck.keys() & self._head.targets.keys()
+        }
+        never_healthy = sorted(stuck[path] for path, entry in entries.items() if not (entry and entry.was_healthy))
+        is_replaced = removal.orphan.entry.jobspec not in stuck
+        return after_rollouts(
+            removal, never_healthy, is_replaced=is_replaced, allowed=self._request.flags.allow_removals
+        )
+
     def _plan_removal(self, removal: Removal) -> JobReport:
         entry = removal.orphan.entry
         report = removal_report(removal, self._request.env)
         if self._base:
             report = replace(report, backlog=entry.identity not in self._base.by_identity)
-        is_anothers = self._cluster and read_claim(self._cluster, entry.identity).rival_of(self._us)
-        if removal.action == "release" or (is_anothers and not self._request.flags.adopt):
+        ledger = self._ledger
+        is_anothers = (
+            ledger and ledger.header and not read_claim(ledger.cluster, entry.identity).lets_stop(self._us, entry)
+        )
+        if removal.action == "release" or (removal.action == "stop" and is_anothers and not self._request.flags.adopt):
             return replace(report, effect=Effect("released", "left running, no longer managed"), problems=())
         if removal.action == "hold":
             return replace(report, effect=Effect("held", "held; it would stop"))

@@ -7,7 +7,7 @@ from nomad_ci.nomad.api import Cluster, ClusterError
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.nomad.entry import Entry
 from nomad_ci.nomad.ledger import Owner
-from nomad_ci.plan import changes, decide, drift, effects, examine, hazards, specs, submission
+from nomad_ci.plan import changes, decide, drift, effects, examine, hazards, specs, submission, validation
 from nomad_ci.plan.compare import Changes
 from nomad_ci.plan.decide import Live, Want
 from nomad_ci.plan.examine import Finding
@@ -69,7 +69,13 @@ class Preview:
             return effect or effects.NOTHING, problems
         if effect and effect.kind == "runs_once":
             problems.append(hazards.ONE_SHOT)
+        if not self._is_real and (faults := validation.certain_faults(self._new)):
+            raise Failure(*faults)
         problems += self._caveats()
+        if decision.is_new_spec and self._changes is not None and not self._changes:
+            self._changes = None  # the renders do not show it, so the files must
+            if not self._is_real:
+                effect = effect or effects.unchecked(decision, exists=exists)
         if shown := self._shown():
             problems += hazards.long_deadlines(shown[0], self._target.options)
         if self._cluster and (self._is_real or shown):
@@ -98,6 +104,8 @@ class Preview:
         """Without the secrets there is no real digest, so the renders with placeholders decide."""
         shown, entry = self._shown(), self._entry
         is_same = self._old_is_deployed and self._changes is not None and not self._changes
+        if is_same and self._old and not self._is_untouched():
+            is_same = not changes.may_differ_unseen(self._old, self._new)
         if entry and not entry.spec:
             self._entry = entry = replace(entry, spec="assumed")
         shape = specs.shape_of(shown[0]) if shown else (entry and entry.shape) or self._target.job.apparent_type
@@ -138,7 +146,8 @@ class Preview:
         if shown:
             problems += hazards.missing_variables(cluster, target.identity, shown[0])
         if live and self._entry and finding.is_drifted:
-            problems.append(hazards.overwritten_edits(drift.edited_fields(cluster, self._entry, live, target.options)))
+            edited = drift.edited_fields(cluster, self._entry, live, target.options, self._new.public_sources.text)
+            problems.append(hazards.overwritten_edits(edited))
         if live and not self._old:
             self._changes = changes.from_live(self._new, job, live, plan)
         return effects.from_plan(plan, job, live), problems

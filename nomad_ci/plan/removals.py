@@ -10,7 +10,7 @@ from nomad_ci.problems import Problem, some_of, warning
 MOST_STOPS = 5
 _ALLOW = "If that is what you want, run `nomad-ci deploy --allow-removals`."
 
-# What became of the jobspec. "displaced": it is unchanged, yet resolves elsewhere, as when NOMAD_NAMESPACE changes.
+# What became of the jobspec. "displaced": it resolves elsewhere without saying so, as when NOMAD_NAMESPACE changes.
 Fate = Literal["deleted", "renamed", "displaced", "deselected", "emptied"]
 
 
@@ -59,7 +59,7 @@ def _guarded(removal: Removal, stops: int, circumstances: Circumstances) -> Remo
         return removal
     reasons = {
         "its jobspec is still there but holds no job": fate == "emptied",
-        "its jobspec is unchanged, and only NOMAD_NAMESPACE, NOMAD_REGION or a variable moved it": fate == "displaced",
+        "only NOMAD_NAMESPACE, NOMAD_REGION, a variable or a default says where it now belongs": fate == "displaced",
         "it was deployed from another repository": is_foreign(entry.repository, circumstances.repository),
         "its jobspec was deleted before nomad-ci first deployed": not entry.repository,
         "no job would remain": not circumstances.jobs_remaining,
@@ -69,14 +69,12 @@ def _guarded(removal: Removal, stops: int, circumstances: Circumstances) -> Remo
     return held(removal, reason, _ALLOW) if reason else removal
 
 
-def after_rollouts(
-    removal: Removal, replacement: Entry | None, never_healthy: Sequence[str], *, allowed: bool
-) -> Removal:
+def after_rollouts(removal: Removal, never_healthy: Sequence[str], *, is_replaced: bool, allowed: bool) -> Removal:
     """Holds a stop until its replacement is healthy. For a deleted jobspec, any new job could be that."""
     if removal.action != "stop":
         return removal
     if removal.orphan.fate in ("renamed", "displaced"):
-        if not replacement or replacement.state != "deployed":
+        if not is_replaced:
             return held(removal, "its replacement is not healthy yet", "It stops in the deploy in which that succeeds.")
     elif never_healthy and not allowed:
         return held(removal, f"{some_of(never_healthy, 3)}, which may replace it, has never been healthy", _ALLOW)

@@ -154,12 +154,13 @@ class Rendering:
     @computed_once
     def public_spec(self) -> str:
         """The same whatever the run-time secrets are, so that rotating one reruns nothing."""
-        if not self.target.supplied or not specs.is_one_shot(specs.shape_of(self.real)):
-            return ""
-        try:
-            return specs.spec_digest(self.shown[0], self.binary.version)
-        except Unshowable:
-            return ""
+        return self.essence if self.target.supplied and specs.is_one_shot(specs.shape_of(self.real)) else ""
+
+    @computed_once
+    def essence(self) -> str:
+        from nomad_ci.plan.essence import essence
+
+        return essence(self.target, self.public_sources)
 
     @computed_once
     def shown(self) -> tuple[JobData, JobData]:

@@ -80,8 +80,7 @@ class Roster:
             job = successor.job
             is_implicit = {"region": not job.region, "namespace": not job.namespace, "id": False}
             moved = [name for name in is_implicit if getattr(entry, name) != getattr(successor.identity, name)]
-            is_edited = successor.inputs.get(job.spec_file) != entry.inputs.get(job.spec_file)
-            return "displaced" if all(is_implicit[name] for name in moved) and not is_edited else "renamed"
+            return "displaced" if all(is_implicit[name] for name in moved) else "renamed"
         if self.snapshot.tree.resolve(jobspec).kind != "file":
             return "deleted"
         envs = config.options(jobspec, self.env).envs

@@ -14,6 +14,7 @@ _HARMLESS_ENDING = re.compile(
 )
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{2,80}+)["']?[ \t]*+(?:=>|:=|[=:])[ \t]*+(?=[^\s{\[])""")
 _SPACED = re.compile(r"""(?:^[ \t]*|(?<![\w-])--?|<)([\w.-]{2,80}+)(?:[ \t]++(?=[^\s=:{-])|>(?=[^<\s]))""")
+_ONE_LINE_VARIABLE = re.compile(r"""\bvariable\s+"?([\w-]+)"?\s*\{\s*default\s*=\s*""")
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)")
 _WORD = re.compile(r"[^\W_]+")
 _REFERENCE = re.compile(r"""["']?(?:\{\{[^}]*\}\}|\$\{[\w.]+\}|var\.\w+|\(hidden\))["',;]*\s*""")
@@ -27,11 +28,16 @@ def looks_secret(name: str) -> bool:
 def mask_line(line: str) -> str:
     """Hides what follows a name that looks secret, unless it merely refers to a value kept elsewhere."""
     line = _URL_PASSWORD.sub(rf"\1{HIDDEN}", line)
-    for pattern in (_ASSIGNMENT, _SPACED):
+    for pattern in (_ONE_LINE_VARIABLE, _ASSIGNMENT, _SPACED):
         for found in pattern.finditer(line):
             if looks_secret(found[1]) and not _REFERENCE.fullmatch(line, found.end()):
                 return line[: found.end()] + HIDDEN
     return line
+
+
+def mask_labels(field: str, jobspec: bytes) -> str:
+    """The labels in a live field's name, such as a template's destination, can be made from a secret."""
+    return re.sub(r'"(?:[^"\\]|\\.)*"', lambda label: label[0] if label[0].encode() in jobspec else HIDDEN, field)
 
 
 def mask_lines(lines: list[str]) -> list[str]:

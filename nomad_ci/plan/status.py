@@ -77,7 +77,8 @@ def _drift(cluster: Cluster, entry: Entry, live: JobData | None, request: Reques
         return None
     if entry.live == drift.ADOPTED_DIFFERENT:
         return "differed from its jobspec when it was adopted"
-    edited = drift.edited_fields(cluster, entry, live, options)
+    job = request.head.lock.job(request.env, entry.jobspec)
+    edited = drift.edited_fields(cluster, entry, live, options, request.head.tree.read(job.spec_file) if job else b"")
     return "was edited" + (f": {some_of(edited)}" if edited else "")
 
 

@@ -49,6 +49,7 @@ class Survey:
     ) -> None:
         self.roster, self.entries, self.origin, self.named = roster, entries, origin, named
         self._flags = flags
+        self.has_orphans = any(roster.orphans(entries))
         self.revisions = {entry.jobspec: entry.revision for entry in entries.values()}
         self.revisions |= {path: entry.revision for path, job in roster.targets.items() if (entry := self.entry(job))}
 
@@ -99,12 +100,15 @@ class Survey:
             elif path in wanted:
                 reports[path] = report = handle(roster.targets[path], inherited)
                 own = self._obstacle(report, roster.targets[path]) if report else None
-            elif path in selected and not self._flags.force:
+            elif path in selected and not self._flags.force and self._is_behind(roster.targets[path]):
                 own = Obstacle(roster.name(path), "is not up to date and was not named", True)
             obstacles[path] = inherited if inherited and (inherited.is_failure or not own) else own
 
         order.in_order(visit, graph, wanted, workers, halt)
         return [report for report in reports.values() if report]
+
+    def _is_behind(self, target: Target) -> bool:
+        return decide.is_selected(self.want(target), self.entry(target), Flags())
 
     def _obstacle(self, report: JobReport, target: Target) -> Obstacle | None:
         is_held = report.result == "held" or (report.effect is not None and report.effect.kind == "held")

@@ -17,6 +17,7 @@ from nomad_ci.problems import Failure, Problem, failure
 from nomad_ci.results import JobReport
 
 ENV_PREFIX = "NOMAD_VAR_"
+_FLAG = "flag "  # marks the digest of a secret that came by --var, and so outranked the var files
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,10 @@ class Target:
         """Salted digests of the run-time inputs that must be given every time. Public ones count in `inputs`."""
         given = {ENV_PREFIX + name: "public" if text else "" for name, text in self.environment.items()}
         given |= {ENV_PREFIX + name: text and self._salted(text) for name, text in self.secret_values.items()}
+        given |= {
+            ENV_PREFIX + name: _FLAG + given[ENV_PREFIX + name]
+            for name in self.secret_values.keys() & self.flags.keys()
+        }
         is_runtime = globs.matcher(self.job.runtime_files) if self.private_files else bool
         return given | {path: self._salted(data.hex()) for path, data in self.private_files.items() if is_runtime(path)}
 
@@ -126,7 +131,12 @@ def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, last: Entry | No
         resolved = _analyse_again(snapshot, job, options, flags, environment, files)
     is_open = {name for name, variable in resolved.variables.items() if variable.takes_environment} - flags.keys()
     environment = {name: environment[name] for name in sorted(is_open & environment.keys())}
-    absent = [ENV_PREFIX + name for name in sorted(is_open - environment.keys()) if ENV_PREFIX + name in had]
+    was_flag = {
+        name for name in job.variables.keys() - flags.keys() if had.get(ENV_PREFIX + name, "").startswith(_FLAG)
+    }
+    absent = [
+        ENV_PREFIX + name for name in sorted((is_open | was_flag) - environment.keys()) if ENV_PREFIX + name in had
+    ]
     absent += [path for path in had if path not in files and globs.matcher(job.runtime_files)(path)]
     place = {name: getattr(last, name) for name in resolved.late_identity} if last else {}
     identity = Identity(

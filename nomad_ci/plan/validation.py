@@ -31,18 +31,27 @@ def validate(rendering: Rendering) -> list[Problem]:
             return rendering.scrubbed(_complaints(rendering, rendering.real_sources))
         except Failure as error:
             return list(error.problems)
-    outcomes = [_with_placeholders(rendering, is_numeric=is_numeric) for is_numeric in (False, True)]
-    if not all(outcomes):
+    first, second = (_with_placeholders(rendering, is_numeric=is_numeric) for is_numeric in (False, True))
+    if not first or not second:
         return []
-    # What placeholders of both kinds provoke alike, and no placeholder can be blamed for, is the jobspec's fault.
-    if certain := [item for item in outcomes[0] if item in outcomes[1] and not _may_be_placeholder(item)]:
+    # What placeholders of both kinds provoke alike is the jobspec's fault, unless it could be about a value.
+    common = [problem for problem in first if problem in second and problem.code != "not-checked"]
+    if certain := [problem for problem in common if not _may_be_placeholder(problem, rendering)]:
         return certain
-    message = f"the job cannot be validated without {some_of(f'`{name}`' for name in rendering.lacking)}"
-    return [warning("not-checked", message, "Supply the values to check it here. The deploy does so anyway.")]
+    hint = f"It was checked with placeholders for {some_of(f'`{name}`' for name in rendering.lacking)}."
+    doubtful = [replace(problem, severity="warning", hint=hint) for problem in common]
+    return doubtful or [warning("not-checked", "the job cannot be validated without its run-time values", hint)]
 
 
-def _may_be_placeholder(problem: Problem) -> bool:
-    return problem.code == "not-checked" or _ABOUT_A_VALUE.search(problem.message) is not None
+def certain_faults(rendering: Rendering) -> list[Problem]:
+    return [problem for problem in validate(rendering) if problem.severity == "error"]
+
+
+def _may_be_placeholder(problem: Problem, rendering: Rendering) -> bool:
+    if found := re.search(r'attribute named "([\w-]+)"', problem.message):
+        is_undeclared = found[1] not in rendering.target.job.variables
+        return not (is_undeclared and f"var.{found[1]}".encode() in rendering.public_sources.text)
+    return problem.code == "invalid-job" or _ABOUT_A_VALUE.search(problem.message) is not None
 
 
 def _with_placeholders(rendering: Rendering, *, is_numeric: bool) -> list[Problem]:

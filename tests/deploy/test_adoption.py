@@ -86,3 +86,18 @@ def test_a_job_has_one_owner(any_site):
     assert site.deploy("--adopt").results == {"a": "deployed"}
     assert site.ship({"a.nomad": None, "b.nomad": periodic("b"), "nomad-ci.toml": ""}) == {"a": "released"}
     assert not site.job("a")["Stop"]
+
+
+def test_a_var_that_is_already_live_fires_no_trigger(site):
+    source = periodic("a", top='variables {\ntag = "1"\n}', task=env(TAG="var.tag"))
+    site.run_by_hand(source)
+    files = {"a.nomad": source, "b.nomad": site.counted("b"), "nomad-ci.toml": '[jobs."b.nomad"]\ntrigger_jobs = ["a"]'}
+    assert site.ship(files, "--var", "tag=1") == {"a": "unchanged", "b": "adopted"}
+
+
+def test_a_job_that_another_project_took_and_let_go_is_not_stopped(site):
+    site.ship({"a.nomad": periodic("a"), "keep.nomad": periodic("keep")})
+    rival = f'project = "{site.project}-rival"\n'
+    site.ship({"nomad-ci.toml": rival}, "a", "--adopt")
+    site.ship({"nomad-ci.toml": rival + 'exclude = ["*.nomad"]'})
+    assert site.ship({"nomad-ci.toml": "", "a.nomad": None}) == {"a": "released"}

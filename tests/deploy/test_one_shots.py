@@ -74,7 +74,7 @@ def test_rerun_if_dead_and_force(site):
 
 
 def test_a_rotated_secret_reruns_no_finished_job_but_restarts_a_service(site):
-    parts = {"top": 'variable "key" {}', "task": env(KEY="var.key")}
+    parts = {"top": 'variable "key" {}', "task": env(KEY="jsondecode(var.key)")}
     site.ship(
         {"setup.nomad": site.counted("setup", **parts), "web.nomad": service("web", **parts)},
         env={"NOMAD_VAR_key": "1"},
@@ -155,3 +155,9 @@ def test_detach_does_not_wait(site):
         "a": "deployed"
     }
     assert eventually(lambda: site.running("a"), "it to start")
+
+
+def test_a_disabled_periodic_job_is_not_launched(site):
+    disabled = periodic("a").replace("crons", "enabled = false\ncrons")
+    site.ship({"a.nomad": disabled, "nomad-ci.toml": "[defaults]\nalways = true"})
+    assert site.ship() == {"a": "unchanged"}

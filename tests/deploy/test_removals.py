@@ -93,3 +93,21 @@ def test_naming_jobs_stops_nothing_and_does_not_move_the_commit(site):
     site.deploy()
     assert site.ship({"a.nomad": None, "b.nomad": periodic("b")}, "b") == {"b": "deployed"}
     assert site.ledger()[site.ledger_path("header")]["commit"] == first
+
+
+def test_detach_does_not_let_a_stop_run_ahead_of_its_replacement(site):
+    site.ship({"web.nomad": periodic("web"), "nomad-ci.toml": '[defaults]\ndetach = true\ntimeout = "1s"'})
+    assert site.ship({"web.nomad": service("web2", memory=10**6)}, code=1) == {"web2": "timed_out", "web": "held"}
+
+
+def test_a_job_that_moved_while_held_is_still_released_by_its_new_path(site):
+    site.ship(KEEP | {"a.nomad": periodic("a")})
+    site.by_hand("job", "stop", "a")
+    assert site.ship({"a.nomad": None, "b.nomad": periodic("a", memory=11)}) == {"a": "held"}
+    assert site.ship({"nomad-ci.toml": 'exclude = ["b.nomad"]'}) == {"a": "released"}
+
+
+def test_the_plan_holds_a_stop_that_the_deploy_will_hold(site):
+    site.ship(KEEP | {"old.nomad": periodic("old"), "new.nomad": site.counted("new", "exit 1")}, code=1)
+    site.commit({"old.nomad": None})
+    assert site.plan().effects == site.deploy().results == {"new": "held", "old": "held"}

@@ -108,3 +108,11 @@ def test_utf16_is_refused_not_skipped(repo):
 
 def test_an_encrypted_jobspec_is_refused_not_skipped(repo):
     assert repo.encrypt("*.nomad").write({"web.nomad": jobspec("web")}).ask("lock", code=2).codes == ["filtered-file"]
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("a.nomad", jobspec("a").replace("job ", "jbo ")), ("a.nomad.json", '// exported\n{"Job": {"ID": "a"}}')],
+)
+def test_a_broken_jobspec_does_not_pass_for_a_removed_job(repo, name, source):
+    assert repo.write({name: source}).ask("lock", code=2).codes == ["syntax"]

@@ -20,9 +20,9 @@ def test_a_messy_repository_ends_up_with_a_true_lock(repo):
             "missing.nomad": reading('file("nope")', name="missing"),
         }
     )
-    assert len(repo.ask("init", *SOURCE).codes) == 5
+    assert sorted(repo.ask("init", *SOURCE).codes) == ["duplicate-job", "missing-file", "syntax", "templated"]
     assert sorted(repo.ask("lock", "--check").jobs) == ["good", "innocent"]
-    assert "# this is a Levant template" in repo.read("nomad-ci.toml")
+    assert "# this looks like a Levant template" in repo.read("nomad-ci.toml")
     assert "uses: tools/nomad-ci@v1" in repo.read(WORKFLOW)
     assert yaml.safe_load(repo.read(HOOKS))["repos"] == [
         {"repo": "https://git.example/tools/nomad-ci.git", "rev": "v1", "hooks": [{"id": "nomad-ci-lock"}]}
@@ -31,7 +31,7 @@ def test_a_messy_repository_ends_up_with_a_true_lock(repo):
 
 def test_overwrites_nothing(repo):
     mine = {"nomad-ci.toml": "# mine\n", WORKFLOW: "# mine\n", HOOKS: "repos: []\n"}
-    assert repo.write(mine).ask("init", *SOURCE).codes == ["setup"]
+    assert repo.write(mine | {"a.nomad": jobspec("a")}).ask("init", *SOURCE).codes == ["setup"]
     assert {name: repo.read(name) for name in mine} == mine
 
 
@@ -69,3 +69,11 @@ def test_the_workflow_follows_the_default_branch(repo):
 def test_forms_of_source(given, url, action):
     source = find_source(given)
     assert (source.url, source.action) == (url, action)
+
+
+def test_says_what_it_skipped_and_what_a_deploy_will_need(repo):
+    run = repo.write({"a.nomad.tpl": jobspec("a"), "b.nomad": jobspec("b", top='variable "region" {}')}).ask(
+        "init", *SOURCE
+    )
+    assert "a.nomad.tpl" in run.problem("setup")["message"]
+    assert "region" in run.problem("missing-input")["message"]

@@ -129,7 +129,9 @@ class History(RuleBasedStateMachine):
         ]
         for removal in removals.decide_removals(orphans, removals.Circumstances("r@", len(self.files))):
             name, successor = removal.orphan.entry.id, self.files.get(removal.orphan.entry.jobspec)
-            removal = removals.after_rollouts(removal, successor and self.ledger.get(successor.id), [], allowed=False)
+            replacement = successor and self.ledger.get(successor.id)
+            is_replaced = bool(replacement) and replacement.state == "deployed"
+            removal = removals.after_rollouts(removal, [], is_replaced=is_replaced, allowed=False)
             if removal.action == "stop":
                 assert self.files, "the last job was stopped"
                 assert not successor or self.last_started[successor.id][0] != BAD_SPEC, (
@@ -145,3 +147,10 @@ class History(RuleBasedStateMachine):
 
 TestHistory = History.TestCase
 TestHistory.settings = settings(max_examples=400, stateful_step_count=40)
+
+
+def test_a_rerun_of_the_workflow_does_not_repeat_what_may_have_run():
+    want = Want("same", spec="1:v:", shape="batch")
+    for state, action in (("failed", "submit"), ("unknown", "hold")):
+        entry = Entry("global", "default", "a", "a", state, fingerprint="same", spec="1:v:", shape="batch")
+        assert decide.decide(want, entry, None, None, Flags(is_rerun=True)).action == action

@@ -229,6 +229,7 @@ def test_harmless_names(name):
         "run --password S3CRET",
         "postgres://app:S3CRET@db/app",
         "<password>S3CRET</password>",
+        'variable "db_password" { default = "S3CRET" }',
         "secret: |\n  S3CRET\nnext: 1",
         'variable "db_password" {\n  default = "S3CRET"\n}',
         "-----BEGIN RSA PRIVATE KEY-----\nS3CRET\n-----END RSA PRIVATE KEY-----",
@@ -241,3 +242,21 @@ def test_masking(text):
 def test_references_to_secrets_stay_readable():
     lines = ["password: {{ .Data.password }}", 'token = "${NOMAD_TOKEN}"', "workers: 4"]
     assert mask_lines(lines) == lines
+
+
+def test_a_label_made_from_a_secret_is_not_named_as_drift(site):
+    def source(text):
+        return periodic("a", top='variable "a" {}', task=template(f'"{text}"', "local/${var.a}"))
+
+    site.ship({"a.nomad": source("one")}, env={"NOMAD_VAR_a": secret("environment", "old")})
+    site.by_hand("job", "run", "-var", f"a={secret('environment', 'old')}", "-", input=source("two").encode())
+    assert site.status().jobs["a"]["drift"] == 'was edited: group "g" task "t" template (hidden).data'
+
+
+def test_a_secret_flag_that_outranks_a_var_file_may_not_go_missing(site):
+    files = {
+        "a.nomad": periodic("a", top='variable "api_token" {}', task=env(A="var.api_token")),
+        "v.hcl": 'api_token = "x"',
+    }
+    site.ship(files | {"nomad-ci.toml": '[defaults]\nvar_files = ["v.hcl"]'}, "--var", "api_token=real")
+    assert site.deploy(code=2).results == {"a": "failed"}

@@ -157,3 +157,20 @@ def test_offline_and_validate_dial_nothing(repo):
 def test_validate_places_errors_at_their_line(repo, source, code, marker):
     problem = repo.write({"jobs/web.nomad": source}).ask("validate", code=2).problem(code)
     assert (problem["path"], problem["line"]) == ("jobs/web.nomad", source[: source.index(marker)].count("\n") + 1)
+
+
+@pytest.mark.parametrize(
+    ("parts", "code"), [({"group": "cuont = 1"}, "render"), ({"task": env(A="var.nope")}, "render")]
+)
+def test_a_fault_that_no_secret_could_mend_fails_an_offline_plan(repo, parts, code):
+    repo.commit({"web.nomad": service("web", top='variable "key" {}')})
+    repo.write({"web.nomad": service("web", top='variable "key" {}', **parts)})
+    assert repo.ask("plan", "--offline", code=2).problem(code)["line"]
+
+
+def test_an_edit_that_placeholders_come_through_is_not_called_nothing(site):
+    site.ship({"a.nomad": batch("a", top='variable "key" {}', task=env(A="var.key"))}, env={"NOMAD_VAR_key": "a b"})
+    assert site.write({"a.nomad": "# why\n" + site.read("a.nomad")}).plan().effects == {"a": "nothing"}
+    planned = site.replace("a.nomad", "= var.key", "= urlencode(var.key)").plan().jobs["a"]
+    assert planned["effect"]["kind"] == "runs_once"
+    assert "+A = urlencode(var.key)" in planned["diffs"][0]["lines"]

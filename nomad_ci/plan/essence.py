@@ -1,0 +1,49 @@
+"""A digest of all that a job is made from, except its run-time secrets, its comments and its layout."""
+
+import posixpath
+from collections.abc import Iterator
+
+from nomad_ci import disk
+from nomad_ci.digests import digest
+from nomad_ci.hcl import nodes, parse
+from nomad_ci.lock.variables import read_var_file
+from nomad_ci.nomad.binary import Sources
+from nomad_ci.plan.target import Target
+
+
+def essence(target: Target, public: Sources) -> str:
+    job, tree = target.resolved, target.snapshot.tree
+    source = disk.decode(public.text, job.jobspec)
+    code = list(_tokens(parse.parse(source))) if job.syntax == "hcl" else source
+    files = {posixpath.relpath(f"/{path}", f"/{job.workdir}"): tree.oid(path) for path in (*job.files, *job.links)}
+    plain = dict(public.var_files)
+    values = [
+        {name: repr(value) for name, value in read_var_file(path, plain[path]).items() if name in job.variables}
+        if path in plain
+        else tree.oid(path)
+        for path in job.committed_var_files
+    ]
+    return digest([code, files, values, public.flags, public.environment, job.home])
+
+
+def _tokens(file: nodes.Block) -> Iterator[object]:
+    """Ledgers hold digests of this, so it spells out what counts rather than follow the node classes."""
+    for node in nodes.walk(file):
+        yield len(nodes.children(node))
+        match node:
+            case nodes.Literal():
+                yield [isinstance(node.value, str), str(node.value)]
+            case nodes.Name() | nodes.Attribute():
+                yield node.name
+            case nodes.Call():
+                yield [node.name, node.expands_last]
+            case nodes.Block():
+                yield [node.kind, node.labels]
+            case nodes.Operation():
+                yield node.operator
+            case nodes.Traversal():
+                yield [step.kind for step in node.steps]
+            case nodes.For():
+                yield [node.builds, node.key_name, node.value_name]
+            case nodes.Template() | nodes.Tuple() | nodes.Object():
+                yield '"' if isinstance(node, nodes.Template) else "[" if isinstance(node, nodes.Tuple) else "{"
