@@ -132,7 +132,9 @@ def running_agent(
     binary: Path, settings: str = "", *, acls: bool = False, tls: Mapping[str, Any] | None = None
 ) -> Iterator[Agent]:
     """`tls` holds the `verify` and `cert` with which to call an agent whose settings turn TLS on."""
-    folder, ports = Path(tempfile.mkdtemp(prefix="nomad-agent-")), free_ports(3)
+    # Tasks need unix sockets in here, and the path of one has at most 104 bytes.
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 30 else "/tmp"
+    folder, ports = Path(tempfile.mkdtemp(prefix="nomad-agent-", dir=parent)), free_ports(3)
     loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
     (folder / "base.hcl").write_text(_SETTINGS.format(folder=folder, ports=ports, loopback=loopback))
     (folder / "more.hcl").write_text(f"acl {{\n  enabled = {str(acls).lower()}\n}}\n{settings}")

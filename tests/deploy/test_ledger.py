@@ -48,7 +48,7 @@ def test_a_damaged_or_newer_ledger_changes_nothing(site, name, items, code, exit
 
 
 def test_10000_jobs_fit_and_an_entry_can_outgrow_its_page(site):
-    site.ship({"a.nomad": periodic("a", task=template('file("a.txt")')), "a.txt": ""})
+    site.ship({"a.nomad": periodic("a", task=template('file("a.txt")')), "a.txt": "a"})
     ledger = open_ledger(site)
     [real] = ledger.entries.values()
     ledger.record(*(replace(real, id=f"job-{number}") for number in range(10_000)))

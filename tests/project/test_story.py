@@ -6,6 +6,10 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
+
+import pytest
 
 from support.agent import eventually
 from tests.helpers import hooks
@@ -80,34 +84,35 @@ def test_it_runs_outside_the_checkout_from_a_wheel_and_from_a_git_url(repo, publ
         )
 
 
-def start_demo(repo, tmp_path, **variables):
-    (tmp_path / "tmp").mkdir()
-    env = (
-        repo.env
-        | {"TMPDIR": str(tmp_path / "tmp"), "PYTHONPATH": f"{PROJECT}{os.pathsep}{PROJECT}/scripts"}
-        | variables
-    )
+@pytest.fixture
+def scratch():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+def start_demo(repo, scratch, **variables):
+    env = repo.env | {"TMPDIR": str(scratch), "PYTHONPATH": f"{PROJECT}{os.pathsep}{PROJECT}/scripts"} | variables
     command = [sys.executable, "-m", "support.demo"]
     return subprocess.Popen(
         command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
     )
 
 
-def test_the_demo_never_touches_the_users_cluster_and_the_readme_shows_its_plan(repo, tmp_path):
+def test_the_demo_never_touches_the_users_cluster_and_the_readme_shows_its_plan(repo, scratch):
     seen = []
     with serving(seen.append) as address:
-        demo = start_demo(repo, tmp_path, NOMAD_ADDR=address, NOMAD_NAMESPACE="prod", NOMAD_TOKEN="theirs")
+        demo = start_demo(repo, scratch, NOMAD_ADDR=address, NOMAD_NAMESPACE="prod", NOMAD_TOKEN="theirs")
         output = demo.communicate(timeout=300)[0]
-    assert (demo.returncode, seen, list((tmp_path / "tmp").iterdir())) == (0, [], []), output
+    assert (demo.returncode, seen, list(scratch.iterdir())) == (0, [], []), output
     assert "migrate: 0 → 0\nweb: 0 → 1\nworker: 0 → 0" in output
     assert re.search(r"(?s)### Nomad plan.*</details>", output)[0] in (PROJECT / "README.md").read_text()
 
 
-def test_the_demo_cleans_up_on_ctrl_c(repo, tmp_path):
-    demo = start_demo(repo, tmp_path)
+def test_the_demo_cleans_up_on_ctrl_c(repo, scratch):
+    demo = start_demo(repo, scratch)
     address = re.search(r"http://[\d.:]+\d", demo.stdout.readline())[0]
     assert any("healthy" in line for line in demo.stdout)
     os.killpg(demo.pid, signal.SIGINT)
     assert "Traceback" not in demo.communicate(timeout=120)[0]
-    assert (demo.returncode, list((tmp_path / "tmp").iterdir())) == (130, [])
+    assert (demo.returncode, list(scratch.iterdir())) == (130, [])
     assert eventually(lambda: repo.execute("nomad", "status", env={"NOMAD_ADDR": address}).code, "the agent to be gone")
