@@ -32,6 +32,7 @@ def main(argv: list[str] | None = None) -> int:
         if not isinstance(error, BrokenPipeError):
             print(f"error: cannot write the output: {error.strerror}", file=sys.stderr)
         return 1
+    gc.freeze()  # spares the interpreter a last collection
     return exit_code(report.problems) if report else 0
 
 

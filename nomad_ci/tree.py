@@ -49,6 +49,10 @@ class Tree:
             entries[path] = (mode, oid)
         return Tree(repository, entries, commit)
 
+    def sibling(self, commit: str) -> "Tree":
+        """The tree of a commit that is likely to differ little from this one."""
+        return Tree.at(self.repository, commit)
+
     def __enter__(self) -> Self:
         return self
 

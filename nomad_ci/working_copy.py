@@ -36,6 +36,20 @@ class WorkingCopy(Tree):
         self.scope = scope
         self.lock_entry = self._index.get(LOCK_FILE)
 
+    def sibling(self, commit: str) -> Tree:
+        """Undoes the staged changes, which git lists far faster than it lists a whole commit."""
+        raw = ("diff-index", "--cached", "--no-renames", "--ignore-submodules=none", "-z", commit, "--")
+        records, entries = split_records(self.repository.run(*raw)), dict(self._index)
+        for description, path in zip(records[::2], records[1::2], strict=True):
+            mode, _, oid, _, status = description.removeprefix(":").split(" ")
+            if status == "U":
+                return super().sibling(commit)
+            if status == "A":
+                del entries[path]
+            else:
+                entries[path] = (mode, oid)
+        return Tree(self.repository, entries, commit)
+
     def read_lock(self) -> bytes | None:
         return disk.read_if_present(os.path.join(self.repository.root, LOCK_FILE))
 

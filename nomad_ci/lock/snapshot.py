@@ -91,7 +91,7 @@ class Workspace(ExitStack):
         """As `diff` would give, but where files were only edited it analyses just the jobs that are made from them."""
         if not commit:
             return diff(Lock(), head.lock)
-        tree, entries = self.enter_context(Tree.at(self.repository, commit)), head.tree.entries
+        tree, entries = self.enter_context(head.tree.sibling(commit)), head.tree.entries
         edited = {path for path, _ in tree.entries.items() ^ entries.items()}
         is_plain = all(
             path in side and side[path][0] in REGULAR_MODES for path in edited for side in (tree.entries, entries)

@@ -1,10 +1,11 @@
 """The changes to show for one job: between two renders where they can be had, and from less where they cannot."""
 
+import json
 from dataclasses import replace
 
 from nomad_ci.nomad.api import Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import compare, drift, fields
+from nomad_ci.plan import compare, drift, fields, specs
 from nomad_ci.plan.compare import Changes
 from nomad_ci.plan.rendering import Rendering, Unshowable
 from nomad_ci.plan.secrecy import mask_labels
@@ -12,13 +13,30 @@ from nomad_ci.problems import Failure
 from nomad_ci.results import HIDDEN, FieldChange
 
 
-def between(old: Rendering, new: Rendering) -> Changes | None:
-    """None if either side cannot be rendered without its secrets, or at all."""
+def between(old: Rendering, new: Rendering, old_spec: str = "") -> Changes | None:
+    """None if either side cannot be rendered without its secrets, or at all. `old_spec` is the old side's digest."""
     try:
-        before, after = compare.cells(old.shown), compare.cells(new.shown)
+        guess = _old_by_substitution(old, new, old_spec)
+        before, after = compare.cells((guess, guess) if guess else old.shown), compare.cells(new.shown)
     except (Unshowable, Failure):
         return None
     return compare.compare(before, after, {**old.public_sources.files, **new.public_sources.files})
+
+
+def _old_by_substitution(old: Rendering, new: Rendering, old_spec: str) -> JobData | None:
+    """Saves a run of the binary in the commonest case: files that are templates, whole. The digest proves the guess."""
+    before, after = old.public_sources, new.public_sources
+    if not old_spec or old.has_hidden_values or new.has_hidden_values or before.text != after.text:
+        return None
+    texts = {
+        after.files[path].decode(errors="replace"): before.files[path]
+        for path in before.files.keys() & after.files.keys()
+    }
+    guess: JobData = json.loads(json.dumps(new.steady))
+    for template in (template for _, task in specs.tasks(guess) for template in task.get("Templates") or ()):
+        if template["EmbeddedTmpl"] in texts:
+            template["EmbeddedTmpl"] = texts[template["EmbeddedTmpl"]].decode(errors="replace")
+    return guess if specs.spec_digest(guess, new.binary.version) == old_spec else None
 
 
 def may_differ_unseen(old: Rendering, new: Rendering) -> bool:

@@ -55,7 +55,8 @@ class Preview:
 
     def _predict(self, obstacle: Obstacle | None) -> tuple[Effect, list[Problem]]:
         if self._old:
-            self._changes = Changes() if self._is_untouched() else changes.between(self._old, self._new)
+            old_spec = self._entry.spec if self._entry and self._old_is_deployed and self._is_real else ""
+            self._changes = Changes() if self._is_untouched() else changes.between(self._old, self._new, old_spec)
         finding = self._examine()
         decision, want = finding.decision, finding.want
         if decision.is_new_spec:

@@ -1,6 +1,6 @@
 """The job as it is sent to Nomad: the rendered one, plus what is kept from the live one."""
 
-import copy
+import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +19,7 @@ def prepare(
     rendered: JobData, identity: Identity, live: JobData | None, options: JobOptions, stamp: str = ""
 ) -> JobData:
     """Without a new `stamp` the live one is kept, since dropping it would restart the job."""
-    job: JobData = copy.deepcopy(rendered)
+    job: JobData = json.loads(json.dumps(rendered))
     job |= {"Region": identity.region, "Namespace": identity.namespace, "ID": identity.id}
     if stamp := stamp or ((live or {}).get("Meta") or {}).get(STAMP, ""):
         job["Meta"] = (job.get("Meta") or {}) | {STAMP: stamp}

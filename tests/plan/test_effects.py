@@ -121,3 +121,9 @@ def test_text_beside_a_random_value_still_counts(site):
     site.replace("web.nomad", "port=1", "port=2")
     assert site.plan().jobs["web"]["diffs"][0]["lines"] == ["@@ line 1 @@", " id=(random)", "-port=1", "+port=2"]
     assert site.ship() == {"web": "deployed"}
+
+
+def test_a_file_that_is_also_used_in_another_form_shows_both_changes(site):
+    site.ship({"a.nomad": periodic("a", task=template('file("a.txt")') + env(A='upper(file("a.txt"))')), "a.txt": "x"})
+    planned = site.write({"a.txt": "y"}).plan().jobs["a"]
+    assert (planned["fields"][0]["old"], planned["diffs"][0]["lines"][1]) == ('"X"', "-x")
