@@ -36,7 +36,9 @@ EffectKind = Literal[
     "fails",
 ]
 
-Kind = Literal["init", "lock", "list", "diff", "render", "validate", "fmt", "plan", "deploy", "status", "error"]
+Kind = Literal[
+    "init", "lock", "list", "diff", "render", "validate", "fmt", "plan", "deploy", "status", "action", "error"
+]
 
 FAILURES: tuple[Result, ...] = ("failed", "timed_out", "blocked")
 HIDDEN = "(hidden)"
@@ -103,6 +105,10 @@ class JobReport:
     @property
     def name(self) -> str:
         return self.id if self.namespace == "default" else f"{self.namespace}/{self.id}"
+
+    @property
+    def is_touched(self) -> bool:
+        return self.change not in (None, "none") and not self.backlog
 
     def with_problems(self, *problems: Problem) -> "JobReport":
         own = (replace(problem, job=self.name, path=problem.path or self.jobspec) for problem in problems)

@@ -10,10 +10,20 @@ from tests.helpers import hooks
 from tests.helpers.repository import Repo
 from tests.helpers.site import Site
 
+LONGEST = ("test_every_write", "in_1000_jobs", "test_pull_request_to_deploy", "test_story.py", "never_show")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest go first, spaced out so that no worker is handed two at once."""
+    longest = [item for item in items if any(name in item.nodeid for name in LONGEST)]
+    others = [item for item in items if item not in longest]
+    spacers = [[others.pop()] if others else [] for _ in longest]
+    items[:] = [item for first, spacer in zip(longest, spacers, strict=True) for item in (first, *spacer)] + others
 
 
 @pytest.fixture(scope="session")

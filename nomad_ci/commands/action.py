@@ -4,24 +4,21 @@ import json
 import os
 import re
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from nomad_ci import results
 from nomad_ci.commands import diff, inputs, validate
 from nomad_ci.commands.session import Session
+from nomad_ci.config import DEFAULT_ENV
 from nomad_ci.github import oidc, runner
 from nomad_ci.github.event import Event, read_event
+from nomad_ci.github.publish import Publisher
 from nomad_ci.lock import diff as lock_diff
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.api import Cluster, ClusterError
 from nomad_ci.problems import Failure, Problem, failure, suggestion, warning
 from nomad_ci.report import json_output, markdown
 from nomad_ci.results import Kind, Report
-
-if TYPE_CHECKING:
-    from nomad_ci.github.comment import Comments
 
 _COMMANDS: dict[str, Kind] = {
     "plan": "plan",
@@ -35,7 +32,6 @@ _FLAGS = ("force", "retry", "repair", "fail-fast", "adopt", "allow-removals", "a
 
 
 def run(_: Namespace) -> Report:
-    kind: Kind = "plan"
     try:
         event = read_event(os.environ)
         command = runner.text_input("command") or event.default_command()
@@ -45,24 +41,19 @@ def run(_: Namespace) -> Report:
                 f"`{command}` is not a command",
                 f"{suggestion(command, _COMMANDS)}Use one of: {', '.join(_COMMANDS)}.",
             )
-        kind = _COMMANDS[command or "deploy"]
         if not command or event.field("deleted"):
             report = Report(
-                "validate", notes=("Nothing to do: only the default branch deploys, unless `command` says so.",)
+                "action", notes=("Nothing to do: only the default branch deploys, unless `command` says so.",)
             )
         else:
             report = _Run(event).perform(command)
     except Failure as error:
-        report = Report(kind, general=error.problems)
+        report = Report("error", general=error.problems)
     return _handed_to_runner(report)
 
 
 def _handed_to_runner(report: Report) -> Report:
-    touched = [
-        job.id
-        for job in report.jobs
-        if (job.standing.drift if job.standing else job.change not in (None, "none") and not job.backlog)
-    ]
+    touched = [job.id for job in report.jobs if (job.standing.drift if job.standing else job.is_touched)]
     try:
         outputs = {"changed": json.dumps(bool(touched)), "jobs": json.dumps(list(dict.fromkeys(touched)))}
         runner.set_outputs(outputs | {"report": runner.save_report(json_output.render(report))})
@@ -102,13 +93,24 @@ class _Run:
         os.chdir(directory)
         self._event, self._args = event, _arguments(event)
         self._token = runner.text_input("github-token")
-        self._comments: Comments | None = None
+        self._publisher = Publisher(event, self._token)
+        self._commit: str | None = None
 
     def perform(self, command: str) -> Report:
+        try:
+            return self._perform(command)
+        except Failure as error:  # an earlier comment must not go on looking current
+            env = self._args.env or DEFAULT_ENV
+            return self._publisher.publish(
+                Report(_COMMANDS[command], general=error.problems, env=env, commit=self._commit)
+            )
+
+    def _perform(self, command: str) -> Report:
         event = self._event
         with Workspace() as workspace:
             workspace.repository.fetch_env = event.fetch_credentials(workspace.repository, self._token)
             head_commit, base_commit = event.commits(workspace.repository)
+            self._commit = head_commit
             head = workspace.at(head_commit)
             if command == "validate":
                 return validate.validate(head, self._args)
@@ -123,7 +125,8 @@ class _Run:
                 return self._plan(session, head)
             if command == "status":
                 return session.status(self._cluster(), checks=True)
-            return session.promote(self._cluster()) if command == "promote" else self._deploy(session, head_commit)
+            apply = session.promote if command == "promote" else session.deploy
+            return self._publisher.publish(apply(self._cluster()))
 
     def _cluster(self) -> Cluster:
         if not os.environ.get("NOMAD_ADDR", "").strip():
@@ -137,67 +140,21 @@ class _Run:
         return inputs.open_cluster({**os.environ, "NOMAD_TOKEN": token})
 
     def _plan(self, session: Session, head: Snapshot) -> Report:
-        event, extra = (
-            self._event,
-            _caused_staleness(session.base, head) if runner.flag_input("require-fresh-lock") else [],
-        )
-        is_offline = event.is_untrusted or not os.environ.get("NOMAD_ADDR", "").strip()
+        extra = _caused_staleness(session.base, head) if runner.flag_input("require-fresh-lock") else []
+        is_offline = self._event.is_untrusted or not os.environ.get("NOMAD_ADDR", "").strip()
         try:
             reports = session.plans(None if is_offline else self._cluster())
         except ClusterError as error:  # the diffs are still worth having
             if not session.base:
                 raise
             reports, extra = session.plans(None), [*extra, *error.problems]
-        replaced = {problem.code for problem in extra}
-        reports = [
-            replace(item, general=(*extra, *(own for own in item.general if own.code not in replaced)))
-            for item in reports
-        ]
-        if (number := event.pull_request) and not event.is_untrusted:
-            reports = [
-                self._with_comment(item, lambda to, *content, creates: to.post_plan(number, *content, creates=creates))
-                for item in reports
-            ]
-        return results.combine(reports)
+        return results.combine([self._publisher.publish(_with_errors(report, extra)) for report in reports])
 
-    def _deploy(self, session: Session, commit: str) -> Report:
-        try:
-            report = session.deploy(self._cluster())
-        except Failure as error:
-            report = Report("deploy", general=error.problems, env=self._args.env or "default", commit=commit)
-        if self._event.name != "push":
-            return report
-        return self._with_comment(
-            report, lambda to, *content, creates: to.post_receipt(commit, *content, creates=creates)
-        )
 
-    def _with_comment(self, report: Report, post: Callable[..., None]) -> Report:
-        """Whatever goes wrong at GitHub is a warning, and changes no outcome."""
-        link = f"[the job summary](<{self._event.run_url}>)"
-        is_news = any(job.change != "none" and not job.backlog for job in report.jobs)
-        try:
-            if self._token:
-                from nomad_ci.github.comment import Comments
-
-                self._comments = self._comments or Comments(self._event, self._token)
-                post(
-                    self._comments,
-                    report.env,
-                    lambda limit: markdown.render(report, limit, more_at=link),
-                    creates=is_news,
-                )
-            return report
-        except Failure as error:
-            problem = replace(error.problems[0], severity="warning")
-        except ImportError:
-            problem = warning(
-                "github", "the comment was not posted: PyGithub is not installed", "Install the `github` extra."
-            )
-        except Exception as error:
-            problem = warning(
-                "github", f"the comment was not posted ({type(error).__name__})", "The job summary has the report."
-            )
-        return replace(report, general=(*report.general, problem))
+def _with_errors(report: Report, errors: list[Problem]) -> Report:
+    """Each error takes the place of a warning about the same thing."""
+    codes = {problem.code for problem in errors}
+    return replace(report, general=(*errors, *(problem for problem in report.general if problem.code not in codes)))
 
 
 def _caused_staleness(base: Snapshot | None, head: Snapshot) -> list[Problem]:

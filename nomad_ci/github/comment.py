@@ -13,7 +13,7 @@ from github.IssueComment import IssueComment
 
 from nomad_ci.github.event import Event
 from nomad_ci.problems import failure
-from nomad_ci.report.markdown import COMMENT_LIMIT
+from nomad_ci.report.markdown import COMMENT_LIMIT, comment_length
 
 Body = Callable[[int], str]  # Markdown of at most this many characters
 
@@ -31,6 +31,10 @@ class _Ours:
     run: int
     head: str
     text: str
+
+    @property
+    def plan(self) -> str:
+        return self.text if self.kind == "plan" else self.text.partition(_PLAN_FOLD)[2].removesuffix(_FOLD_END.rstrip())
 
 
 class Comments:
@@ -70,15 +74,9 @@ class Comments:
             if number and (creates or (existing and existing.kind == "plan")):
                 marker = self._marker(env, "receipt", commit)
                 receipt = marker + body(self._limit - len(marker))
-                plan = existing and (
-                    existing.text
-                    if existing.kind == "plan"
-                    else existing.text.partition(_PLAN_FOLD)[2].removesuffix(_FOLD_END.rstrip())
-                )
+                plan = existing.plan if existing else ""
                 both = f"{receipt}{_PLAN_FOLD}{plan}{_FOLD_END}"
-                self._write(
-                    number, existing, both if plan and len(both.encode("utf-16-le")) // 2 <= self._limit else receipt
-                )
+                self._write(number, existing, both if plan and comment_length(both) <= self._limit else receipt)
 
         self._persistently(post)
 

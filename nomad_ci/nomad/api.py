@@ -99,7 +99,7 @@ class Cluster:
             return None
 
     def job(self, job: Identity) -> JobData | None:
-        return self._read_job(job, "")  # type: ignore[no-any-return]
+        return self._read_job(job, "") or None
 
     def versions(self, job: Identity) -> list[JobData]:
         return (self._read_job(job, "/versions") or {}).get("Versions") or []
@@ -130,16 +130,15 @@ class Cluster:
     def plan(self, job: Identity, data: JobData, *, policy_override: bool = False) -> Data:
         body = {"Job": data, "Diff": True, "PolicyOverride": policy_override}
         needs = "plan-job (or submit-job)" + " and sentinel-override" * policy_override
-        return self._json(self._send("post", _place(job), _job_path(job, "/plan"), body, needs=needs))  # type: ignore[no-any-return]
+        return dict(self._json(self._send("post", _place(job), _job_path(job, "/plan"), body, needs=needs)))
 
-    def register(self, job: Identity, data: JobData, index: int, submission: Data, *, policy_override: bool) -> Data:
+    def register(self, job: Identity, data: JobData, index: int, submission: Data, *, policy_override: bool) -> None:
         """Safe to repeat: once it has worked, the index no longer matches."""
         body = {"Job": data, "EnforceIndex": True, "JobModifyIndex": index, "Submission": submission}
         needs = "submit-job" + " and sentinel-override" * policy_override
         if any(group.get("Volumes") for group in data.get("TaskGroups") or ()):
             needs += ", and the right to mount the job's volumes,"
-        reply = self._send("post", _place(job), "jobs", body | {"PolicyOverride": policy_override}, needs=needs)
-        return self._json(reply)  # type: ignore[no-any-return]
+        self._send("post", _place(job), "jobs", body | {"PolicyOverride": policy_override}, needs=needs)
 
     def launch(self, job: Identity) -> str:
         """Starts one run of a periodic job. Not repeated, since each request would start another."""
@@ -245,7 +244,8 @@ class Cluster:
                 cause = error.nomad_resp
             status = cause.status_code if isinstance(cause, requests.Response) else None
             if (status == 404 and method in ("get", "delete")) or (status == 409 and path.startswith("var/")):
-                return cause  # type: ignore[no-any-return]
+                expected: requests.Response = cause
+                return expected
             is_refusal = status is not None and status != 429 and (status < 500 or bool(_VERDICT.search(cause.text)))
             is_hopeless = isinstance(cause, requests.exceptions.SSLError | requests.TooManyRedirects)
             if is_refusal or is_hopeless or not pauses:

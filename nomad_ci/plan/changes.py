@@ -39,6 +39,15 @@ def _old_by_substitution(old: Rendering, new: Rendering, old_spec: str) -> JobDa
     return guess if specs.spec_digest(guess, new.binary.version) == old_spec else None
 
 
+def secret_fields_agree(old: Rendering, new: Rendering) -> bool:
+    try:
+        sides = [compare.cells(side.shown).items() for side in (old, new)]
+    except (Unshowable, Failure):
+        return False
+    before, after = ({key: cell for key, cell in side if cell.first != cell.second} for side in sides)
+    return before == after
+
+
 def may_differ_unseen(old: Rendering, new: Rendering) -> bool:
     """For two sides that show no change. A placeholder can come through an edit that would alter the real value."""
     unplaced = [[job | {"Region": None, "Namespace": None} for job in side.shown] for side in (old, new)]

@@ -19,7 +19,7 @@ from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import assemble
 from nomad_ci.plan.survey import Obstacle, Origin, Survey, removal_report
 from nomad_ci.plan.target import ENV_PREFIX, Runtime, Target, make_target
-from nomad_ci.problems import Failure, count_of
+from nomad_ci.problems import Failure, count_of, some_of
 from nomad_ci.results import Effect, JobReport, Report
 
 _WORKERS = 6
@@ -73,7 +73,19 @@ class Planner:
         stuck = {job.jobspec: job.id for job in jobs if job.effect and job.effect.kind in ("held", "fails")}
         jobs += [self._plan_removal(self._after(stuck, removal)) for removal in survey.removals()]
         jobs.sort(key=lambda job: (job.backlog, job.name))
+        self._note_run_time_inputs({job.jobspec for job in jobs})
         return Report("plan", tuple(jobs), notes=tuple(self._notes), env=request.env, commit=request.head.tree.commit)
+
+    def _note_run_time_inputs(self, shown: Collection[str]) -> None:
+        others = [target for path, target in self._head.targets.items() if path not in shown]
+        names = [
+            f"`{job.identity.id}`"
+            for job in others
+            if job.absent or job.flags or job.supplied or job.unset_variables or job.job.runtime_files
+        ]
+        if names and self._base:
+            listed = some_of(sorted(names), 30)
+            self._notes.append(f"The deploy would also update these, if it has new run-time inputs for them: {listed}.")
 
     def _new_survey(self) -> Survey:
         return Survey(self._head, self._entries, self._request.origin, self._request.flags, self._request.named)

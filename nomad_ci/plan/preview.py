@@ -70,9 +70,7 @@ class Preview:
             return effect or effects.NOTHING, problems
         if effect and effect.kind == "runs_once":
             problems.append(hazards.ONE_SHOT)
-        if not self._is_real and (faults := validation.certain_faults(self._new)):
-            raise Failure(*faults)
-        problems += self._caveats()
+        problems += [*self._faults(), *self._caveats()]
         if decision.is_new_spec and self._changes is not None and not self._changes:
             self._changes = None  # the renders do not show it, so the files must
             if not self._is_real:
@@ -118,6 +116,13 @@ class Preview:
         except (Unshowable, Failure):
             return None
 
+    def _faults(self) -> list[Problem]:
+        """Without a real job for the cluster to judge, the binary does. A jobspec that cannot render is an error."""
+        found = [] if self._is_real else validation.validate(self._new)
+        if errors := [problem for problem in found if problem.severity == "error" and problem.code != "invalid-job"]:
+            raise Failure(*errors)
+        return [replace(problem, severity="warning") for problem in found if problem.code == "invalid-job"]
+
     def _caveats(self) -> Iterator[Problem]:
         lacking = self._new.lacking
         if self._cluster and lacking:
@@ -154,13 +159,9 @@ class Preview:
         return effects.from_plan(plan, job, live), problems
 
     def _approximation(self, live: JobData | None) -> JobData:
-        """The live values stand in for secrets, unless one is known to change."""
+        """Live values stand in for the fields that hold a secret, unless any of those may have changed."""
         first, second = self._new.shown
-        return submission.with_live_secrets(first, second, live) if live and not self._has_new_secret() else first
-
-    def _has_new_secret(self) -> bool:
-        old, new = self._old, self._new
-        if not old:
-            return False
-        oids = [{path: side.target.snapshot.tree.oid(path) for path in side.filtered} for side in (old, new)]
-        return old.supplied != new.supplied or oids[0] != oids[1]
+        is_steady = (
+            self._old is not None and self._old_is_deployed and changes.secret_fields_agree(self._old, self._new)
+        )
+        return submission.with_live_secrets(first, second, live) if live and is_steady else first

@@ -43,10 +43,6 @@ def validate(rendering: Rendering) -> list[Problem]:
     return doubtful or [warning("not-checked", "the job cannot be validated without its run-time values", hint)]
 
 
-def certain_faults(rendering: Rendering) -> list[Problem]:
-    return [problem for problem in validate(rendering) if problem.severity == "error"]
-
-
 def _may_be_placeholder(problem: Problem, rendering: Rendering) -> bool:
     if found := re.search(r'attribute named "([\w-]+)"', problem.message):
         is_undeclared = found[1] not in rendering.target.job.variables

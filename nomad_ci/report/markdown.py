@@ -37,6 +37,11 @@ _SHRINKING = (
 )
 
 
+def comment_length(text: str) -> int:
+    """GitHub may count a character outside the basic plane as two."""
+    return len(text.encode("utf-16-le")) // 2
+
+
 def render(
     report: Report, limit: int = COMMENT_LIMIT, *, more_at: str = "`nomad-ci plan`", in_bytes: bool = False
 ) -> str:
@@ -47,8 +52,7 @@ def render(
         if detail != _Detail():
             blocks.append(f"Shortened to fit. For the whole report, see {more_at}.")
         text = inert("\n\n".join(blocks) + "\n")
-        # GitHub may count a character outside the basic plane as two.
-        if (len(text.encode()) if in_bytes else len(text.encode("utf-16-le")) // 2) <= limit:
+        if (len(text.encode()) if in_bytes else comment_length(text)) <= limit:
             return text
     return text[: limit // 4]
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nomad_ci.problems import Problem
+from nomad_ci.problems import Problem, count_of
 from nomad_ci.results import FieldChange, JobReport, Report, TextDiff
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "placement", "missing-volume", "preemption", "drift", "held")
@@ -48,17 +48,15 @@ def _harm(problem: Problem) -> int:
 def headline(report: Report) -> str:
     jobs = [job for job in report.jobs if not job.backlog]
     if report.kind == "plan":
-        kinds = Counter(job.effect.kind for job in jobs if job.effect)
-        counts = [f"{kinds[kind]} {words}" for kind, words in _EFFECT_WORDS.items() if kinds[kind]]  # type: ignore[index]
+        kinds = Counter[str](job.effect.kind for job in jobs if job.effect)
+        counts = [f"{kinds[kind]} {words}" for kind, words in _EFFECT_WORDS.items() if kinds[kind]]
     else:
         results = Counter(str(job.result or job.change).replace("_", " ") for job in jobs)
         counts = [f"{number} {result}" for result, number in sorted(results.items())]
+    if len(counts) == 1:
+        return f"{count_of(len(jobs), 'job')} {counts[0].partition(' ')[2]}"
     if counts:
-        return (
-            counts[0].replace(" ", " job " if len(jobs) == 1 else " jobs ", 1)
-            if len(counts) == 1
-            else ", ".join(counts)
-        )
+        return ", ".join(counts)
     if any(problem.severity == "error" for problem in report.problems):
         return "failed"
     return "nothing to deploy" if report.kind == "deploy" else "no job changes"

@@ -145,3 +145,9 @@ def test_a_fault_at_github_never_changes_a_deploy(workflows, github, fault):
     github.interfere = fault
     report = workflows.run(workflows.push(before)).report
     assert (report.results, report.codes) == ({"web": "deployed"}, ["github"])
+
+
+def test_a_plan_that_cannot_be_made_replaces_the_last_one(workflows, github):
+    workflows.run(workflows.on_branch(EDIT))
+    workflows.run(workflows.on_branch({"nomad-ci.toml": "["}, lock=False), code=2)
+    assert "Nomad plan: failed" in github.ours[0]

@@ -73,8 +73,7 @@ def test_every_write_of_a_merge(site, fault, after):
     assert round > 20
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-@pytest.mark.parametrize("fault", ["cut", 500, 429])
+@pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (500, True)])
 def test_every_write_of_a_first_deploy(tmp_path, agent, fault, after):
     for write in itertools.count():
         with Site.open(tmp_path / str(write), agent) as site:

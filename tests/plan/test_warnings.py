@@ -174,3 +174,26 @@ def test_an_edit_that_placeholders_come_through_is_not_called_nothing(site):
     planned = site.replace("a.nomad", "= var.key", "= urlencode(var.key)").plan().jobs["a"]
     assert planned["effect"]["kind"] == "runs_once"
     assert "+A = urlencode(var.key)" in planned["diffs"][0]["lines"]
+
+
+def test_a_plan_without_secrets_still_predicts_and_names_the_jobs_it_cannot_see_into(site):
+    def web(port, task=""):
+        return service("web", top='variable "key" {}', task=template(f'"key=${{var.key}}\\nport={port}\\n"') + task)
+
+    site.ship(
+        {"web.nomad": web(1), "other.nomad": periodic("other", top='variable "key" {}')}, env={"NOMAD_VAR_key": "k"}
+    )
+    assert site.write({"web.nomad": web(2)}).plan("--base", "HEAD").effects == {"web": "restarts"}
+    run = site.write({"web.nomad": web(1, 'kill_timeout = "9s"')}).plan("--base", "HEAD")
+    assert run.effects == {"web": "in_place"}
+    assert run.json["notes"][-1].endswith("run-time inputs for them: `other`.")
+
+
+def test_an_offline_plan_warns_of_an_invalid_job(repo):
+    repo.commit({"web.nomad": service("web")})
+    assert (
+        "MemoryMB"
+        in repo.write({"web.nomad": service("web", memory=2)})
+        .ask("plan", "--offline")
+        .problem("invalid-job")["message"]
+    )
