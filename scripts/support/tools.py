@@ -44,5 +44,3 @@ if __name__ == "__main__":
     for tool in VERSIONS:
         program(tool)
     pinned("nomad", OLDEST_NOMAD)
-    # py-rattler's threads can crash an interpreter that is shutting down.
-    os._exit(0)
