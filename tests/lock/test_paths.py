@@ -9,7 +9,7 @@ from tests.helpers.jobspecs import jobspec, reading
 
 FILES = {
     "jobs/a.txt": "a", "jobs/conf/dev.yml": "d", "jobs/conf/prod.yml": "p", "jobs/conf/.hidden.yml": "h",
-    "jobs/conf/deep/x.json": "{}", "jobs/list.txt": "conf/dev.yml\nconf/prod.yml\n", "shared/my fíle.txt": "s",
+    "jobs/conf/deep/x.json": "{}", "jobs/list.txt": "conf/dev.yml\nconf/prod.yml\n", "common/my fíle.txt": "s",
     "jobs/index.yml": "files:\n  - a.txt\n",
 }  # fmt: skip
 DEV, PROD, HIDDEN, DEEP = "conf/dev.yml", "conf/prod.yml", "conf/.hidden.yml", "conf/deep/x.json"
@@ -24,7 +24,7 @@ def files_of(repo, *args):
     ("top", "expression", "expected"),
     [
         ("", 'filebase64("./conf/../a.txt")', ["a.txt"]),
-        ("", 'file("../shared/my fíle.txt")', ["shared/my fíle.txt"]),
+        ("", 'file("../common/my fíle.txt")', ["common/my fíle.txt"]),
         ('variables {\nenv = "dev"\n}', 'file("conf/${var.env}.yml")', [DEV]),
         ('locals {\na = "${local.b}.yml"\nb = "conf/prod"\n}', "file(local.a)", [PROD]),
         ('locals {\nunused = file("a.txt")\n}', '"x"', ["a.txt"]),
@@ -153,10 +153,10 @@ def test_an_ignored_file_needs_runtime_files(repo):
     assert files_of(repo) == []
 
 
-@pytest.mark.parametrize("expression", ['file("shared/my fíle.txt")', 'length(fileset("shared", "*"))'])
+@pytest.mark.parametrize("expression", ['file("common/my fíle.txt")', 'length(fileset("common", "*"))'])
 def test_the_root_is_the_workdir_when_only_it_resolves(repo, expression):
     repo.write(FILES | {"jobs/web.nomad": reading(expression)})
-    assert files_of(repo) == ["shared/my fíle.txt"]
+    assert files_of(repo) == ["common/my fíle.txt"]
     repo.run("validate")
 
 
@@ -173,11 +173,11 @@ def test_a_file_that_appears_changes_the_job(repo, expression):
 
 
 def test_symlinks_are_followed_and_are_inputs_themselves(repo):
-    links = {"jobs/one": Path("../shared/a"), "jobs/two": Path("../shared/b"), "jobs/folder": Path("../shared")}
+    links = {"jobs/one": Path("../common/a"), "jobs/two": Path("../common/b"), "jobs/folder": Path("../common")}
     spec = reading('"${file("one")}${file("two")}${file("folder/a")}"')
-    repo.commit({"shared/a": "A", "shared/b": "B", "jobs/web.nomad": spec} | links, lock=True)
-    assert files_of(repo) == ["shared/a", "shared/b"]
-    repo.write({"jobs/one": Path("../shared/b"), "jobs/two": Path("../shared/a")})
+    repo.commit({"common/a": "A", "common/b": "B", "jobs/web.nomad": spec} | links, lock=True)
+    assert files_of(repo) == ["common/a", "common/b"]
+    repo.write({"jobs/one": Path("../common/b"), "jobs/two": Path("../common/a")})
     assert repo.ask("diff", "--base", "HEAD").jobs["web"]["because"] == ["jobs/one", "jobs/two"]
     assert '"BAA"' in repo.run("render", "web").out
 
