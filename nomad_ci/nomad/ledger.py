@@ -47,6 +47,12 @@ def _size(items: Mapping[str, str]) -> int:
     return sum(len(key) + len(value) for key, value in items.items())
 
 
+def _require_fit(entry: Entry) -> None:
+    if (size := len(entry_format.dumps(entry))) > _PAGE_LIMIT - 100:
+        message = f"the ledger's entry for `{entry.id}` would have {size:,} bytes; the limit is {_PAGE_LIMIT:,}"
+        raise failure("limit", message, "Pass large values in a file rather than with --var.", entry.jobspec)
+
+
 class Ledger:
     """Every write is a compare-and-set, so a run that has lost its lease cannot overwrite another's work."""
 
@@ -59,6 +65,7 @@ class Ledger:
         self._pages: list[dict[str, str]] = []
         self._indexes: dict[str, int] = {}
         self._guard = threading.RLock()
+        self._waiting: dict[int, tuple[Entry, ...]] = {}  # by thread
 
     def load(self) -> None:
         stored = self.cluster.variable(self.place, self._path("header"))
@@ -116,15 +123,27 @@ class Ledger:
             self.header = header
 
     def record(self, *entries: Entry) -> None:
+        """Returns once they are stored. Entries that wait for another's write to end share the next one."""
+        for entry in entries:
+            _require_fit(entry)
+        us = threading.get_ident()
+        self._waiting[us] = entries
         with self._guard:
-            pages = dict(enumerate(self._pages))
-            numbered = [replace(entry, serial=self.entries.get(entry.identity, entry).serial + 1) for entry in entries]
-            homes = {_key(entry.identity): self._put(pages, entry) for entry in numbered}
-            receiving = set(homes.values())
-            # An entry that moves is written to its new page before it leaves the old one.
-            self._write_pages({number: pages[number] for number in sorted(receiving)})
-            self.entries |= {entry.identity: entry for entry in numbered}
-            self._remove(homes)
+            if us in self._waiting:
+                batch = dict(self._waiting)
+                del self._waiting[us]  # if the write fails, each of the others tries for itself
+                self._store([entry for group in batch.values() for entry in group])
+                for thread in batch.keys() - {us}:
+                    del self._waiting[thread]
+
+    def _store(self, entries: list[Entry]) -> None:
+        pages = dict(enumerate(self._pages))
+        numbered = [replace(entry, serial=self.entries.get(entry.identity, entry).serial + 1) for entry in entries]
+        homes = {_key(entry.identity): self._put(pages, entry) for entry in numbered}
+        # An entry that moves is written to its new page before it leaves the old one.
+        self._write_pages({number: pages[number] for number in sorted(set(homes.values()))})
+        self.entries |= {entry.identity: entry for entry in numbered}
+        self._remove(homes)
 
     def forget(self, job: Identity) -> None:
         with self._guard:
@@ -133,11 +152,6 @@ class Ledger:
 
     def _put(self, pages: dict[int, dict[str, str]], entry: Entry) -> int:
         key, text = _key(entry.identity), entry_format.dumps(entry)
-        if len(text) > _PAGE_LIMIT - 100:
-            message = (
-                f"the ledger's entry for `{entry.id}` would have {len(text):,} bytes; the limit is {_PAGE_LIMIT:,}"
-            )
-            raise failure("limit", message, "Pass large values in a file rather than with --var.", entry.jobspec)
         own: Iterable[int] = (
             n for n, page in pages.items() if key in page and _size(page | {key: text}) <= _PAGE_LIMIT
         )

@@ -1,5 +1,6 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,15 +10,16 @@ from nomad_ci.commands.inputs import open_cluster
 from nomad_ci.lock import file_format
 from nomad_ci.nomad.entry import Entry
 from nomad_ci.nomad.ledger import Header, Ledger, Owner
+from support.agent import eventually
 from tests.helpers.jobspecs import env, periodic, template
-from tests.helpers.servers import Proxy, serving
+from tests.helpers.servers import Proxy, is_write, serving
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "version-1"
 
 
-def open_ledger(site, project=None):
+def open_ledger(site, project=None, address=None):
     ledger = Ledger(
-        open_cluster({"NOMAD_ADDR": site.agent.address} | site.token("deploy")),
+        open_cluster({"NOMAD_ADDR": address or site.agent.address} | site.token("deploy")),
         "default",
         Owner(project or site.project, "default"),
     )
@@ -58,6 +60,38 @@ def test_10000_jobs_fit_and_an_entry_can_outgrow_its_page(site):
     assert len(reopened.entries) == 10_001
     reopened.forget(real.identity)
     assert real.identity not in open_ledger(site).entries
+
+
+@pytest.mark.parametrize(("refused", "writes"), [(None, 2), (2, 3)])
+def test_entries_that_wait_share_a_write_but_not_its_failure(site, refused, writes):
+    entries, page_writes = [Entry("global", "default", f"j{n}", f"{n}.nomad", "deployed") for n in range(6)], []
+
+    def hold_the_first(request, forward):
+        if is_write(request) and "/page-0" in request.path:
+            page_writes.append(request)
+            if len(page_writes) == 1:
+                eventually(lambda: len(ledger._waiting) == 5, "the others to queue up")
+            if len(page_writes) == refused:
+                return 403, {}, b"injected"
+        return forward()
+
+    with serving(Proxy(site.agent.address, hold_the_first)) as address, ThreadPoolExecutor(6) as pool:
+        ledger = open_ledger(site, address=address)
+        ledger.write_header(Header())
+        records = [pool.submit(ledger.record, entries[0])]
+        eventually(lambda: page_writes, "the first write")
+        records += [pool.submit(ledger.record, entry) for entry in entries[1:]]
+        stored = {entry.identity for entry, record in zip(entries, records, strict=True) if not record.exception()}
+    assert (len(page_writes), len(stored)) == (writes, 5 if refused else 6)
+    assert open_ledger(site).entries.keys() == ledger.entries.keys() == stored
+
+
+def test_a_var_that_fits_no_page_is_refused_before_anything_deploys(site):
+    site.ship({"a.nomad": periodic("a", top='variable "v" {\ndefault = ""\n}'), "b.nomad": periodic("b")})
+    site.commit({"b.nomad": periodic("b", task=env(A=1))})
+    run = site.deploy("--var", f"v={'x' * 64_000}", code=2)
+    assert (run.problem("limit")["path"], site.versions()) == ("a.nomad", {"a": 0, "b": 0})
+    assert site.deploy().results == {"b": "deployed"}
 
 
 def test_any_project_name_works_and_stays_apart(site):
