@@ -37,7 +37,8 @@ def validate(head: Snapshot, args: Namespace) -> Report:
     reports = order.side_by_side(check, jobs)
     valid = sum(not report.problems for report in reports)
     is_clean = not exit_code([*head.lock.problems, *(problem for report in reports for problem in report.problems)])
-    notes = (f"{count_of(valid, 'job')} valid.",) if is_clean else ()
+    note = f"{count_of(valid, 'job')} valid." if jobs else "No job to validate. `nomad-ci list` shows what jobs read."
+    notes = (note,) if is_clean else ()
     return Report("validate", tuple(reports), tuple(head.lock.problems), notes, args.env)
 
 

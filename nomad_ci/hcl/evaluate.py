@@ -144,10 +144,11 @@ class Evaluator:
     def _local(self, name: str) -> Value:
         if name not in self._local_values:
             if name not in self._locals:
-                raise HclError(f"there is no local `{name}`")
+                raise HclError(f"there is no local `{name}`", hint="Correct the name, or set it in a `locals` block.")
             if name in self._in_progress:
                 cycle = [*self._in_progress[self._in_progress.index(name) :], name]
-                raise HclError(f"locals refer to each other in a cycle: {' → '.join(cycle)}")
+                message = f"locals refer to each other in a cycle: {' → '.join(cycle)}"
+                raise HclError(message, hint="Give one of them a value that does not need the others.")
             self._in_progress.append(name)
             try:
                 if len(self._in_progress) > limits.NESTING:

@@ -12,10 +12,13 @@ RANDOM_FUNCTIONS = frozenset({"uuidv4", "bcrypt"})
 
 
 class HclError(Exception):
-    def __init__(self, message: str, offset: int | None = None) -> None:
-        super().__init__(message, offset)
+    """`hint` is for an error with a better fix than the general one."""
+
+    def __init__(self, message: str, offset: int | None = None, hint: str = "") -> None:
+        super().__init__(message, offset, hint)
         self.message = message
         self.offset = offset
+        self.hint = hint
 
 
 class LimitError(HclError):

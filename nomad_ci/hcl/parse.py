@@ -60,13 +60,18 @@ def parse_expression(source: str) -> Expression:
 
 
 def _parse(source: str, scan: Scan) -> Block:
-    builder = _Builder(scan)
+    builder, text = _Builder(scan), "".join(scan.pieces)
     try:
-        tree = hcl2.parses_to_tree("".join(scan.pieces))
+        tree = hcl2.parses_to_tree(text)
     except UnexpectedInput as error:
-        offset = builder.source_offset(error.pos_in_stream or 0)
+        position = error.pos_in_stream or 0
+        offset = builder.source_offset(position)
+        if scan.error and (position >= len(text) - 1 or offset >= (scan.error.offset or 0)):
+            raise scan.error from None
         word = source[offset : offset + 30].split("\n")[0].split()
         raise HclError(f"unexpected `{word[0]}`" if word else "the line ends too soon", offset) from None
+    if scan.error:
+        raise scan.error
     return Block("", (), builder.body(_branches(tree)[0]))
 
 
@@ -114,7 +119,10 @@ class _Builder:
     def name(self, tree: Branch) -> str:
         atom = self.atom(tree)
         if atom.kind != "name":
-            raise HclError("a name is needed here, without quotes; only the keys of a map may be quoted", atom.start)
+            hint = (
+                'Only HCL1 allowed others. For a key such as "a.b", write its block as a map: `meta = { "a.b" = 1 }`.'
+            )
+            raise HclError("a plain name, without quotes, is needed here", atom.start, hint)
         return atom.value
 
     def body(self, tree: Branch) -> nodes.Body:

@@ -60,11 +60,17 @@ class Scan:
     atoms: list[Atom] = field(default_factory=list)
     # Most lines are `name = "text"` or `name = 1`. A run of them goes to the parser as one, keyed by its offset.
     settings: dict[int, list[Attribute]] = field(default_factory=dict)
+    error: HclError | None = None  # what cut the scan short; the parser may find an earlier one
 
 
 def scan_body(source: str) -> Scan:
     scanner = _Scanner(source)
-    scanner.code("", is_body=True)
+    try:
+        scanner.code("", is_body=True)
+    except LimitError:
+        raise
+    except HclError as error:
+        scanner.scan.error = error
     return scanner.scan
 
 

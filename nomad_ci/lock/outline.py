@@ -59,7 +59,7 @@ def explained(code: Code, path: str, source: str) -> Iterator[None]:
         is_in_template = code == "syntax" and line and re.search(r"[$%]\{", source.split("\n")[line - 1])
         escapes = " For a literal `${` or `%{`, write `$${` or `%%{`." if is_in_template else ""
         hint = "Fix the JSON." if code == "syntax" and discovery.is_json(source) else _HINTS[code] + escapes
-        raise failure(code, error.message, hint, path, line) from None
+        raise failure(code, error.message, error.hint or hint, path, line) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
         raise failure("limit", message, _HINTS["limit"], path) from None

@@ -57,16 +57,16 @@ class Variables:
 
     def value(self, name: str) -> Value:
         if name not in self.declared:
-            raise HclError(f"there is no variable `{name}`. {suggestion(name, self.declared)}".rstrip(". "))
+            hint = f"{suggestion(name, self.declared)}A variable must be declared in a `variable` block."
+            raise HclError(f"there is no variable `{name}`", hint=hint)
         self.consulted.add(name)
         if name not in self._values:
             constraint = constraint_of(self.declared[name])
             try:
                 self._values[name] = types.convert(self._given(name, constraint), constraint)
             except HclError as error:
-                raise type(error)(
-                    f"the value of `var.{name}` does not fit its type", self.declared[name].offset
-                ) from None
+                message = f"the value of `var.{name}` does not fit its type"
+                raise type(error)(message, self.declared[name].offset, "Correct its value or its `type`.") from None
         return self._values[name]
 
     def _given(self, name: str, constraint: Expression | None) -> Value:

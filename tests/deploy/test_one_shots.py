@@ -73,6 +73,13 @@ def test_rerun_if_dead_and_force(site):
     assert (site.runs("a"), site.runs("b")) == (2, 2)
 
 
+def test_a_finished_dependency_that_would_rerun_does_not_block_a_named_job(site):
+    config = '[jobs."a.nomad"]\nrerun_if_dead = true\n[jobs."b.nomad"]\ndepends_on = ["a"]'
+    site.ship({"a.nomad": site.counted("a"), "b.nomad": periodic("b"), "nomad-ci.toml": config})
+    assert site.ship({"b.nomad": periodic("b", task=env(A=1))}, "b") == {"b": "deployed"}
+    assert site.runs("a") == 1
+
+
 def test_a_rotated_secret_reruns_no_finished_job_but_restarts_a_service(site):
     parts = {"top": 'variable "key" {}', "task": env(KEY="jsondecode(var.key)")}
     site.ship(

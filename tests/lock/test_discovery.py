@@ -116,3 +116,20 @@ def test_an_encrypted_jobspec_is_refused_not_skipped(repo):
 )
 def test_a_broken_jobspec_does_not_pass_for_a_removed_job(repo, name, source):
     assert repo.write({name: source}).ask("lock", code=2).codes == ["syntax"]
+
+
+@pytest.mark.parametrize(
+    ("parts", "marker", "advice"),
+    [
+        ({"job": 'meta {\n"team.name" = "a"\n}'}, "team.name", "HCL1"),
+        ({"job": "priority = = 1", "task": 'user = "unclosed'}, "priority", "Fix the HCL"),
+        ({"job": 'datacenters = ["a"\npriority = 1'}, "priority", "Fix the HCL"),
+        ({"top": 'variable "name" {}', "job": "id = var.nmae"}, "nmae", "Did you mean `name`?"),
+        ({"job": "id = local.nope"}, "nope", "`locals` block"),
+    ],
+)
+def test_the_first_error_is_named_with_its_own_fix(repo, parts, marker, advice):
+    source = jobspec("a", **parts)
+    [problem] = repo.write({"a.nomad": source}).ask("lock", code=2).json["problems"]
+    assert problem["line"] == source[: source.index(marker)].count("\n") + 1
+    assert advice in problem["hint"]

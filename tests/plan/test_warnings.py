@@ -159,6 +159,11 @@ def test_validate_places_errors_at_their_line(repo, source, code, marker):
     assert (problem["path"], problem["line"]) == ("jobs/web.nomad", source[: source.index(marker)].count("\n") + 1)
 
 
+def test_validate_does_not_call_nothing_valid(repo):
+    repo.write({"web.nomad": service("web"), "README.md": ""})
+    assert repo.run("validate", "README.md").out.startswith("No job to validate.")
+
+
 @pytest.mark.parametrize(
     ("parts", "code"), [({"group": "cuont = 1"}, "render"), ({"task": env(A="var.nope")}, "render")]
 )
