@@ -30,7 +30,7 @@ def deploy_with_fault(site, chosen, fault, after):
         return process.kill() if fault == "cut" else (fault, {}, b"injected")
 
     with serving(Proxy(site.agent.address, interfere)) as address:
-        process = site.start_deploy(env={"NOMAD_ADDR": address})
+        process = site.fork("deploy", env=site.token("deploy") | {"NOMAD_ADDR": address})
         run = finish(process)
     assert run.code in ((-9, 0) if fault == "cut" else (0,)), run.out + run.err
     site.let_lease_lapse()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nomad_ci import schemas
+from tests.helpers.forked import Forked
 
 PROJECT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "nomad_ci"]
@@ -85,11 +86,15 @@ class Repo:
         assert old in self.read(name)
         return self.write({name: self.read(name).replace(old, new)})
 
+    def _environment(self, overrides):
+        """None unsets a variable."""
+        return {name: text for name, text in (self.env | (overrides or {})).items() if text is not None}
+
     def execute(self, *command, env=None, cwd=".", **options):
         done = subprocess.run(
             list(map(os.fspath, command)),
             cwd=self.root / cwd,
-            env={name: text for name, text in (self.env | (env or {})).items() if text is not None},
+            env=self._environment(env),
             capture_output=True,
             timeout=300,
             **options,
@@ -110,8 +115,12 @@ class Repo:
         self.git("commit", "-q", "--allow-empty", "--no-verify", "-m", "change")
         return self.git("rev-parse", "HEAD")
 
-    def run(self, *args, code=0, **options):
-        run = self.execute(*COMMAND, *args, **options)
+    def run(self, *args, code=0, env=None, cwd=".", **options):
+        """A PYTHON* variable, or an option for `subprocess`, gets an interpreter that starts afresh."""
+        if options or any(name.startswith("PYTHON") for name in env or ()):
+            run = self.execute(*COMMAND, *args, env=env, cwd=cwd, **options)
+        else:
+            run = finish(self.fork(*args, env=env, cwd=cwd))
         assert run.code == code, f"exit {run.code}\n{run.out}\n{run.err}"
         assert "Traceback" not in run.err
         return run
@@ -119,10 +128,13 @@ class Repo:
     def ask(self, *args, **options):
         return self.run(*args, "--format", "json", **options)
 
+    def fork(self, *args, env=None, cwd="."):
+        return Forked(args, self.root / cwd, self._environment(env))
+
     def start(self, *args, env=None):
         pipe = subprocess.PIPE
         return subprocess.Popen(
-            [*COMMAND, *args], cwd=self.root, env=self.env | (env or {}), stdout=pipe, stderr=pipe, text=True
+            [*COMMAND, *args], cwd=self.root, env=self._environment(env), stdout=pipe, stderr=pipe, text=True
         )
 
     def encrypt(self, pattern, *, salted=False):
@@ -134,5 +146,5 @@ class Repo:
 
 
 def finish(process):
-    out, err = process.communicate(timeout=200)
+    out, err = process.communicate(timeout=300)
     return Run(process.returncode, out, err)

@@ -22,7 +22,7 @@ LOCK = "nomad-ci.lock"
 
 def fresh_lock(repo):
     (repo.root / LOCK).unlink(missing_ok=True)
-    repo.run("lock")
+    repo.run("lock", env={"PYTHONHASHSEED": "random"})
     return repo.read(LOCK)
 
 

@@ -1,7 +1,9 @@
 import ast
+import sys
 
 import pytest
 
+from nomad_ci.arguments import COMMANDS
 from tests.helpers.jobspecs import reading
 from tests.helpers.repository import PROJECT
 
@@ -48,6 +50,13 @@ def test_each_library_has_one_importer(library):
         if name.split(".")[0] == library
     }
     assert importers == {SOLE_IMPORTERS[library]}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_imports_by_itself(repo, command):
+    """Most tests run with every module loaded, which would hide a cycle."""
+    run = repo.execute(sys.executable, "-c", f"from nomad_ci.commands.{command} import run")
+    assert (run.code, run.err) == (0, "")
 
 
 def test_a_warm_hook_imports_nothing_slow(repo):
