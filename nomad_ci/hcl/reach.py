@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import TypeVar
 
+from nomad_ci import limits
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.evaluate import Evaluator, Scope
 from nomad_ci.hcl.nodes import Attribute, Block, Call, HclError, LimitError, Node
@@ -60,6 +61,7 @@ class Search:
             case Call(name="try" | "can"):
                 yield from self._all(node.arguments, scope, Certainty.GUARDED)
             case Call() if node.name in nodes.OUTSIDE_FUNCTIONS:
+                self._evaluator.spend(limits.STEPS_FOR_FILESET if node.name == "fileset" else limits.STEPS_FOR_FILE)
                 yield from self._all(node.arguments, scope, certainty)
                 unknown = [UNKNOWN] * (2 if node.name == "fileset" else 1)
                 for arguments in self._attempt(lambda: self._evaluator.arguments(node, scope), None, certainty):

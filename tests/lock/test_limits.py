@@ -37,6 +37,8 @@ RUNAWAYS = {
     "tokens": ("", "[" + "1," * 500_000 + "]"),
     "setproduct": ("", "file(setproduct(range(999), range(999), range(999))[0][0])"),
     "loops": ("", '[for a in range(999) : [for b in range(999) : [for c in range(999) : fileexists("x")]]]'),
+    "filesets": ("", '[for a in range(999) : [for b in range(999) : fileset(".", "**/${a}-${b}*")]]'),
+    "pure loops": ("", 'file([for a in range(999) : [for b in range(999) : [for c in range(999) : "${a + b}x"]]][0])'),
     "string growth": (doubling('"xx"', '"${@}${@}"'), "file(local.v60)"),
     "list growth": (doubling("[1]", "[@, @]"), "file(jsonencode(local.v60))"),
     "number growth": (doubling("99", "@ * @"), "file(local.v60)"),
@@ -77,6 +79,12 @@ def test_a_symlink_loop_is_named(repo, links, expression):
 def test_too_many_glob_matches(repo):
     repo.write({f"d/{number}": "" for number in range(10_001)} | {"web.nomad": reading('length(fileset("d", "*"))')})
     assert "10,000 files" in repo.ask("lock", code=2, preexec_fn=capped).problem("limit")["message"]
+
+
+def test_every_match_of_the_widest_glob_can_be_read(repo):
+    files = {f"d/{number}": "" for number in range(10_000)}
+    repo.write(files | {"web.nomad": reading('join("", [for name in fileset("d", "*") : file("d/${name}")])')})
+    assert repo.ask("list", preexec_fn=capped).jobs["web"]["files"] == sorted(files)
 
 
 def test_an_explosion_that_only_nomad_evaluates_is_stopped(repo):
