@@ -96,21 +96,27 @@ runs:
       name: Install nomad-ci
       shell: bash
       env:
-        BASE_PYTHON: ${{ steps.found.outputs.python || steps.python.outputs.python-path }}
+        FOUND_PYTHON: ${{ steps.found.outputs.python }}
+        FETCHED_PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
+        # On a self-hosted runner, setup-python's builds cannot find their own library.
+        if [ -n "$FETCHED_PYTHON" ]; then
+          export LD_LIBRARY_PATH="${FETCHED_PYTHON%/*/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        fi
         venv=$(mktemp -d "$RUNNER_TEMP/nomad-ci.XXXXXX")
-        "$BASE_PYTHON" -I -m venv "$venv"
+        "${FOUND_PYTHON:-$FETCHED_PYTHON}" -I -m venv "$venv"
         "$venv/bin/python" -I -m pip install --quiet --disable-pip-version-check --no-compile \
           --require-hashes --no-deps --only-binary :all: --requirement "$GITHUB_ACTION_PATH/requirements/action.txt"
         packages=$("$venv/bin/python" -I -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
         printf '%s\n' "$GITHUB_ACTION_PATH" >"$packages/nomad-ci.pth"
-        echo "python=$venv/bin/python" >>"$GITHUB_OUTPUT"
+        printf '%s\n' "python=$venv/bin/python" "libraries=${LD_LIBRARY_PATH:-}" >>"$GITHUB_OUTPUT"
 
     - id: run
       name: Run nomad-ci
       shell: bash
       env:
         NOMAD_CI_PYTHON: ${{ steps.install.outputs.python }}
+        LD_LIBRARY_PATH: ${{ steps.install.outputs.libraries }}
         INPUT_COMMAND: ${{ inputs.command }}
         INPUT_ENV: ${{ inputs.env }}
         INPUT_JOBS: ${{ inputs.jobs }}

@@ -14,6 +14,7 @@ from support.agent import eventually, running_agent
 from tests.helpers import hooks
 from tests.helpers.gitea import running_gitea, tolerantly
 from tests.helpers.repository import PROJECT, Repo
+from tests.helpers.set_up_actions import write_stand_ins
 from tests.helpers.site import Site
 
 REPOSITORY = "acme/infra"
@@ -37,16 +38,11 @@ class Act:
     def __init__(self, folder, site, gitea):
         self._folder, self._site, self._gitea, self._runs = folder, site, gitea, 0
         self._action = hooks.publish(folder / "action", site.env).root
-        # Python and Nomad are on PATH, so neither set-up action may be used.
-        stub = folder / "unused"
-        stub.mkdir()
-        (stub / "action.yml").write_text(
-            "name: unused\nruns:\n  using: composite\n  steps:\n    - {shell: bash, run: exit 1}\n"
-        )
-        nested = re.findall(r"uses: (\S+)", (PROJECT / "action.yml").read_text())
-        self._actions = {"OWNER/nomad-ci@REF": self._action} | dict.fromkeys(nested, stub)
+        self._stand_ins = write_stand_ins(folder / "stand-ins", site.agent.binary)
+        nested = re.findall(r"uses: (\S+/(\S+)@\S+)", (PROJECT / "action.yml").read_text())
+        self._actions = {"OWNER/nomad-ci@REF": self._action} | {uses: self._stand_ins / name for uses, name in nested}
 
-    def run(self, name, commit, payload, role):
+    def run(self, name, commit, payload, role, *, has_tools=True):
         self._runs += 1
         site, gitea, folder = self._site, self._gitea, self._folder / f"run-{self._runs}"
         checkout = Repo.create(folder / "checkout", site.env)
@@ -79,7 +75,10 @@ class Act:
             *(part for key, value in variables.items() for part in ("--env", f"{key}={value}")),
             *(part for key, value in self._actions.items() for part in ("--local-repository", f"{key}={value}")),
         ]  # fmt: skip
-        path = os.pathsep.join([str(site.agent.binary.parent), str(Path(sys.executable).parent), os.defpath])
+        python = Path(sys.executable).parent if has_tools else self._stand_ins / "too-old"
+        path = os.pathsep.join(
+            [*[str(site.agent.binary.parent)] * has_tools, str(python), str(self._stand_ins / "bin")]
+        )
         checkout.env = {
             "HOME": str(folder),
             "PATH": path,
@@ -88,7 +87,10 @@ class Act:
         }
         run = checkout.execute(*command)
         assert run.code == 0, run.out + run.err
-        assert f"python={Path(sys.executable).parent}/python3" in run.out
+        assert f"python={python}/python3" in run.out
+        assert set(re.findall(r"set up (\w+ [\d.]+)", run.out)) == (
+            set() if has_tools else {"Python 3.11", "Nomad 1.11.3"}
+        )
         return run.out
 
 
@@ -121,7 +123,8 @@ def test_pull_request_to_deploy(tmp_path, nomad):
                 lambda head=head: (found := gitea.call("GET", f"{pulls}/1"))["head"]["sha"] == head and found,
                 "the push",
             )
-            assert 'jobs=["web"]' in act.run("pull_request", head, {"number": 1, "pull_request": pull}, "plan")
+            event = {"number": 1, "pull_request": pull}
+            assert 'jobs=["web"]' in act.run("pull_request", head, event, "plan", has_tools=not seen)
             [comment] = gitea.call("GET", f"repos/{REPOSITORY}/issues/1/comments")
             assert f"-  workers: 4\n+  workers: {workers}" in comment["body"]
             assert "restarts 2, after 1 canary" in comment["body"]
