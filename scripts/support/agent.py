@@ -42,6 +42,12 @@ consul {{
   client_auto_join = false
 }}
 
+# Otherwise it publishes metrics for every job each second, which at 10,000 jobs takes half a core.
+telemetry {{
+  collection_interval = "1h"
+  filter_default      = false
+}}
+
 client {{
   network_interface = "{loopback}"
   cpu_total_compute = 100000
