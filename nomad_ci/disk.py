@@ -13,7 +13,11 @@ def decode(content: bytes, path: str) -> str:
     """UTF-8 text without its byte-order mark. Stray bytes survive a round trip through `encode`."""
     if content.startswith(_UTF16_MARKS):
         raise failure("encoding", "the file is saved as UTF-16, which Nomad cannot read", "Save it as UTF-8.", path, 1)
-    return content.decode("utf-8-sig", "surrogateescape")
+    text = content.decode("utf-8-sig", "surrogateescape")
+    # Only JSON allows it. In HCL, the first comment would silently swallow the rest of the file.
+    if "\n" not in text and "\r" in text.strip() and not text.lstrip().startswith("{"):
+        raise failure("encoding", "the file's lines end in CR alone", "Save it with LF or CRLF line endings.", path, 1)
+    return text
 
 
 def decode_leniently(content: bytes) -> str:

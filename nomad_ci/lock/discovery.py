@@ -23,7 +23,7 @@ def has_nomad_suffix(path: str) -> bool:
 
 
 def may_hold_job(path: str, content: bytes) -> bool:
-    source = disk.decode_leniently(content)
+    source = disk.decode_leniently(content).replace("\r", "\n")
     if is_json(source) or path.endswith(".nomad.json"):
         return _JSON_JOB.search(source) is not None
     return bool(_JOB_BLOCK.search(source) or (has_nomad_suffix(path) and _TASK_BLOCK.search(source)))

@@ -106,6 +106,13 @@ def test_utf16_is_refused_not_skipped(repo):
     assert repo.write({"web.nomad": jobspec("web").encode("utf-16")}).ask("lock", code=2).codes == ["encoding"]
 
 
+@pytest.mark.parametrize("name", ["web.nomad", "vars.hcl", "nomad-ci.toml"])
+def test_cr_line_endings_are_refused_not_read_as_one_comment(repo, name):
+    files = {"web.nomad": jobspec("web"), "vars.hcl": "a = 1", "nomad-ci.toml": '[defaults]\nvar_files = ["vars.hcl"]'}
+    repo.write(files | {name: f"# a comment\n{files[name]}".replace("\n", "\r")})
+    assert repo.ask("lock", code=2).problem("encoding")["path"] == name
+
+
 def test_an_encrypted_jobspec_is_refused_not_skipped(repo):
     assert repo.encrypt("*.nomad").write({"web.nomad": jobspec("web")}).ask("lock", code=2).codes == ["filtered-file"]
 
