@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.generate import SHARED, folder_of, generate
@@ -70,8 +71,12 @@ class Bench:
         shutil.rmtree(self._root / ".git/nomad-ci")
         return self._time(*_NOMAD_CI, "lock", "--check")
 
-    def _plan(self, path: str) -> Sample:
-        self._append(path)
+    def _edit_every_jobspec(self) -> None:
+        for path in self._root.glob("jobs/*/*/job.nomad.hcl"):
+            path.write_text(path.read_text().replace("memory = 128", "memory = 256"))
+
+    def _plan(self, edit: Callable[[], None]) -> Sample:
+        edit()
         self._commit()
         sample = self._time(*_NOMAD_CI, "plan", "--base", "HEAD~", "--format", "markdown")
         self._time("git", "reset", "-q", "--hard", "HEAD~")
@@ -87,8 +92,10 @@ class Bench:
         yield "Lock with a cold cache", _median(self._cold_lock, 3), render_loop
         yield "First deploy of every job", self._time(*_NOMAD_CI, "deploy"), None
         plan_loop = self._loop("plan")
-        yield "Plan of a one-job change", _median(lambda: self._plan(f"{folder_of(0)}/config.yml"), 5), plan_loop
-        yield "Plan of a change to every job", self._plan(SHARED), plan_loop
+        edit_one = partial(self._append, f"{folder_of(0)}/config.yml")
+        yield "Plan of a one-job change", _median(lambda: self._plan(edit_one), 5), plan_loop
+        yield "Plan of a file that every job reads", self._plan(partial(self._append, SHARED)), plan_loop
+        yield "Plan of an edit to every jobspec", self._plan(self._edit_every_jobspec), plan_loop
 
 
 def _median(measure: Callable[[], Sample], runs: int) -> Sample:
