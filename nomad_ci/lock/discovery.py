@@ -23,7 +23,7 @@ def has_nomad_suffix(path: str) -> bool:
 
 
 def may_hold_job(path: str, content: bytes) -> bool:
-    source = disk.decode_leniently(content).replace("\r", "\n")
+    source = _source(content)
     if is_json(source) or path.endswith(".nomad.json"):
         return _JSON_JOB.search(source) is not None
     return bool(_JOB_BLOCK.search(source) or (has_nomad_suffix(path) and _TASK_BLOCK.search(source)))
@@ -31,5 +31,10 @@ def may_hold_job(path: str, content: bytes) -> bool:
 
 def apparent_id(path: str, content: bytes) -> str:
     """A name for a jobspec that cannot be read."""
-    found = _JOB_BLOCK.search(disk.decode_leniently(content))
+    found = _JOB_BLOCK.search(_source(content))
     return (found and (found["quoted"] or found["bare"])) or path
+
+
+def _source(content: bytes) -> str:
+    """A jobspec with CR line endings must be recognised in order to be refused."""
+    return disk.decode_leniently(content).replace("\r", "\n")

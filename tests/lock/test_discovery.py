@@ -1,6 +1,6 @@
 import pytest
 
-from tests.helpers.jobspecs import env, jobspec, reading, template
+from tests.helpers.jobspecs import env, jobspec, periodic, reading, template
 
 
 def heredoc(text):
@@ -111,6 +111,12 @@ def test_cr_line_endings_are_refused_not_read_as_one_comment(repo, name):
     files = {"web.nomad": jobspec("web"), "vars.hcl": "a = 1", "nomad-ci.toml": '[defaults]\nvar_files = ["vars.hcl"]'}
     repo.write(files | {name: f"# a comment\n{files[name]}".replace("\n", "\r")})
     assert repo.ask("lock", code=2).problem("encoding")["path"] == name
+
+
+def test_a_jobspec_with_cr_line_endings_fails_under_its_own_name(site):
+    site.ship({"other.nomad": periodic("other")})
+    source = f"# a comment\n{periodic('web')}".replace("\n", "\r")
+    assert site.ship({"jobs/main.nomad": source}, code=2) == {"web": "failed"}
 
 
 def test_an_encrypted_jobspec_is_refused_not_skipped(repo):
