@@ -76,9 +76,8 @@ class Act:
             *(part for key, value in self._actions.items() for part in ("--local-repository", f"{key}={value}")),
         ]  # fmt: skip
         python = Path(sys.executable).parent if has_tools else self._stand_ins / "too-old"
-        path = os.pathsep.join(
-            [*[str(site.agent.binary.parent)] * has_tools, str(python), str(self._stand_ins / "bin")]
-        )
+        on_path = [site.agent.binary.parent, python] if has_tools else [python]
+        path = os.pathsep.join(map(str, [*on_path, self._stand_ins / "bin"]))
         checkout.env = {
             "HOME": str(folder),
             "PATH": path,
