@@ -107,6 +107,14 @@ def test_validate_and_fmt(repo, published, tool):
     assert commit(repo.replace("web.job", "memory = 2", "memory = 20"), "-a")[0]
 
 
+def test_fmt_check_writes_nothing(repo):
+    source = jobspec("web").replace("job ", "job   ")
+    assert repo.write({"web.nomad": source}).ask("fmt", "--check", code=1).codes == ["unformatted"]
+    assert repo.read("web.nomad") == source
+    repo.run("fmt", code=1)
+    assert repo.ask("fmt", "--check").codes == []
+
+
 def test_a_plain_git_hook_locks_only_what_is_staged(repo):
     repo.commit(FILES, lock=True)
     repo.write({"a.txt": "unstaged", "later.nomad": jobspec("later")}).git("add", "-N", "later.nomad")

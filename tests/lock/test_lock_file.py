@@ -1,11 +1,13 @@
 """The lock is a pure function of the tree, and merges cleanly."""
 
+import os
 import shutil
 import tomllib
 
 import pytest
 
 from nomad_ci import schemas
+from support import tools
 from tests.helpers.jobspecs import jobspec, reading
 from tests.helpers.repository import Repo
 
@@ -84,6 +86,22 @@ def test_is_the_same_locked_and_unlocked(repo, tmp_path, salted):
     assert fresh_lock(locked) == fresh_lock(repo)
     assert "ciphertext" in locked.run("render", "web", code=2).err
     assert '"sa"' in repo.run("render", "web").out
+
+
+def test_an_lfs_pointer_locks_the_same_but_is_not_rendered(repo, tmp_path):
+    repo.env["PATH"] += f"{os.pathsep}{tools.program('git-lfs').parent}"
+    repo.git("lfs", "install", "--local")
+    repo.git("lfs", "track", "big.txt")
+    repo.commit({"web.nomad": reading('file("big.txt")'), "big.txt": "large"})
+    clone = repo.clone(tmp_path / "clone")
+    assert clone.read("big.txt").startswith("version https://git-lfs")
+    assert fresh_lock(clone) == fresh_lock(repo)
+    assert "LFS pointer" in clone.run("render", "web", code=2).err
+    clone.git("lfs", "install", "--local")
+    assert "LFS pointer" in clone.run("render", "web", code=2).err
+    clone.git("lfs", "pull")
+    assert fresh_lock(clone) == fresh_lock(repo)
+    assert '"large"' in clone.run("render", "web").out
 
 
 def test_branches_that_edit_different_files_of_one_job_merge_into_a_true_lock(repo):
