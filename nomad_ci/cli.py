@@ -8,7 +8,7 @@ import signal
 import sys
 from argparse import Namespace
 
-from nomad_ci.arguments import build_parser
+from nomad_ci.commands.arguments import build_parser
 from nomad_ci.problems import Failure, Problem, exit_code
 from nomad_ci.report.text import Text, wants_colour
 from nomad_ci.results import Report

@@ -9,7 +9,7 @@ from dataclasses import replace
 from nomad_ci import results
 from nomad_ci.commands import diff, inputs, validate
 from nomad_ci.commands.session import Session
-from nomad_ci.config import DEFAULT_ENV
+from nomad_ci.config.settings import DEFAULT_ENV
 from nomad_ci.github import oidc, runner
 from nomad_ci.github.event import Event, read_event
 from nomad_ci.github.publish import Publisher

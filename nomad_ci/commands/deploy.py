@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from nomad_ci.commands import inputs
 from nomad_ci.commands.session import Session
-from nomad_ci.config import CONFIG_FILE
-from nomad_ci.git import split_records
+from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.git.repository import split_records
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.problems import Problem, some_of, warning
 from nomad_ci.results import Report

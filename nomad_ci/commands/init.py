@@ -12,14 +12,14 @@ import yaml
 from nomad_ci import disk, globs
 from nomad_ci.commands.lock import write_lock
 from nomad_ci.commands.source import Source, find_source
-from nomad_ci.config import CONFIG_FILE
+from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.git.tree import LOCK_FILE, Tree
 from nomad_ci.lock import discovery
 from nomad_ci.lock.model import Lock
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.problems import Code, Failure, Problem, count_of, exit_code, some_of, warning
 from nomad_ci.report.escaping import printable
 from nomad_ci.results import Report
-from nomad_ci.tree import LOCK_FILE, Tree
 
 PRE_COMMIT_FILE = ".pre-commit-config.yaml"
 WORKFLOW_FILE = ".github/workflows/nomad-ci.yml"

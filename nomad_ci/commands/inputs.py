@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from nomad_ci.commands import selection
-from nomad_ci.git import Repository
+from nomad_ci.git.repository import Repository
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad.api import Cluster

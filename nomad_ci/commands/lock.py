@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from nomad_ci import disk
 from nomad_ci.commands.selection import job_report
+from nomad_ci.git.tree import LOCK_FILE
+from nomad_ci.git.working_copy import Scope, WorkingCopy
 from nomad_ci.lock import file_format
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.problems import Problem, count_of, exit_code, some_of
 from nomad_ci.results import Report
-from nomad_ci.tree import LOCK_FILE
-from nomad_ci.working_copy import Scope, WorkingCopy
 
 _VERBS = {"added": "adds", "changed": "changes", "removed": "removes"}
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from nomad_ci.config import Config
+from nomad_ci.config.settings import Config
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot

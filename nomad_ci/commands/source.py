@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from urllib.parse import unquote, urlsplit
 
-from nomad_ci.git import Repository, slug
+from nomad_ci.git.repository import Repository, slug
 from nomad_ci.problems import Failure, failure
 
 _SHORTHAND = re.compile(r"[\w-]+/[\w.-]+")

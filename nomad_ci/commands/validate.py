@@ -3,12 +3,13 @@
 import os
 from argparse import Namespace
 
+from nomad_ci import order
 from nomad_ci.commands import inputs, selection
-from nomad_ci.config import CONFIG_FILE
+from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.plan import order, validation
+from nomad_ci.plan import validation
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.target import make_target
 from nomad_ci.problems import Failure, count_of, exit_code, failure, suggestion

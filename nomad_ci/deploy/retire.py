@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.deploy.apply import Context
 from nomad_ci.deploy.watch import Watch
 from nomad_ci.nomad import ownership

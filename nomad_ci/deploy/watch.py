@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.lock.model import Identity
 from nomad_ci.nomad.api import Cluster, ClusterError, Data
 from nomad_ci.nomad.binary import JobData

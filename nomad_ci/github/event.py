@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nomad_ci import disk
-from nomad_ci.git import Repository
+from nomad_ci.git.repository import Repository
 from nomad_ci.problems import failure
 
 _DEPENDABOT = "dependabot[bot]"

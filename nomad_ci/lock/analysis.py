@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from nomad_ci import globs
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
+from nomad_ci.git.tree import Tree
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.evaluate import Evaluator
 from nomad_ci.hcl.nodes import HclError, LimitError
@@ -17,7 +18,6 @@ from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.lock.outline import Outline, explained, read_outline
 from nomad_ci.lock.variables import VarFile, Variables, read_var_file
 from nomad_ci.problems import Failure, Problem, failure, warning
-from nomad_ci.tree import Tree
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ import os
 import signal
 from collections.abc import Iterator
 
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
+from nomad_ci.git.tree import Tree
 from nomad_ci.hcl import parse
 from nomad_ci.lock.analysis import Analyser, Analysis
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.observations import Observation, ObservedTree
 from nomad_ci.lock.outline import Outline, read_outline
 from nomad_ci.problems import Failure
-from nomad_ci.tree import Tree
 
 Request = tuple[str, bytes, JobOptions]
 _Source = tuple[str, bytes, bool]

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nomad_ci import disk
-from nomad_ci.config import CONFIG_FILE, Config, JobOptions
+from nomad_ci.config.settings import CONFIG_FILE, Config, JobOptions
 from nomad_ci.digests import digest
+from nomad_ci.git.tree import Tree
 from nomad_ci.lock import consistency, discovery, observations
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.model import Job, Lock, Unreadable, Variable
 from nomad_ci.problems import Failure, Problem, failure
-from nomad_ci.tree import Tree
 
 Result = Mapping[str, Any]  # one jobspec's analysis, as the cache holds it
 
@@ -46,7 +46,7 @@ def read_config(tree: Tree, cache: Cache) -> Config | None:
         return None
     key = f"config {tree.oid(found.path)}"
     if cache.get(key) is None:
-        from nomad_ci import config_file
+        from nomad_ci.config import config_file
 
         text = disk.decode(tree.read(found.path), CONFIG_FILE)
         cache.put(key, [config_file.parse(text), text])

@@ -15,7 +15,7 @@ _SPARE_ENTRIES = 1000
 def _code_stamp() -> str:
     """Hooks are installed from any commit, so the version number cannot tell two analysers apart."""
     package = os.path.dirname(os.path.dirname(__file__))
-    folders = (os.path.join(package, name) for name in ("", "hcl", "lock", "schemas"))
+    folders = (os.path.join(package, name) for name in ("", "git", "config", "hcl", "lock", "schemas"))
     files = [entry for folder in folders for entry in os.scandir(folder) if entry.is_file()]
     return digest(sorted((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns) for entry in files))
 

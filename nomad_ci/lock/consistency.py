@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
-from nomad_ci.config import CONFIG_FILE, Config
+from nomad_ci.config.settings import CONFIG_FILE, Config
 from nomad_ci.lock.model import Identity, Job, Lock, Unreadable
 from nomad_ci.problems import Problem, some_of, suggestion, warning
 

@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nomad_ci import globs
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
+from nomad_ci.git.tree import LOCK_FILE, Resolved
 from nomad_ci.hcl import values
 from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.reach import Certainty, Reached
 from nomad_ci.hcl.values import UNKNOWN, Unknown, Value
 from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.problems import Code, Problem, Severity
-from nomad_ci.tree import LOCK_FILE, Resolved
 
 _RUNTIME_HINT = "If it exists only at deploy time, list it in `runtime_files`."
 

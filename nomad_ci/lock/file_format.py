@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from nomad_ci import disk
+from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.lock.model import Job, Lock
 from nomad_ci.problems import failure
-from nomad_ci.tree import LOCK_FILE
 
 VERSION = 1
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from nomad_ci import globs
 from nomad_ci.digests import digest
+from nomad_ci.git.tree import REGULAR_MODES, Resolved, Tree
 from nomad_ci.problems import Failure
-from nomad_ci.tree import REGULAR_MODES, Resolved, Tree
 
 Observation = tuple[str, str, Any]  # question, subject, answer as JSON
 

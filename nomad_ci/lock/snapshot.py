@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nomad_ci.config import CONFIG_FILE, Config
-from nomad_ci.git import Repository
+from nomad_ci.config.settings import CONFIG_FILE, Config
+from nomad_ci.git.repository import Repository
+from nomad_ci.git.tree import LOCK_FILE, REGULAR_MODES, Tree
+from nomad_ci.git.working_copy import Scope, WorkingCopy
 from nomad_ci.lock import build, file_format
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.diff import Difference, diff
 from nomad_ci.lock.model import Lock
 from nomad_ci.problems import Failure, Problem, Severity, failure, some_of
-from nomad_ci.tree import LOCK_FILE, REGULAR_MODES, Tree
-from nomad_ci.working_copy import Scope, WorkingCopy
 
 
 @dataclass(frozen=True)

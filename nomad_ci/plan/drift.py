@@ -7,7 +7,7 @@ one we rely on Nomad's plan, and look for ourselves where that is blind.
 import re
 from collections.abc import Iterator
 
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.nomad.api import Cluster, Data
 from nomad_ci.nomad.binary import JobData

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.lock.model import Identity
 from nomad_ci.nomad.api import Cluster, ClusterError, Data, Place, tidy_message
 from nomad_ci.nomad.binary import JobData

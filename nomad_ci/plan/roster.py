@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Identity, Unreadable

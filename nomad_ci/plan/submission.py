@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.lock.model import Identity
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.plan import drift, specs

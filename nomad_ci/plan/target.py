@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nomad_ci import disk, globs
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, Identity, Job
 from nomad_ci.lock.snapshot import Snapshot

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from nomad_ci.config import JobOptions
-from nomad_ci.git import Repository
+from nomad_ci.config.settings import JobOptions
+from nomad_ci.git.repository import Repository
+from nomad_ci.git.working_copy import WorkingCopy
 from nomad_ci.lock.analysis import Analyser
 from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.lock.outline import read_outline
 from nomad_ci.problems import Failure
-from nomad_ci.working_copy import WorkingCopy
 from tests.hcl.test_against_nomad import GRAMMAR
 from tests.helpers.jobspecs import reading
 

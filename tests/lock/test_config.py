@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 
 from nomad_ci import schemas
-from nomad_ci.config import JobOptions
+from nomad_ci.config.settings import JobOptions
 from tests.helpers.jobspecs import jobspec
 
 JOBS = {"a.nomad": jobspec("a"), "b.nomad": jobspec("b", job='namespace = "own"')}

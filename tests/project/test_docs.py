@@ -9,9 +9,10 @@ from typing import get_args
 import pytest
 import yaml
 
-from nomad_ci import config_file, schemas
-from nomad_ci.arguments import COMMANDS, build_parser
-from nomad_ci.config import JobOptions
+from nomad_ci import schemas
+from nomad_ci.commands.arguments import COMMANDS, build_parser
+from nomad_ci.config import config_file
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.lock import file_format
 from nomad_ci.problems import Code
 from support import tools

@@ -3,12 +3,28 @@ import sys
 
 import pytest
 
-from nomad_ci.arguments import COMMANDS
+from nomad_ci.commands.arguments import COMMANDS
 from tests.helpers.jobspecs import reading
 from tests.helpers.repository import PROJECT
 
 PACKAGE = PROJECT / "nomad_ci"
-LAYERS = ["hcl", "lock", "nomad", "plan", "deploy", "report", "github", "commands", "arguments", "cli", "__main__"]
+LAYERS = [
+    "git",
+    "config",
+    "hcl",
+    "lock",
+    "nomad",
+    "ledger",
+    "render",
+    "plan",
+    "review",
+    "deploy",
+    "report",
+    "github",
+    "commands",
+    "cli",
+    "__main__",
+]
 SOLE_IMPORTERS = {
     "hcl2": "hcl/parse.py",
     "lark": "hcl/parse.py",

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from nomad_ci import globs, schemas
-from nomad_ci.config import CONFIG_FILE, DEFAULT_ENV, line_of
+from nomad_ci.config.settings import CONFIG_FILE, DEFAULT_ENV, line_of
 from nomad_ci.problems import Failure, Problem, failure, suggestion
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from nomad_ci import disk
-from nomad_ci.git import Repository, join_records, split_records
-from nomad_ci.tree import FILE_MODE, LOCK_FILE, SUBMODULE_MODE, SYMLINK_MODE, Entry, Tree
+from nomad_ci.git.repository import Repository, join_records, split_records
+from nomad_ci.git.tree import FILE_MODE, LOCK_FILE, SUBMODULE_MODE, SYMLINK_MODE, Entry, Tree
 
 # What a commit would take: the index alone, what `commit -a` takes, or what `add -A` takes.
 Scope = Literal["staged", "tracked", "all"]

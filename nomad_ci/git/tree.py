@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 from nomad_ci import disk, globs, limits
-from nomad_ci.git import BlobReader, Repository, join_records, split_records
+from nomad_ci.git.repository import BlobReader, Repository, join_records, split_records
 from nomad_ci.problems import failure
 
 LOCK_FILE = "nomad-ci.lock"

@@ -1,0 +1,1 @@
+"""Git: the repository, and a commit or the working copy as a tree to read."""
