@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from nomad_ci.commands import selection
 from nomad_ci.git.repository import Repository
+from nomad_ci.ledger.store import Ledger, Owner
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.connection import connect
-from nomad_ci.nomad.ledger import Ledger, Owner
 from nomad_ci.plan.survey import Origin
 from nomad_ci.plan.target import ENV_PREFIX, Runtime, VarFlag
 from nomad_ci.problems import failure, suggestion

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from nomad_ci.deploy import payload
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.watch import Outcome, Watch
-from nomad_ci.nomad import ownership
+from nomad_ci.ledger import claims as ownership
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Ledger
-from nomad_ci.plan import adoption, decide, examine, facts, recovery, specs, submission
+from nomad_ci.plan import adoption, decide, examine, facts, recovery, submission
 from nomad_ci.plan.examine import Finding
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.survey import Obstacle, Survey

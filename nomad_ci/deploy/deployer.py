@@ -9,12 +9,13 @@ from nomad_ci import order
 from nomad_ci.deploy.apply import Application, Context
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.retire import retire
+from nomad_ci.ledger import claims as ownership
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.lease import Lease
+from nomad_ci.ledger.store import Header, Ledger
 from nomad_ci.lock.model import Identity
-from nomad_ci.nomad import ownership
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.lease import Lease
-from nomad_ci.nomad.ledger import Header, Ledger
-from nomad_ci.plan import adoption, drift, facts, recovery, removals, specs
+from nomad_ci.nomad import specs
+from nomad_ci.plan import adoption, drift, facts, recovery, removals
 from nomad_ci.plan.planner import Request
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import Roster, assemble, stop_options

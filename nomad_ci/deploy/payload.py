@@ -3,9 +3,9 @@
 import os
 
 from nomad_ci import disk
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import specs
 from nomad_ci.plan.recovery import ATTEMPT_MARK
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.secrecy import looks_secret, mask_lines

@@ -5,9 +5,10 @@ from dataclasses import replace
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.deploy.apply import Context
 from nomad_ci.deploy.watch import Watch
-from nomad_ci.nomad import ownership
+from nomad_ci.ledger import claims as ownership
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import ClusterError
-from nomad_ci.plan import facts, specs
+from nomad_ci.plan import facts
 from nomad_ci.plan.removals import Removal
 from nomad_ci.plan.survey import removal_report
 from nomad_ci.problems import Failure, failure

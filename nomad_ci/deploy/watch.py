@@ -9,9 +9,10 @@ from typing import Literal
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.lock.model import Identity
+from nomad_ci.nomad import rollout, specs
 from nomad_ci.nomad.api import Cluster, ClusterError, Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import hazards, rollout, specs
+from nomad_ci.plan import hazards
 from nomad_ci.problems import count_of
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0

@@ -1,1 +1,1 @@
-"""Nomad: the binary that renders jobs, the cluster's API, and the ledger that lives in it."""
+"""Nomad: the binary that renders jobs, the cluster's API, and typed views of what they return."""

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from nomad_ci import order
+from nomad_ci.ledger.claims import Claim, read_claim
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Owner
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.binary import Binary, JobData
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Owner
-from nomad_ci.nomad.ownership import Claim, read_claim
-from nomad_ci.plan import drift, examine, specs
+from nomad_ci.plan import drift, examine
 from nomad_ci.plan.decide import Want
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import Roster

@@ -3,9 +3,10 @@
 import json
 from dataclasses import replace
 
+from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import compare, drift, fields, specs
+from nomad_ci.plan import compare, drift
 from nomad_ci.plan.compare import Changes
 from nomad_ci.plan.rendering import Rendering, Unshowable
 from nomad_ci.plan.secrecy import mask_labels

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nomad_ci import disk
+from nomad_ci.nomad import fields
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import fields
-from nomad_ci.plan.fields import Key
+from nomad_ci.nomad.fields import Key
 from nomad_ci.plan.secrecy import looks_secret, mask_line, mask_lines
 from nomad_ci.results import HIDDEN, FieldChange, TextDiff
 

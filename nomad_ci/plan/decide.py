@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from nomad_ci.nomad.entry import UNSETTLED, Entry
-from nomad_ci.nomad.ledger import Owner
-from nomad_ci.nomad.ownership import owned_elsewhere
-from nomad_ci.plan.specs import is_one_shot, is_same_spec, is_template
+from nomad_ci.ledger.claims import owned_elsewhere
+from nomad_ci.ledger.entry import UNSETTLED, Entry
+from nomad_ci.ledger.store import Owner
+from nomad_ci.nomad.specs import is_one_shot, is_same_spec, is_template
 from nomad_ci.problems import Problem, warning
 
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Cluster, Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.plan import fields, specs
-from nomad_ci.plan.fields import Fields, Key
+from nomad_ci.nomad.fields import Fields, Key
 from nomad_ci.plan.secrecy import mask_labels
 
 ADOPTED_DIFFERENT = {"spec": "differs"}

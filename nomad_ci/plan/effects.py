@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import specs
 from nomad_ci.plan.decide import Decision
 from nomad_ci.problems import count_of
 from nomad_ci.results import Effect, EffectKind

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
+from nomad_ci.ledger.claims import Claim, read_claim
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Owner
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Cluster, ClusterError
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Owner
-from nomad_ci.nomad.ownership import Claim, read_claim
-from nomad_ci.plan import decide, drift, specs, submission
+from nomad_ci.plan import decide, drift, submission
 from nomad_ci.plan.decide import Decision, Flags, Live, Want
 from nomad_ci.plan.rendering import Rendering
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from nomad_ci.lock.model import Identity
+from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Cluster, Data
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.once import computed_once
-from nomad_ci.plan import compare, fields, specs
+from nomad_ci.plan import compare
 from nomad_ci.plan.rendering import Rendering, Unshowable
 from nomad_ci.plan.secrecy import looks_secret, mask_line
 from nomad_ci.problems import Failure

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.lock.model import Identity
+from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Cluster, ClusterError, Data, Place, tidy_message
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import fields, specs
 from nomad_ci.problems import Problem, count_of, some_of, warning
 
 _NOMAD_VAR = re.compile(r'\bnomadVar\s+"([\w~/-]+)(?:@([\w-]+))?"')

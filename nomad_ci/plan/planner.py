@@ -4,13 +4,13 @@ import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from nomad_ci.ledger.claims import read_claim
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Ledger, Owner
 from nomad_ci.lock import diff
 from nomad_ci.lock.model import Identity
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Ledger, Owner
-from nomad_ci.nomad.ownership import read_claim
 from nomad_ci.plan import adoption, hazards, recovery
 from nomad_ci.plan.decide import Flags
 from nomad_ci.plan.preview import Preview, Sides

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Owner
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Cluster, ClusterError
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Owner
-from nomad_ci.plan import changes, decide, drift, effects, examine, hazards, specs, submission, validation
+from nomad_ci.plan import changes, decide, drift, effects, examine, hazards, submission, validation
 from nomad_ci.plan.compare import Changes
 from nomad_ci.plan.decide import Live, Want
 from nomad_ci.plan.examine import Finding

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.plan import specs
 from nomad_ci.plan.adoption import with_live
 
 ATTEMPT_MARK = "nomad_ci_attempt"

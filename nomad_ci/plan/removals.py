@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from nomad_ci.nomad.entry import Entry
+from nomad_ci.ledger.entry import Entry
 from nomad_ci.problems import Problem, some_of, warning
 
 MOST_STOPS = 5

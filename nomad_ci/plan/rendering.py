@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nomad_ci import disk, globs
+from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.binary import Binary, JobData, Sources
 from nomad_ci.once import computed_once
-from nomad_ci.plan import fields, specs
 from nomad_ci.plan.secrecy import Scrubber, looks_secret
 from nomad_ci.plan.target import ENV_PREFIX, Target
 from nomad_ci.problems import Failure, Problem, failure, some_of

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
+from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Identity, Unreadable
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.nomad.entry import Entry
 from nomad_ci.plan.removals import Fate, Orphan
 from nomad_ci.plan.target import Runtime, Target, make_target
 from nomad_ci.problems import Failure

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from nomad_ci import order
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.nomad import rollout, specs
 from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Ledger
-from nomad_ci.plan import decide, drift, facts, rollout, specs
+from nomad_ci.plan import decide, drift, facts
 from nomad_ci.plan.planner import Request
 from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import assemble

@@ -7,9 +7,10 @@ from typing import Any
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.lock.model import Identity
+from nomad_ci.nomad import specs
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import drift, specs
-from nomad_ci.plan.fields import STAMP
+from nomad_ci.nomad.fields import STAMP
+from nomad_ci.plan import drift
 
 _RANDOM_TEXT = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
 _LONGEST_DERIVED = 128

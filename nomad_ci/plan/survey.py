@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nomad_ci import order
+from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock.diff import changed_inputs
-from nomad_ci.nomad.entry import Entry
 from nomad_ci.plan import decide
 from nomad_ci.plan.decide import Flags, Want
 from nomad_ci.plan.removals import Circumstances, Removal, decide_removals

@@ -9,9 +9,9 @@ from functools import cached_property
 from nomad_ci import disk, globs
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
+from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, Identity, Job
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.nomad.entry import Entry
 from nomad_ci.plan.secrecy import looks_secret
 from nomad_ci.problems import Failure, Problem, failure
 from nomad_ci.results import JobReport

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from nomad_ci.commands.inputs import open_cluster
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Header, Ledger, Owner
 from nomad_ci.lock import file_format
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Header, Ledger, Owner
 from support.agent import eventually
 from tests.helpers.jobspecs import env, periodic, template
 from tests.helpers.servers import Proxy, is_write, serving

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from nomad_ci.commands.inputs import open_cluster
-from nomad_ci.nomad import lease
-from nomad_ci.nomad.ledger import Header, Ledger, Owner
+from nomad_ci.ledger import lease
+from nomad_ci.ledger.store import Header, Ledger, Owner
 from nomad_ci.problems import Failure
 from tests.helpers.jobspecs import env, periodic
 from tests.helpers.repository import finish

@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from nomad_ci.nomad.entry import Entry
+from nomad_ci.ledger.entry import Entry
 from nomad_ci.plan import decide, removals
 from nomad_ci.plan.decide import Flags, Live, Want
 

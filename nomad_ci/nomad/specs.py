@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from nomad_ci.digests import digest
 from nomad_ci.nomad.api import Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan.fields import flatten
+from nomad_ci.nomad.fields import flatten
 
 
 def spec_digest(job: JobData, binary_version: str) -> str:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from nomad_ci.digests import digest
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.store import Owner
 from nomad_ci.lock.model import Identity
 from nomad_ci.nomad.api import Cluster, Conflict, Place
-from nomad_ci.nomad.entry import Entry
-from nomad_ci.nomad.ledger import Owner
 from nomad_ci.problems import Failure, Problem
 
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad.api import Conflict, Variable
-from nomad_ci.nomad.ledger import Ledger
 from nomad_ci.problems import Failure, failure
 
 LEASE_SECONDS = 30.0

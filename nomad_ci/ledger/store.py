@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from nomad_ci.digests import digest
+from nomad_ci.ledger import entry as entry_format
+from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock.model import Identity
-from nomad_ci.nomad import entry as entry_format
 from nomad_ci.nomad.api import Cluster, Conflict, Place
-from nomad_ci.nomad.entry import Entry
 from nomad_ci.problems import Failure, failure
 
 FORMAT = 1
