@@ -12,8 +12,8 @@ from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.connection import connect
 from nomad_ci.plan.survey import Origin
-from nomad_ci.plan.target import ENV_PREFIX, Runtime, VarFlag
 from nomad_ci.problems import failure, suggestion
+from nomad_ci.render.target import ENV_PREFIX, Runtime, VarFlag
 
 _VAR_FLAG = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
 

@@ -6,9 +6,9 @@ from argparse import Namespace
 from nomad_ci.commands import inputs, selection
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.plan.rendering import Rendering
-from nomad_ci.plan.target import make_target
 from nomad_ci.problems import Failure
+from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.target import make_target
 from nomad_ci.report import json_output
 
 

@@ -10,12 +10,12 @@ from nomad_ci.deploy.deployer import Conduct, Deployer
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.plan import status
 from nomad_ci.plan.decide import Flags
-from nomad_ci.plan.planner import Planner, Request
 from nomad_ci.problems import Failure, failure
 from nomad_ci.report.progress import ProgressLines
 from nomad_ci.results import Report
+from nomad_ci.review import status
+from nomad_ci.review.planner import Planner, Request
 
 
 class Session:

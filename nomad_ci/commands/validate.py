@@ -9,10 +9,10 @@ from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.plan import validation
-from nomad_ci.plan.rendering import Rendering
-from nomad_ci.plan.target import make_target
 from nomad_ci.problems import Failure, count_of, exit_code, failure, suggestion
+from nomad_ci.render import validation
+from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.target import make_target
 from nomad_ci.results import JobReport, Report
 
 

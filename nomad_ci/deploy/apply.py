@@ -16,12 +16,13 @@ from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import adoption, decide, examine, facts, recovery, submission
+from nomad_ci.plan import adoption, decide, examine, recovery, submission
 from nomad_ci.plan.examine import Finding
-from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.survey import Obstacle, Survey
 from nomad_ci.problems import Failure, Problem, failure, some_of, warning
+from nomad_ci.render.rendering import Rendering
 from nomad_ci.results import JobReport, Result
+from nomad_ci.review import facts
 
 _TRIES = 3  # when an autoscaler or a person changes the job between our look and our write
 

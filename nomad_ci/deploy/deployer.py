@@ -15,15 +15,16 @@ from nomad_ci.ledger.lease import Lease
 from nomad_ci.ledger.store import Header, Ledger
 from nomad_ci.lock.model import Identity
 from nomad_ci.nomad import specs
-from nomad_ci.plan import adoption, drift, facts, recovery, removals
-from nomad_ci.plan.planner import Request
-from nomad_ci.plan.rendering import Rendering
+from nomad_ci.plan import adoption, drift, recovery, removals
 from nomad_ci.plan.roster import Roster, assemble, stop_options
-from nomad_ci.plan.secrecy import looks_secret
 from nomad_ci.plan.survey import Obstacle, Survey
-from nomad_ci.plan.target import Target
 from nomad_ci.problems import Failure, Problem, some_of, warning
+from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.target import Target
 from nomad_ci.results import FAILURES, JobReport, Report
+from nomad_ci.review import facts
+from nomad_ci.review.planner import Request
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Data
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.plan.recovery import ATTEMPT_MARK
-from nomad_ci.plan.rendering import Rendering
-from nomad_ci.plan.secrecy import looks_secret, mask_lines
+from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.secrecy import looks_secret, mask_lines
 
 _LARGEST_SOURCE = 900_000  # past 1 MB Nomad drops it and shows the previous version's instead
 

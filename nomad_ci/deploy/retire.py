@@ -8,11 +8,11 @@ from nomad_ci.deploy.watch import Watch
 from nomad_ci.ledger import claims as ownership
 from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import ClusterError
-from nomad_ci.plan import facts
 from nomad_ci.plan.removals import Removal
 from nomad_ci.plan.survey import removal_report
 from nomad_ci.problems import Failure, failure
 from nomad_ci.results import JobReport, Result
+from nomad_ci.review import facts
 
 
 def retire(context: Context, removal: Removal, options: JobOptions, *, takes_over: bool) -> JobReport:

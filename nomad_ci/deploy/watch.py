@@ -12,8 +12,8 @@ from nomad_ci.lock.model import Identity
 from nomad_ci.nomad import rollout, specs
 from nomad_ci.nomad.api import Cluster, ClusterError, Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import hazards
 from nomad_ci.problems import count_of
+from nomad_ci.review import hazards
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _STEADY_SECONDS = 3  # how long tasks must stay up where Nomad has no deployment to judge them

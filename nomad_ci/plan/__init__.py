@@ -1,1 +1,1 @@
-"""What to do with each job, and what a reviewer should know about it."""
+"""Looking at the ledger and the cluster, and deciding what to do: a Plan of Changes."""

@@ -13,11 +13,11 @@ from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.binary import Binary, JobData
 from nomad_ci.plan import drift, examine
 from nomad_ci.plan.decide import Want
-from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import Roster
 from nomad_ci.plan.survey import Origin, describe
-from nomad_ci.plan.target import Target
 from nomad_ci.problems import Failure
+from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.target import Target
 
 
 @dataclass(frozen=True)

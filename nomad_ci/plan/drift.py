@@ -14,7 +14,7 @@ from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Cluster, Data
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.nomad.fields import Fields, Key
-from nomad_ci.plan.secrecy import mask_labels
+from nomad_ci.render.secrecy import mask_labels
 
 ADOPTED_DIFFERENT = {"spec": "differs"}
 

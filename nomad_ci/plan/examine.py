@@ -10,7 +10,7 @@ from nomad_ci.nomad.api import Cluster, ClusterError
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.plan import decide, drift, submission
 from nomad_ci.plan.decide import Decision, Flags, Live, Want
-from nomad_ci.plan.rendering import Rendering
+from nomad_ci.render.rendering import Rendering
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Identity, Unreadable
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.plan.removals import Fate, Orphan
-from nomad_ci.plan.target import Runtime, Target, make_target
 from nomad_ci.problems import Failure
+from nomad_ci.render.target import Runtime, Target, make_target
 from nomad_ci.results import JobReport
 
 Entries = Mapping[Identity, Entry]

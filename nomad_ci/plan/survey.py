@@ -12,8 +12,8 @@ from nomad_ci.plan import decide
 from nomad_ci.plan.decide import Flags, Want
 from nomad_ci.plan.removals import Circumstances, Removal, decide_removals
 from nomad_ci.plan.roster import Entries, Roster, stop_options
-from nomad_ci.plan.target import Target
 from nomad_ci.problems import Problem, warning
+from nomad_ci.render.target import Target
 from nomad_ci.results import JobReport
 
 _MOST_INPUTS_KEPT = 200  # beyond this the ledger keeps only a job's fingerprint

@@ -7,11 +7,11 @@ from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Cluster, Data
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.once import computed_once
-from nomad_ci.plan import compare
-from nomad_ci.plan.rendering import Rendering, Unshowable
-from nomad_ci.plan.secrecy import looks_secret, mask_line
 from nomad_ci.problems import Failure
+from nomad_ci.render.rendering import Rendering, Unshowable
+from nomad_ci.render.secrecy import looks_secret, mask_line
 from nomad_ci.results import HIDDEN
+from nomad_ci.review import compare
 
 _PLAIN = {
     "type": "Type", "status": "Status", "status_description": "StatusDescription", "modify_index": "JobModifyIndex",

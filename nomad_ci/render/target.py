@@ -12,8 +12,8 @@ from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, Identity, Job
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.plan.secrecy import looks_secret
 from nomad_ci.problems import Failure, Problem, failure
+from nomad_ci.render.secrecy import looks_secret
 from nomad_ci.results import JobReport
 
 ENV_PREFIX = "NOMAD_VAR_"

@@ -8,14 +8,16 @@ from nomad_ci.ledger.store import Owner
 from nomad_ci.nomad import specs
 from nomad_ci.nomad.api import Cluster, ClusterError
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import changes, decide, drift, effects, examine, hazards, submission, validation
-from nomad_ci.plan.compare import Changes
+from nomad_ci.plan import decide, drift, examine, submission
 from nomad_ci.plan.decide import Live, Want
 from nomad_ci.plan.examine import Finding
-from nomad_ci.plan.rendering import Rendering, Unshowable
 from nomad_ci.plan.survey import Obstacle, Survey
 from nomad_ci.problems import Failure, Problem, some_of, warning
+from nomad_ci.render import validation
+from nomad_ci.render.rendering import Rendering, Unshowable
 from nomad_ci.results import Effect, JobReport
+from nomad_ci.review import changes, effects, hazards
+from nomad_ci.review.compare import Changes
 
 
 @dataclass(frozen=True)

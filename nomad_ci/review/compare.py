@@ -11,7 +11,7 @@ from nomad_ci import disk
 from nomad_ci.nomad import fields
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.nomad.fields import Key
-from nomad_ci.plan.secrecy import looks_secret, mask_line, mask_lines
+from nomad_ci.render.secrecy import looks_secret, mask_line, mask_lines
 from nomad_ci.results import HIDDEN, FieldChange, TextDiff
 
 _PLACEHOLDER = re.compile(r"nomad-ci-hidden-[0-9a-f]{12}")

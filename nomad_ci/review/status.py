@@ -8,14 +8,15 @@ from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad import rollout, specs
 from nomad_ci.nomad.api import Cluster
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import decide, drift, facts
-from nomad_ci.plan.planner import Request
-from nomad_ci.plan.rendering import Rendering
+from nomad_ci.plan import decide, drift
 from nomad_ci.plan.roster import assemble
 from nomad_ci.plan.survey import Survey
-from nomad_ci.plan.target import Target
 from nomad_ci.problems import Problem, Severity, some_of
+from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.target import Target
 from nomad_ci.results import JobReport, Report, Standing
+from nomad_ci.review import facts
+from nomad_ci.review.planner import Request
 
 
 def status(request: Request, ledger: Ledger, drift_is: Severity) -> Report:

@@ -11,9 +11,9 @@ from nomad_ci import disk, globs
 from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.binary import Binary, JobData, Sources
 from nomad_ci.once import computed_once
-from nomad_ci.plan.secrecy import Scrubber, looks_secret
-from nomad_ci.plan.target import ENV_PREFIX, Target
 from nomad_ci.problems import Failure, Problem, failure, some_of
+from nomad_ci.render.secrecy import Scrubber, looks_secret
+from nomad_ci.render.target import ENV_PREFIX, Target
 
 if TYPE_CHECKING:
     from nomad_ci.lock.analysis import Analysis
@@ -142,7 +142,7 @@ class Rendering:
         """The real job, the same every time."""
         if not self._job.is_random:
             return self.real
-        from nomad_ci.plan import rewriting
+        from nomad_ci.render import rewriting
 
         text = disk.encode(rewriting.steady(self._analysis.outline, keeps_validation=True))
         return self._render_privately(replace(self.real_sources, text=text))
@@ -158,7 +158,7 @@ class Rendering:
 
     @computed_once
     def essence(self) -> str:
-        from nomad_ci.plan.essence import essence
+        from nomad_ci.render.essence import essence
 
         return essence(self.target, self.public_sources)
 
@@ -178,7 +178,7 @@ class Rendering:
                 raise Unshowable(*error.problems) from None
 
     def disguised_sources(self, variant: int, *, is_numeric: bool) -> Sources:
-        from nomad_ci.plan import placeholders
+        from nomad_ci.render import placeholders
 
         hidden = placeholders.hidden_variables(self.target, self._analysis, self.supplied)
         is_steered = not hidden.keys().isdisjoint(self._job.path_variables) or (

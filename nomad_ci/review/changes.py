@@ -6,12 +6,13 @@ from dataclasses import replace
 from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Data
 from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import compare, drift
-from nomad_ci.plan.compare import Changes
-from nomad_ci.plan.rendering import Rendering, Unshowable
-from nomad_ci.plan.secrecy import mask_labels
+from nomad_ci.plan import drift
 from nomad_ci.problems import Failure
+from nomad_ci.render.rendering import Rendering, Unshowable
+from nomad_ci.render.secrecy import mask_labels
 from nomad_ci.results import HIDDEN, FieldChange
+from nomad_ci.review import compare
+from nomad_ci.review.compare import Changes
 
 
 def between(old: Rendering, new: Rendering, old_spec: str = "") -> Changes | None:

@@ -8,7 +8,7 @@ from nomad_ci.digests import digest
 from nomad_ci.hcl import nodes, parse
 from nomad_ci.lock.variables import read_var_file
 from nomad_ci.nomad.binary import Sources
-from nomad_ci.plan.target import Target
+from nomad_ci.render.target import Target
 
 
 def essence(target: Target, public: Sources) -> str:

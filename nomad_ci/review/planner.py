@@ -11,16 +11,17 @@ from nomad_ci.lock import diff
 from nomad_ci.lock.model import Identity
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.plan import adoption, hazards, recovery
+from nomad_ci.plan import adoption, recovery
 from nomad_ci.plan.decide import Flags
-from nomad_ci.plan.preview import Preview, Sides
 from nomad_ci.plan.removals import Removal, after_rollouts
-from nomad_ci.plan.rendering import Rendering
 from nomad_ci.plan.roster import assemble
 from nomad_ci.plan.survey import Obstacle, Origin, Survey, removal_report
-from nomad_ci.plan.target import ENV_PREFIX, Runtime, Target, make_target
 from nomad_ci.problems import Failure, count_of, some_of
+from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.target import ENV_PREFIX, Runtime, Target, make_target
 from nomad_ci.results import Effect, JobReport, Report
+from nomad_ci.review import hazards
+from nomad_ci.review.preview import Preview, Sides
 
 _WORKERS = 6
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 from nomad_ci import disk
 from nomad_ci.hcl.nodes import line_at
 from nomad_ci.nomad.binary import Sources
-from nomad_ci.plan.rendering import Rendering, Unshowable
 from nomad_ci.problems import Failure, Problem, some_of, warning
+from nomad_ci.render.rendering import Rendering, Unshowable
 
 _SCOPE = re.compile(r"(Task group|Task) (\S+) validation failed:?")
 _NOISE = re.compile(r"\d+ errors? occurred:|Job validation errors:")

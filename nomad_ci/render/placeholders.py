@@ -12,9 +12,9 @@ from nomad_ci.hcl.nodes import Expression, HclError
 from nomad_ci.lock.analysis import Analysis
 from nomad_ci.lock.variables import constraint_of, read_var_file
 from nomad_ci.nomad.binary import Sources
-from nomad_ci.plan import rewriting
-from nomad_ci.plan.secrecy import looks_secret
-from nomad_ci.plan.target import ENV_PREFIX, Target
+from nomad_ci.render import rewriting
+from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.target import ENV_PREFIX, Target
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Explaining a plan or a status to a person: diffs, effects and hazards."""
