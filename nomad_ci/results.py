@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from nomad_ci.address import display_name
 from nomad_ci.problems import Problem
 
-Change = Literal["added", "changed", "removed", "none"]
+Delta = Literal["added", "changed", "removed", "none"]
 Result = Literal[
     "deployed",
     "unchanged",
@@ -36,7 +37,7 @@ EffectKind = Literal[
     "fails",
 ]
 
-Kind = Literal[
+ReportKind = Literal[
     "init", "lock", "list", "diff", "render", "validate", "fmt", "plan", "deploy", "status", "action", "error"
 ]
 
@@ -58,7 +59,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class FieldChange:
+class FieldDiff:
     """`old` and `new` are ready to print; None means that the field is absent."""
 
     block: str
@@ -90,10 +91,10 @@ class JobReport:
     env: str
     jobspec: str
     files: tuple[str, ...] = ()
-    change: Change | None = None
+    change: Delta | None = None
     because: tuple[str, ...] = ()
     effect: Effect | None = None
-    fields: tuple[FieldChange, ...] = ()
+    fields: tuple[FieldDiff, ...] = ()
     diffs: tuple[TextDiff, ...] = ()
     backlog: bool = False
     result: Result | None = None
@@ -104,7 +105,7 @@ class JobReport:
 
     @property
     def name(self) -> str:
-        return self.id if self.namespace == "default" else f"{self.namespace}/{self.id}"
+        return display_name(self.namespace, self.id)
 
     @property
     def is_touched(self) -> bool:
@@ -117,7 +118,7 @@ class JobReport:
 
 @dataclass(frozen=True)
 class Report:
-    kind: Kind
+    kind: ReportKind
     jobs: tuple[JobReport, ...] = ()
     general: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()

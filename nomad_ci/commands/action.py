@@ -18,9 +18,9 @@ from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.api import Cluster, ClusterError
 from nomad_ci.problems import Failure, Problem, failure, suggestion, warning
 from nomad_ci.report import json_output, markdown
-from nomad_ci.results import Kind, Report
+from nomad_ci.results import Report, ReportKind
 
-_COMMANDS: dict[str, Kind] = {
+_COMMANDS: dict[str, ReportKind] = {
     "plan": "plan",
     "deploy": "deploy",
     "promote": "deploy",

@@ -51,4 +51,4 @@ def jobspecs(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
 
 
 def job_report(job: Job) -> JobReport:
-    return JobReport(job.id, job.identity.namespace, job.env, job.jobspec, job.files)
+    return JobReport(job.id, job.address.namespace, job.env, job.jobspec, job.files)

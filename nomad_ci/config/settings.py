@@ -18,20 +18,28 @@ _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 @dataclass(frozen=True)
-class JobOptions:
+class SourceOptions:
+    """The options that decide what a job is made from. Analysis sees only these, and is cached by them."""
+
     vars: Mapping[str, str] = field(default_factory=dict)
     var_files: tuple[str, ...] = ()
     workdir: str | None = None
     namespace: str | None = None
     region: str | None = None
-    envs: tuple[str, ...] | None = None
     extra_files: tuple[str, ...] = ()
     runtime_files: tuple[str, ...] = ()
-    public_vars: tuple[str, ...] = ()
     home: str | None = None
     plain: bool = False
     allow_fs: bool = True
     trigger_files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class JobOptions(SourceOptions):
+    """All of one job's options in one environment."""
+
+    envs: tuple[str, ...] | None = None
+    public_vars: tuple[str, ...] = ()
     trigger_jobs: tuple[str, ...] = ()
     always: bool = False
     depends_on: tuple[str, ...] = ()

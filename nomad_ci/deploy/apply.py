@@ -49,9 +49,9 @@ class Application:
     def __init__(self, context: Context, survey: Survey, rendering: Rendering) -> None:
         self._context, self._survey, self._rendering = context, survey, rendering
         self._ledger, self._cluster, self._target = context.ledger, context.ledger.cluster, rendering.target
-        self._identity, self._options = self._target.identity, self._target.options
+        self._address, self._options = self._target.address, self._target.options
         self._report = survey.report(self._target, survey.want(self._target))
-        self._watch = Watch(self._cluster, self._identity, self._options, self._tell, context.halt)
+        self._watch = Watch(self._cluster, self._address, self._options, self._tell, context.halt)
 
     def run(self, obstacle: Obstacle | None) -> JobReport | None:
         """None for a job that turns out to be settled and untouched."""
@@ -69,9 +69,9 @@ class Application:
             ending = Ending("failed", problems=error.problems)
         if ending.result == "unchanged" and self._report.change == "none" and not ending.problems:
             return None
-        live = facts.gather(self._cluster, self._identity, None, None)
+        live = facts.gather(self._cluster, self._address, None, None)
         with contextlib.suppress(ClusterError):  # the outcome stands without them
-            live = facts.gather(self._cluster, self._identity, self._cluster.job(self._identity), self._rendering)
+            live = facts.gather(self._cluster, self._address, self._cluster.job(self._address), self._rendering)
         self._context.progress.finish(self._report.name, ending.result.replace("_", " "))
         report = replace(self._report, result=ending.result, detail=ending.detail, live=live)
         return report.with_problems(*self._rendering.scrubbed(ending.problems))
@@ -136,10 +136,10 @@ class Application:
             ownership.take(self._cluster, finding.claim, self._ledger.owner)
 
     def _record(self, entry: Entry) -> Entry:
-        if entry != self._ledger.entries.get(self._identity):
+        if entry != self._ledger.entries.get(self._address):
             self._ledger.record(entry)
         self._survey.revisions[self._target.job.jobspec] = entry.revision
-        return self._ledger.entries[self._identity]
+        return self._ledger.entries[self._address]
 
     def _submit(self, finding: Finding, entry: Entry) -> Ending:
         decision, live = finding.decision, finding.live
@@ -151,7 +151,7 @@ class Application:
             self._claim(finding)
             return self._see_through(replace(entry, state="watching"))
         job = submission.prepare(
-            self._rendering.real, self._identity, live, self._options, entry.attempt * decision.restamps
+            self._rendering.real, self._address, live, self._options, entry.attempt * decision.restamps
         )
         if live and specs.is_one_shot(entry.shape) and live["Status"] != "dead" and not self._watch.until_idle():
             message = f"its previous run is still going after {self._options.timeout}, and a new version would kill it"
@@ -169,7 +169,7 @@ class Application:
         entry = replace(entry, state="submitting", previous=previous, began=int(time.time()), live={})
         if live:
             return replace(entry, version=live["Version"], index=live["JobModifyIndex"])
-        last_change = self._cluster.last_job_change(self._identity) if specs.is_one_shot(entry.shape) else 0
+        last_change = self._cluster.last_job_change(self._address) if specs.is_one_shot(entry.shape) else 0
         return replace(entry, version=-1, index=0, last_job_change=last_change)
 
     def _register(self, intent: Entry, job: JobData) -> Entry:
@@ -178,7 +178,7 @@ class Application:
         try:
             override = self._options.policy_override
             self._cluster.register(
-                self._identity, payload.with_tokens(job), intent.index, source, policy_override=override
+                self._address, payload.with_tokens(job), intent.index, source, policy_override=override
             )
         except ClusterError as error:
             if error.is_refusal:
@@ -190,17 +190,17 @@ class Application:
             if settled.state == "watching" and settled.attempt == intent.attempt:
                 return settled
             raise  # it may yet arrive, so the intent stays for the next run to settle
-        live = self._cluster.job(self._identity)
+        live = self._cluster.job(self._address)
         if live and live["JobModifyIndex"] != intent.index:  # otherwise Nomad saw no change, and made no version
             live = recovery.version_after(self._cluster, intent, live)
         return recovery.landed(intent, live) if live else replace(intent, state="watching", previous=None, version=0)
 
     def _launch(self, entry: Entry) -> Entry:
         for tries_left in reversed(range(_TRIES)):
-            entry = self._record(replace(entry, state="launching", launches=self._cluster.launches(self._identity)))
+            entry = self._record(replace(entry, state="launching", launches=self._cluster.launches(self._address)))
             try:
-                evaluation = self._cluster.launch(self._identity)
-                child = self._cluster.evaluation(self._identity, evaluation).get("JobID", "")
+                evaluation = self._cluster.launch(self._address)
+                child = self._cluster.evaluation(self._address, evaluation).get("JobID", "")
                 return self._record(replace(entry, state="watching", must_launch=False, child=child))
             except ClusterError as error:
                 if error.is_refusal:
@@ -218,7 +218,7 @@ class Application:
             entry = self._launch(entry)
         version, created = entry.version, entry.created
         if entry.child:
-            self._watch.identity, version, created = self._identity._replace(id=entry.child), 0, 0
+            self._watch.address, version, created = self._address._replace(id=entry.child), 0, 0
         # A new job may be what replaces one that is about to be stopped, so it is watched whatever `detach` says.
         if self._options.detach and not promote and (entry.was_healthy or not self._survey.has_orphans):
             outcome = Outcome("deployed", "not watched")
@@ -255,7 +255,7 @@ class Application:
 
     def _promote(self) -> Ending:
         entry = self._survey.entry(self._target)
-        if rival := ownership.read_claim(self._cluster, self._identity).rival_of(self._ledger.owner):
+        if rival := ownership.read_claim(self._cluster, self._address).rival_of(self._ledger.owner):
             raise Failure(ownership.owned_elsewhere(rival))
         if not entry or entry.state not in ("watching", "awaiting_promotion"):
             problem = warning("awaiting-promotion", "no rollout of ours awaits promotion", "See `nomad-ci status`.")

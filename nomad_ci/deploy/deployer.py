@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nomad_ci import order
+from nomad_ci.address import Address
 from nomad_ci.deploy.apply import Application, Context
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.retire import retire
@@ -13,7 +14,6 @@ from nomad_ci.ledger import claims as ownership
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.lease import Lease
 from nomad_ci.ledger.store import Header, Ledger
-from nomad_ci.lock.model import Identity
 from nomad_ci.nomad import specs
 from nomad_ci.plan import adoption, drift, recovery, removals
 from nomad_ci.plan.roster import Roster, assemble, stop_options
@@ -117,8 +117,8 @@ class Deployer:
         survey = self._survey(roster)
         for jobspec in (path for path in roster.unreadable if not request.named or path in request.named):
             report = roster.unreadable_report(jobspec)
-            identity = Identity(request.runtime.region, report.namespace, report.id)
-            live = facts.gather(ledger.cluster, identity, None, None)
+            address = Address(request.runtime.region, report.namespace, report.id)
+            live = facts.gather(ledger.cluster, address, None, None)
             self._reports["", "", jobspec] = replace(report, result="failed", live=live)
         selected = survey.selection() | {path for path, target in roster.targets.items() if target.absent}
         survey.walk(lambda *job: self._apply(survey, *job), selected, self._conduct.max_parallel, self._context.halt)
@@ -131,12 +131,12 @@ class Deployer:
 
     def _with_settings(self, target: Target) -> Entry | None:
         """Saves what must outlast this run even if the job is not deployed in it: its --var values and stop options."""
-        entry, repository = self._ledger.entries.get(target.identity), self._request.origin.repository
+        entry, repository = self._ledger.entries.get(target.address), self._request.origin.repository
         if self._request.named and target.job.jobspec not in self._request.named:
             return None
         if not entry:
             pending = Entry(
-                *target.identity, target.job.jobspec, "pending", repository=repository, vars=target.public_flags
+                *target.address[:3], target.job.jobspec, "pending", repository=repository, vars=target.public_flags
             )
             return pending if target.public_flags else None
         is_ours = entry.repository and not removals.is_foreign(entry.repository, repository)
@@ -165,7 +165,7 @@ class Deployer:
             readable = [
                 path
                 for path in postponed
-                if path in roster.targets and roster.targets[path].identity not in ledger.entries
+                if path in roster.targets and roster.targets[path].address not in ledger.entries
             ]
             found = adopter.from_cluster(readable, is_whole=False)
         elif request.base:
@@ -186,10 +186,10 @@ class Deployer:
 
         def report(target: Target) -> JobReport:
             rendering = Rendering(target, self._request.binary)
-            live = facts.gather(ledger.cluster, target.identity, ledger.cluster.job(target.identity), rendering)
+            live = facts.gather(ledger.cluster, target.address, ledger.cluster.job(target.address), rendering)
             return replace(target.report(), change="none", result="adopted", live=live)
 
-        targets = [target for item in adoptees if (target := roster.by_identity.get(item.entry.identity))]
+        targets = [target for item in adoptees if (target := roster.by_address.get(item.entry.address))]
         for adopted in order.side_by_side(report, targets):
             self._keep(adopted)
         if different := [item.entry.id for item in adoptees if item.entry.live == drift.ADOPTED_DIFFERENT]:
@@ -208,7 +208,7 @@ class Deployer:
     def _remove(self, survey: Survey) -> None:
         """Last of all, so that replacements are up first."""
         request, targets = self._request, survey.roster.targets
-        new = [job.identity.id for job in targets.values() if not ((entry := survey.entry(job)) and entry.was_healthy)]
+        new = [job.address.id for job in targets.values() if not ((entry := survey.entry(job)) and entry.was_healthy)]
 
         def remove(removal: removals.Removal) -> None:
             jobspec = removal.orphan.entry.jobspec

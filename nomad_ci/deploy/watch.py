@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.lock.model import Identity
 from nomad_ci.nomad import rollout, specs
 from nomad_ci.nomad.api import Cluster, ClusterError, Data
 from nomad_ci.nomad.binary import JobData
@@ -37,12 +37,12 @@ class Watch:
     def __init__(
         self,
         cluster: Cluster,
-        identity: Identity,
+        address: Address,
         options: JobOptions,
         tell: Callable[[str], None],
         halt: threading.Event,
     ) -> None:
-        self.identity = identity
+        self.address = address
         self._cluster, self._options, self._tell, self._halt = cluster, options, tell, halt
         self._deadline = time.monotonic() + options.timeout_seconds
         self._steady_since: tuple[object, float] | None = None
@@ -67,7 +67,7 @@ class Watch:
         """Waits until the scheduler is done with the job and, if `runs_count`, none of it runs."""
         for _ in self._polls():
             if not self._is_being_scheduled():
-                if not runs_count or not any(map(rollout.is_active, self._cluster.allocations(self.identity))):
+                if not runs_count or not any(map(rollout.is_active, self._cluster.allocations(self.address))):
                     return True
                 self._note("waiting for its current run to finish")
         return False
@@ -88,22 +88,22 @@ class Watch:
 
     def _look(self, version: int, created: int, promote: bool) -> Outcome | None:
         is_pending = self._is_being_scheduled()
-        job = self._cluster.job(self.identity)
+        job = self._cluster.job(self.address)
         if not job or (created and job["CreateIndex"] != created):
             return Outcome("unknown", "it is gone from the cluster")
         is_one_shot = specs.is_one_shot(specs.shape_of(job))
-        deployments = [] if is_one_shot else self._cluster.deployments(self.identity)
+        deployments = [] if is_one_shot else self._cluster.deployments(self.address)
         if ours := [item for item in deployments if item["JobVersion"] == version]:
             return self._judge_deployment(max(ours, key=lambda item: item["CreateIndex"]), promote)
         if is_pending or specs.is_template(specs.shape_of(job)):
             return None if is_pending else Outcome("deployed", "registered")
-        everything = self._cluster.allocations(self.identity)
+        everything = self._cluster.allocations(self.address)
         allocations = rollout.current_allocations([item for item in everything if item["JobVersion"] >= version])
         if is_one_shot:
             return self._judge_run(job, version, allocations)
         if job["Version"] != version and not job["Stop"]:  # its deployment has been collected
             was_stable = any(
-                item["Version"] == version and item["Stable"] for item in self._cluster.versions(self.identity)
+                item["Version"] == version and item["Stable"] for item in self._cluster.versions(self.address)
             )
             return Outcome("deployed", "healthy") if was_stable else Outcome("failed", "another version replaced it")
         is_outdated = any(item["JobVersion"] < version and rollout.is_active(item) for item in everything)
@@ -126,7 +126,7 @@ class Watch:
 
     def _promote(self, deployment: Data) -> None:
         try:
-            self._cluster.promote(self.identity, deployment["ID"])
+            self._cluster.promote(self.address, deployment["ID"])
         except ClusterError as error:  # it may have gone through all the same; the next look will tell
             if error.is_refusal and error.problems[0].code == "forbidden":
                 raise
@@ -175,7 +175,7 @@ class Watch:
         return Outcome("deployed", f"{count_of(len(running), 'allocation')} running") if is_steady else None
 
     def _is_being_scheduled(self) -> bool:
-        self._evaluations = self._cluster.evaluations(self.identity)
+        self._evaluations = self._cluster.evaluations(self.address)
         # One that waits for a later time is a retry, not a decision in the making.
         return any(
             item["Status"] == "pending"
@@ -193,7 +193,7 @@ class Watch:
 
     def _worst_task(self, version: int) -> tuple[Data, str, list[str]] | None:
         return rollout.worst_task(
-            [item for item in self._cluster.allocations(self.identity) if item["JobVersion"] == version]
+            [item for item in self._cluster.allocations(self.address) if item["JobVersion"] == version]
         )
 
     def _events(self, version: int) -> str:
@@ -203,6 +203,6 @@ class Watch:
     def task_log(self, version: int) -> tuple[str, list[str]] | None:
         with contextlib.suppress(ClusterError):  # a token without read-logs still gets the events
             if worst := self._worst_task(version):
-                lines = self._cluster.stderr_tail(self.identity, worst[0]["ID"], worst[1]).splitlines()
+                lines = self._cluster.stderr_tail(self.address, worst[0]["ID"], worst[1]).splitlines()
                 return (worst[1], lines[-_LOG_LINES:]) if lines else None
         return None

@@ -17,7 +17,7 @@ FILE_MODE, SYMLINK_MODE, SUBMODULE_MODE = "100644", "120000", "160000"
 
 REGULAR_MODES = (FILE_MODE, "100755")
 
-Entry = tuple[str, str]  # mode, object ID
+Item = tuple[str, str]  # mode, object ID
 
 
 class Resolved(NamedTuple):
@@ -29,7 +29,7 @@ class Resolved(NamedTuple):
 class Tree:
     """The lock is kept apart from the other entries, so that it can never be an input to itself."""
 
-    def __init__(self, repository: Repository, entries: dict[str, Entry], commit: str | None = None) -> None:
+    def __init__(self, repository: Repository, entries: dict[str, Item], commit: str | None = None) -> None:
         self.repository = repository
         self.commit = commit
         self.lock_entry = entries.pop(LOCK_FILE, None)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from nomad_ci import disk
 from nomad_ci.git.repository import Repository, join_records, split_records
-from nomad_ci.git.tree import FILE_MODE, LOCK_FILE, SUBMODULE_MODE, SYMLINK_MODE, Entry, Tree
+from nomad_ci.git.tree import FILE_MODE, LOCK_FILE, SUBMODULE_MODE, SYMLINK_MODE, Item, Tree
 
 # What a commit would take: the index alone, what `commit -a` takes, or what `add -A` takes.
 Scope = Literal["staged", "tracked", "all"]
@@ -70,7 +70,7 @@ class WorkingCopy(Tree):
             for path in unhashed:
                 self.entries[path] = self._index[path] if self._only_reencrypted(path, hashed[path]) else hashed[path]
 
-    def _only_reencrypted(self, path: str, hashed: Entry) -> bool:
+    def _only_reencrypted(self, path: str, hashed: Item) -> bool:
         """A salting filter gives an untouched file a new ID each time; the staged one is the stable answer."""
         staged = self._index.get(path)
         if not staged or not staged[1] or staged == hashed or not self.is_filtered(path):
@@ -96,7 +96,7 @@ class WorkingCopy(Tree):
         return self._git_env
 
 
-def _read_index(repository: Repository, env: Mapping[str, str]) -> dict[str, Entry]:
+def _read_index(repository: Repository, env: Mapping[str, str]) -> dict[str, Item]:
     entries = {}
     for record in split_records(repository.run("ls-files", "--stage", "-z", env=env)):
         description, _, path = record.partition("\t")
@@ -105,7 +105,7 @@ def _read_index(repository: Repository, env: Mapping[str, str]) -> dict[str, Ent
     return entries
 
 
-def _intended_only(repository: Repository, entries: Mapping[str, Entry]) -> list[str]:
+def _intended_only(repository: Repository, entries: Mapping[str, Item]) -> list[str]:
     """Files from `git add -N`: in the index as empty, yet left out of the commit."""
     if not any(oid in _EMPTY_BLOBS for _, oid in entries.values()):
         return []
@@ -119,7 +119,7 @@ def _differing(repository: Repository, scope: Scope) -> set[str]:
     return {path for path in paths if not path.endswith("/")}
 
 
-def _mode_on_disk(path: str, staged: Entry | None) -> str | None:
+def _mode_on_disk(path: str, staged: Item | None) -> str | None:
     try:
         mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):

@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass
 
+from nomad_ci.address import Address
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Owner
-from nomad_ci.lock.model import Identity
 from nomad_ci.nomad.api import Cluster, Conflict, Place
 from nomad_ci.problems import Failure, Problem
 
 
 @dataclass(frozen=True)
 class Claim:
-    job: Identity
+    job: Address
     owner: Owner | None = None
     index: int = 0
 
@@ -24,11 +24,11 @@ class Claim:
         return self.owner == us or (self.owner is None and entry.state == "stopping")
 
 
-def _location(job: Identity) -> tuple[Place, str]:
+def _location(job: Address) -> tuple[Place, str]:
     return Place(job.region, job.namespace), f"nomad-ci/owners/{digest(job.id)}"
 
 
-def read_claim(cluster: Cluster, job: Identity) -> Claim:
+def read_claim(cluster: Cluster, job: Address) -> Claim:
     stored = cluster.variable(*_location(job))
     if not stored:
         return Claim(job)

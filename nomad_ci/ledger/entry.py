@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, Literal, get_args
 
-from nomad_ci.lock.model import Identity
+from nomad_ci.address import Address
 
 State = Literal[
     "pending",  # nothing of ours has reached Nomad
@@ -69,8 +69,8 @@ class Entry:
     serial: int = 0  # the later of two copies, should a move between pages be cut short
 
     @property
-    def identity(self) -> Identity:
-        return Identity(self.region, self.namespace, self.id)
+    def address(self) -> Address:
+        return Address(self.region, self.namespace, self.id)
 
 
 _DEFAULTS = {

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from nomad_ci.address import Address
 from nomad_ci.digests import digest
 from nomad_ci.ledger import entry as entry_format
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.lock.model import Identity
 from nomad_ci.nomad.api import Cluster, Conflict, Place
 from nomad_ci.problems import Failure, failure
 
@@ -39,8 +39,8 @@ class Header:
     unadopted: tuple[str, ...] = ()  # jobspecs that were unreadable when the rest were adopted
 
 
-def _key(job: Identity) -> str:
-    return digest(job, 16)
+def _key(job: Address) -> str:
+    return digest(job[:3], 16)
 
 
 def _size(items: Mapping[str, str]) -> int:
@@ -60,7 +60,7 @@ class Ledger:
         self.cluster, self.owner = cluster, owner
         self.place = Place(cluster.region, namespace)
         self.header: Header | None = None
-        self.entries: dict[Identity, Entry] = {}
+        self.entries: dict[Address, Entry] = {}
         self.before_write: Callable[[], None] = lambda: None
         self._pages: list[dict[str, str]] = []
         self._indexes: dict[str, int] = {}
@@ -92,8 +92,8 @@ class Ledger:
                     entry = entry_format.loads(text)
                 except (ValueError, RecursionError) as error:
                     raise self._damaged(f"page-{number}", f"holds an entry that cannot be read ({error})") from None
-                if entry.serial >= self.entries.get(entry.identity, entry).serial:
-                    self.entries[entry.identity] = entry
+                if entry.serial >= self.entries.get(entry.address, entry).serial:
+                    self.entries[entry.address] = entry
         self.header = header
 
     def _load_page(self, number: int) -> dict[str, str]:
@@ -138,20 +138,20 @@ class Ledger:
 
     def _store(self, entries: list[Entry]) -> None:
         pages = dict(enumerate(self._pages))
-        numbered = [replace(entry, serial=self.entries.get(entry.identity, entry).serial + 1) for entry in entries]
-        homes = {_key(entry.identity): self._put(pages, entry) for entry in numbered}
+        numbered = [replace(entry, serial=self.entries.get(entry.address, entry).serial + 1) for entry in entries]
+        homes = {_key(entry.address): self._put(pages, entry) for entry in numbered}
         # An entry that moves is written to its new page before it leaves the old one.
         self._write_pages({number: pages[number] for number in sorted(set(homes.values()))})
-        self.entries |= {entry.identity: entry for entry in numbered}
+        self.entries |= {entry.address: entry for entry in numbered}
         self._remove(homes)
 
-    def forget(self, job: Identity) -> None:
+    def forget(self, job: Address) -> None:
         with self._guard:
             self._remove({_key(job): -1})
             self.entries.pop(job, None)
 
     def _put(self, pages: dict[int, dict[str, str]], entry: Entry) -> int:
-        key, text = _key(entry.identity), entry_format.dumps(entry)
+        key, text = _key(entry.address), entry_format.dumps(entry)
         own: Iterable[int] = (
             n for n, page in pages.items() if key in page and _size(page | {key: text}) <= _PAGE_LIMIT
         )

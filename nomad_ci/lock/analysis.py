@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from nomad_ci import globs
-from nomad_ci.config.settings import JobOptions
+from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.tree import Tree
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.evaluate import Evaluator
@@ -72,7 +72,9 @@ class _Attempt:
 
 
 class Analyser:
-    def __init__(self, tree: ObservedTree, jobspec: str, options: JobOptions, supplied: Supplied | None = None) -> None:
+    def __init__(
+        self, tree: ObservedTree, jobspec: str, options: SourceOptions, supplied: Supplied | None = None
+    ) -> None:
         self._tree, self._jobspec, self._options = tree, jobspec, options
         self._supplied = supplied or Supplied()
         self._from_config = Inputs()
@@ -111,7 +113,7 @@ class Analyser:
             path_variables=tuple(path_variables),
             identity_variables=tuple(sorted(variables.consulted - set(path_variables))),
             late_identity=late,
-            apparent_type=outline.apparent_type,
+            apparent_shape=outline.apparent_shape,
             is_widened=inputs.is_widened,
             is_random=bool(outline.random_calls),
             source=spec.path if spec.links else None,
@@ -222,7 +224,7 @@ def _require_writable(job: Job) -> None:
             raise failure("encoding", f"the name `{shown}` is not UTF-8", "Rename it.", job.jobspec) from None
 
 
-def analyse_one(tree: Tree, job: Job, options: JobOptions, supplied: Supplied) -> Analysis:
+def analyse_one(tree: Tree, job: Job, options: SourceOptions, supplied: Supplied) -> Analysis:
     """Analyses a locked job again, with what is known at run time. Never cached, since that may be secret."""
     outline = read_outline(job.jobspec, tree.read(job.spec_file), plain=True)
     assert outline

@@ -5,7 +5,7 @@ import os
 import signal
 from collections.abc import Iterator
 
-from nomad_ci.config.settings import JobOptions
+from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.tree import Tree
 from nomad_ci.hcl import parse
 from nomad_ci.lock.analysis import Analyser, Analysis
@@ -14,7 +14,7 @@ from nomad_ci.lock.observations import Observation, ObservedTree
 from nomad_ci.lock.outline import Outline, read_outline
 from nomad_ci.problems import Failure
 
-Request = tuple[str, bytes, JobOptions]
+Request = tuple[str, bytes, SourceOptions]
 _Source = tuple[str, bytes, bool]
 
 _WORTH_A_POOL = 200

@@ -1,42 +1,31 @@
 """A tree's lock, from the cache where it can be and from analysis where it cannot."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nomad_ci import disk
-from nomad_ci.config.settings import CONFIG_FILE, Config, JobOptions
+from nomad_ci.config.settings import CONFIG_FILE, Config, SourceOptions
 from nomad_ci.digests import digest
 from nomad_ci.git.tree import Tree
 from nomad_ci.lock import consistency, discovery, observations
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.model import Job, Lock, Unreadable, Variable
 from nomad_ci.problems import Failure, Problem, failure
+from nomad_ci.shape import Shape
 
 Result = Mapping[str, Any]  # one jobspec's analysis, as the cache holds it
 
 _RESULTS_KEPT = 3  # for one jobspec, as the files around it differ from commit to commit
-_ANALYSIS_OPTIONS = (
-    "vars",
-    "var_files",
-    "workdir",
-    "namespace",
-    "region",
-    "extra_files",
-    "runtime_files",
-    "home",
-    "plain",
-    "allow_fs",
-    "trigger_files",
-)
 
 
 class Candidate(NamedTuple):
     jobspec: str
     source: str
     env: str
-    options: JobOptions
+    options: SourceOptions
     key: str
 
 
@@ -88,8 +77,12 @@ def _candidates(tree: Tree, config: Config, paths: Iterable[str]) -> Iterator[Ca
             options = config.options(path, env)
             if options.envs is None or env in options.envs:
                 if id(options) not in option_keys:
-                    option_keys[id(options)] = digest([getattr(options, name) for name in _ANALYSIS_OPTIONS], 16)
+                    option_keys[id(options)] = _options_key(options)
                 yield Candidate(path, source, env, options, f"{tree.oid(source)} {option_keys[id(options)]} {path}")
+
+
+def _options_key(options: SourceOptions) -> str:
+    return digest([getattr(options, option.name) for option in dataclasses.fields(SourceOptions)], 16)
 
 
 def _cached(tree: Tree, cache: Cache, key: str) -> Result | None:
@@ -146,6 +139,7 @@ def _job(env: str, fields: Mapping[str, Any]) -> Job:
     }
     if "variables" in fields:
         restored["variables"] = {name: Variable(*facts) for name, facts in fields["variables"].items()}
+    restored["apparent_shape"] = Shape(*fields["apparent_shape"])
     return Job(env, **restored)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 from nomad_ci import disk
@@ -13,11 +14,18 @@ _SPARE_ENTRIES = 1000
 
 
 def _code_stamp() -> str:
-    """Hooks are installed from any commit, so the version number cannot tell two analysers apart."""
+    """A digest of this package's files. Hooks are installed from any commit, so the version number would not do."""
     package = os.path.dirname(os.path.dirname(__file__))
-    folders = (os.path.join(package, name) for name in ("", "git", "config", "hcl", "lock", "schemas"))
-    files = [entry for folder in folders for entry in os.scandir(folder) if entry.is_file()]
-    return digest(sorted((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns) for entry in files))
+    return digest(sorted(_file_stamps(package)))
+
+
+def _file_stamps(folder: str) -> Iterator[str]:
+    for item in os.scandir(folder):
+        if item.is_file():
+            status = item.stat()
+            yield f"{item.path} {status.st_size} {status.st_mtime_ns}"
+        elif item.name != "__pycache__":
+            yield from _file_stamps(item.path)
 
 
 class Cache:

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
+from nomad_ci.address import Address
 from nomad_ci.config.settings import CONFIG_FILE, Config
-from nomad_ci.lock.model import Identity, Job, Lock, Unreadable
+from nomad_ci.lock.model import Job, Lock, Unreadable
 from nomad_ci.problems import Problem, some_of, suggestion, warning
 
 
@@ -19,16 +20,16 @@ def duplicate_problem(job: Job, sharing: Iterable[Job]) -> Problem:
 
 
 def without_duplicates(jobs: list[Job]) -> tuple[list[Job], list[Unreadable]]:
-    by_identity = defaultdict[tuple[str, Identity], list[Job]](list)
+    by_address = defaultdict[tuple[str, Address], list[Job]](list)
     for job in jobs:
-        by_identity[job.env, job.identity].append(job)
+        by_address[job.env, job.address].append(job)
     duplicates = [
         Unreadable(job.env, job.jobspec, job.id, (duplicate_problem(job, sharing),), job)
-        for sharing in by_identity.values()
+        for sharing in by_address.values()
         if len(sharing) > 1
         for job in sharing
     ]
-    return [sharing[0] for sharing in by_identity.values() if len(sharing) == 1], duplicates
+    return [sharing[0] for sharing in by_address.values() if len(sharing) == 1], duplicates
 
 
 def jobspecs_by_name(lock: Lock, env: str) -> dict[str, list[str]]:

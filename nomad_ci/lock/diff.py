@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nomad_ci.lock.model import Job, Lock
-from nomad_ci.results import Change
+from nomad_ci.results import Delta
 
 
 @dataclass(frozen=True)
 class Difference:
-    change: Change
+    change: Delta
     job: Job
     because: tuple[str, ...]
     before: Job | None = None
@@ -23,9 +23,9 @@ def changed_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> tuple
 
 
 def diff(base: Lock, head: Lock) -> list[Difference]:
-    """Jobs are matched by identity, so a moved jobspec is a change and a new ID is a removal and an addition."""
-    before = {(job.env, job.identity): job for job in base.jobs}
-    after = {(job.env, job.identity): job for job in head.jobs}
+    """Jobs are matched by address, so a moved jobspec is a change and a new ID is a removal and an addition."""
+    before = {(job.env, job.address): job for job in base.jobs}
+    after = {(job.env, job.address): job for job in head.jobs}
     unreadable = {(job.env, job.jobspec) for job in head.unreadable}
     was_unreadable = {(job.env, job.jobspec) for job in base.unreadable}
     old_by_path = {(job.env, job.jobspec): job for job in base.jobs}

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from nomad_ci import globs
-from nomad_ci.config.settings import JobOptions
+from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.tree import LOCK_FILE, Resolved
 from nomad_ci.hcl import values
 from nomad_ci.hcl.nodes import HclError, LimitError
@@ -57,7 +57,7 @@ class FileAccess:
     """`runtime` holds the run-time files once they are known, at deploy time."""
 
     def __init__(
-        self, tree: ObservedTree, workdir: str, options: JobOptions, runtime: Mapping[str, bytes] | None
+        self, tree: ObservedTree, workdir: str, options: SourceOptions, runtime: Mapping[str, bytes] | None
     ) -> None:
         self.inputs = Inputs()
         self._tree, self._workdir, self._options, self._runtime = tree, workdir, options, runtime

@@ -6,18 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from nomad_ci.address import Address
 from nomad_ci.problems import Problem
+from nomad_ci.shape import Shape
 
 DEFAULT_NAMESPACE = "default"
 DEFAULT_REGION = "global"
 
 Syntax = Literal["hcl", "hcl-json", "api-json"]
-
-
-class Identity(NamedTuple):
-    region: str
-    namespace: str
-    id: str
 
 
 class Variable(NamedTuple):
@@ -49,14 +45,14 @@ class Job:
     path_variables: tuple[str, ...] = ()
     identity_variables: tuple[str, ...] = ()
     late_identity: tuple[str, ...] = ()  # "namespace" or "region", where only a run-time variable gives it
-    apparent_type: str = "service"  # for when the job cannot be rendered
+    apparent_shape: Shape = field(default_factory=Shape)  # for when the job cannot be rendered
     is_widened: bool = False
     is_random: bool = False
     source: str | None = None  # where the jobspec is a symlink, the file that it leads to
 
     @property
-    def identity(self) -> Identity:
-        return Identity(self.region or DEFAULT_REGION, self.namespace or DEFAULT_NAMESPACE, self.id)
+    def address(self) -> Address:
+        return Address(self.region or DEFAULT_REGION, self.namespace or DEFAULT_NAMESPACE, self.id)
 
     @property
     def spec_file(self) -> str:

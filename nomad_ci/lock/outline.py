@@ -12,6 +12,7 @@ from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitErro
 from nomad_ci.lock import discovery, templating
 from nomad_ci.lock.model import Syntax
 from nomad_ci.problems import Code, Failure, failure
+from nomad_ci.shape import Shape
 
 IDENTITY_FIELDS = ("id", "namespace", "region")
 
@@ -45,7 +46,7 @@ class Outline:
     variables: Mapping[str, Declaration] = field(default_factory=dict)
     locals: Mapping[str, Expression] = field(default_factory=dict)
     random_calls: tuple[nodes.Call, ...] = ()
-    apparent_type: str = "service"
+    apparent_shape: Shape = field(default_factory=Shape)
 
 
 @contextmanager
@@ -119,14 +120,14 @@ def _outline(source: str, syntax: Syntax, file: Block) -> Outline:
     is_random = any(name in source for name in nodes.RANDOM_FUNCTIONS)
     random_calls = tuple(nodes.calls(file, nodes.RANDOM_FUNCTIONS)) if is_random else ()
     return Outline(
-        source, syntax, reach.relevant_part(job), identity, variables, local, random_calls, _apparent_type(job)
+        source, syntax, reach.relevant_part(job), identity, variables, local, random_calls, _apparent_shape(job)
     )
 
 
-def _apparent_type(job: Block) -> str:
+def _apparent_shape(job: Block) -> Shape:
     written = job.attribute("type")
     name = str(written.value.value) if written and isinstance(written.value, nodes.Literal) else "service"
-    return " ".join([*(kind for kind in ("periodic", "parameterized") if job.blocks(kind)), name])
+    return Shape(name, bool(job.blocks("periodic")), bool(job.blocks("parameterized")))
 
 
 def _declaration(block: Block) -> Declaration:

@@ -114,8 +114,8 @@ def _mended(tree: Tree, lock: Lock) -> Lock:
     """Takes from the committed lock the jobs that cannot be analysed here, as when a submodule has moved on."""
     written = file_format.loads(tree.read_lock()) or Lock()
     gaps = {(job.env, job.jobspec) for job in lock.unreadable}
-    known = {(job.env, job.identity) for job in lock.jobs}
-    found = [job for job in written.jobs if (job.env, job.jobspec) in gaps and (job.env, job.identity) not in known]
+    known = {(job.env, job.address) for job in lock.jobs}
+    found = [job for job in written.jobs if (job.env, job.jobspec) in gaps and (job.env, job.address) not in known]
     gaps -= {(job.env, job.jobspec) for job in found}
     unreadable = tuple(job for job in lock.unreadable if (job.env, job.jobspec) in gaps)
     oids = {path: written.oids[path] for job in found for path in job.paths} | dict(lock.oids)

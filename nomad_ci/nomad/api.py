@@ -17,7 +17,7 @@ import requests
 from nomad import api
 from nomad.api.exceptions import BaseNomadException
 
-from nomad_ci.lock.model import Identity
+from nomad_ci.address import Address
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.nomad.connection import Connection
 from nomad_ci.problems import Failure, Problem
@@ -98,41 +98,41 @@ class Cluster:
         except ClusterError:
             return None
 
-    def job(self, job: Identity) -> JobData | None:
+    def job(self, job: Address) -> JobData | None:
         return self._read_job(job, "") or None
 
-    def versions(self, job: Identity) -> list[JobData]:
+    def versions(self, job: Address) -> list[JobData]:
         return (self._read_job(job, "/versions") or {}).get("Versions") or []
 
-    def submission(self, job: Identity, version: int) -> Data:
+    def submission(self, job: Address, version: int) -> Data:
         return self._read_job(job, "/submission", version=version) or {}
 
-    def allocations(self, job: Identity) -> list[Data]:
+    def allocations(self, job: Address) -> list[Data]:
         return self._read_job(job, "/allocations") or []
 
-    def evaluations(self, job: Identity) -> list[Data]:
+    def evaluations(self, job: Address) -> list[Data]:
         return self._read_job(job, "/evaluations") or []
 
-    def deployments(self, job: Identity) -> list[Data]:
+    def deployments(self, job: Address) -> list[Data]:
         return self._read_job(job, "/deployments") or []
 
-    def evaluation(self, job: Identity, evaluation_id: str) -> Data:
+    def evaluation(self, job: Address, evaluation_id: str) -> Data:
         return self._get(_place(job), f"evaluation/{evaluation_id}", needs="read-job") or {}
 
-    def launches(self, job: Identity) -> int:
+    def launches(self, job: Address) -> int:
         """How many children a periodic job has ever had."""
         return sum(((self._read_job(job, "/summary") or {}).get("Children") or {}).values())
 
-    def last_job_change(self, absent: Identity) -> int:
+    def last_job_change(self, absent: Address) -> int:
         """Asked about a job that it does not have, Nomad gives the index of the last change to any job."""
         return int(self._send("get", _place(absent), _job_path(absent), needs="read-job").headers["X-Nomad-Index"])
 
-    def plan(self, job: Identity, data: JobData, *, policy_override: bool = False) -> Data:
+    def plan(self, job: Address, data: JobData, *, policy_override: bool = False) -> Data:
         body = {"Job": data, "Diff": True, "PolicyOverride": policy_override}
         needs = "plan-job (or submit-job)" + " and sentinel-override" * policy_override
         return dict(self._json(self._send("post", _place(job), _job_path(job, "/plan"), body, needs=needs)))
 
-    def register(self, job: Identity, data: JobData, index: int, submission: Data, *, policy_override: bool) -> None:
+    def register(self, job: Address, data: JobData, index: int, submission: Data, *, policy_override: bool) -> None:
         """Safe to repeat: once it has worked, the index no longer matches."""
         body = {"Job": data, "EnforceIndex": True, "JobModifyIndex": index, "Submission": submission}
         needs = "submit-job" + " and sentinel-override" * policy_override
@@ -140,19 +140,19 @@ class Cluster:
             needs += ", and the right to mount the job's volumes,"
         self._send("post", _place(job), "jobs", body | {"PolicyOverride": policy_override}, needs=needs)
 
-    def launch(self, job: Identity) -> str:
+    def launch(self, job: Address) -> str:
         """Starts one run of a periodic job. Not repeated, since each request would start another."""
         path = _job_path(job, "/periodic/force")
         return str(self._json(self._send("post", _place(job), path, needs="submit-job", repeatable=False))["EvalID"])
 
-    def stop(self, job: Identity, *, purge: bool = False) -> None:
+    def stop(self, job: Address, *, purge: bool = False) -> None:
         self._send("delete", _place(job), _job_path(job), needs="submit-job", purge=str(purge).lower())
 
-    def promote(self, job: Identity, deployment_id: str) -> None:
+    def promote(self, job: Address, deployment_id: str) -> None:
         body = {"DeploymentID": deployment_id, "All": True}
         self._send("post", _place(job), f"deployment/promote/{deployment_id}", body, needs="submit-job")
 
-    def stderr_tail(self, job: Identity, allocation_id: str, task: str) -> str:
+    def stderr_tail(self, job: Address, allocation_id: str, task: str) -> str:
         tail = {"task": task, "type": "stderr", "origin": "end", "offset": 4000, "plain": "true"}
         path = f"client/fs/logs/{allocation_id}"
         reply = self._send("get", _place(job), path, needs="read-logs", repeatable=False, **tail)
@@ -202,7 +202,7 @@ class Cluster:
             age = 0
         return Variable(data.get("Items") or {}, data.get("ModifyIndex", 0), age)
 
-    def _read_job(self, job: Identity, suffix: str, **query: object) -> Any:
+    def _read_job(self, job: Address, suffix: str, **query: object) -> Any:
         return self._get(_place(job), _job_path(job, suffix), needs="read-job", **query)
 
     def _get(self, place: Place, path: str, *, needs: str, **query: Any) -> Any:
@@ -299,11 +299,11 @@ def _unreachable(address: str, error: Exception) -> Problem:
     return Problem("unreachable", f"cannot reach Nomad at {address}: {detail}", hint)
 
 
-def _place(job: Identity) -> Place:
+def _place(job: Address) -> Place:
     return Place(job.region, job.namespace)
 
 
-def _job_path(job: Identity, suffix: str = "") -> str:
+def _job_path(job: Address, suffix: str = "") -> str:
     return f"job/{quote(job.id, safe='')}{suffix}"
 
 

@@ -10,7 +10,7 @@ from nomad_ci.nomad.fields import flatten
 
 def spec_digest(job: JobData, binary_version: str) -> str:
     """Exact for one version of the binary, with a looser part that holds across versions."""
-    placed = job | {"Region": None, "Namespace": None}  # these are its identity, not its spec
+    placed = job | {"Region": None, "Namespace": None}  # these are its address, not its spec
     loose, exact = (sorted(flatten(placed, keeps_zeros=keeps).items()) for keeps in (False, True))
     return f"{digest(loose, 20)}:{binary_version}:{digest(exact, 12)}"
 

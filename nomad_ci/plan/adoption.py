@@ -30,7 +30,7 @@ def assumed_entry(roster: Roster, target: Target, head: Roster, origin: Origin) 
     """The entry that the job would have if it had been deployed from this roster's commit. Needs no cluster."""
     want = Want(target.fingerprint, target.supplied, roster.run_key(target, {}, origin.commit))
     # A job that is already gone from HEAD was never ours, and the lack of a repository holds its stop.
-    repository = origin.repository if target.identity in head.by_identity else ""
+    repository = origin.repository if target.address in head.by_address else ""
     entry = describe(None, target, want, Origin(roster.snapshot.tree.commit or origin.commit, repository))
     return replace(entry, state="deployed", was_healthy=True)
 
@@ -51,8 +51,8 @@ class Adopter:
         """Takes the base commit for what was last deployed. Its differences from HEAD then deploy as usual."""
 
         def adopt(target: Target) -> Adoptee | None:
-            live = self._cluster.job(target.identity)
-            is_gone = target.identity not in self._head.by_identity and target.job.jobspec not in self._head.unreadable
+            live = self._cluster.job(target.address)
+            is_gone = target.address not in self._head.by_address and target.job.jobspec not in self._head.unreadable
             if is_gone and (not live or live["Stop"]):
                 return None
             return self._adopt(base, target, live, leaves_running_alone=True)
@@ -62,7 +62,7 @@ class Adopter:
     def from_cluster(self, jobspecs: Collection[str], *, is_whole: bool) -> list[Adoptee] | None:
         """Adopts what is not running; running jobs are then brought in line. None: the cluster is a fresh one."""
         targets = [self._head.targets[path] for path in jobspecs]
-        live = order.side_by_side(lambda target: self._cluster.job(target.identity), targets)
+        live = order.side_by_side(lambda target: self._cluster.job(target.address), targets)
         if is_whole and not any(live):
             return None
         pairs = zip(targets, live, strict=True)
@@ -78,7 +78,7 @@ class Adopter:
         is_running = live is not None and not live["Stop"]
         if is_running and not leaves_running_alone and not specs.is_one_shot(entry.shape):
             return None
-        claim = read_claim(self._cluster, target.identity)
+        claim = read_claim(self._cluster, target.address)
         if claim.rival_of(self._us) and not self._takes_over:
             return None
         rendering = Rendering(target, self._binary)
@@ -106,5 +106,5 @@ def unknown_to(base: Roster, head: Roster) -> list[str]:
     return [
         path
         for path, target in head.targets.items()
-        if path in base.unreadable and target.identity not in base.by_identity
+        if path in base.unreadable and target.address not in base.by_address
     ]

@@ -70,7 +70,7 @@ def is_drifted(entry: Entry | None, live: JobData, options: JobOptions) -> bool:
 
 def edited_fields(cluster: Cluster, entry: Entry, live: JobData, options: JobOptions, jobspec: bytes) -> list[str]:
     """Empty when Nomad no longer has our version to compare with."""
-    ours = next((job for job in cluster.versions(entry.identity) if job["JobModifyIndex"] == entry.index), live)
+    ours = next((job for job in cluster.versions(entry.address) if job["JobModifyIndex"] == entry.index), live)
     before, after, free = stored_fields(ours), stored_fields(live), _free_parts(live, options)
     edited = [key for key in before | after if before.get(key) != after.get(key) and _part(key) not in free]
     return [mask_labels(fields.label(key), jobspec) for key in edited]

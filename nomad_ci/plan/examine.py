@@ -38,12 +38,12 @@ def with_spec(want: Want, entry: Entry | None, rendering: Rendering) -> Want:
 def matches_live(cluster: Cluster, rendering: Rendering, live: JobData) -> bool:
     target = rendering.target
     rendered = submission.with_live_randomness(rendering.real, rendering.steady, live)
-    job = submission.prepare(rendered, target.identity, live, target.options)
+    job = submission.prepare(rendered, target.address, live, target.options)
     if specs.shape_of(job) != specs.shape_of(live) or live["Stop"]:
         return False
     try:
         return drift.matches(
-            job, live, cluster.plan(target.identity, job, policy_override=target.options.policy_override)
+            job, live, cluster.plan(target.address, job, policy_override=target.options.policy_override)
         )
     except ClusterError as error:
         if error.problems[0].code != "nomad-refused" or not error.is_refusal:
@@ -66,7 +66,7 @@ def examine(
     can_render: bool = True,
 ) -> Finding:
     target = rendering.target
-    claim, job = read_claim(cluster, target.identity), cluster.job(target.identity)
+    claim, job = read_claim(cluster, target.address), cluster.job(target.address)
     live = None
     if job:
         is_drifted = drift.is_drifted(entry, job, target.options)

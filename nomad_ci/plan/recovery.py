@@ -23,12 +23,12 @@ def is_in_doubt(entry: Entry) -> bool:
 def settle(cluster: Cluster, entry: Entry, others: Iterable[Entry]) -> Entry:
     """Reads only. Must come before this run registers anything."""
     if entry.state == "launching":
-        return replace(entry, state="watching", must_launch=cluster.launches(entry.identity) <= entry.launches)
-    live = cluster.job(entry.identity)
+        return replace(entry, state="watching", must_launch=cluster.launches(entry.address) <= entry.launches)
+    live = cluster.job(entry.address)
     if live and live["JobModifyIndex"] == entry.index:
         return never_sent(entry)
     if live and (ours := version_after(cluster, entry, live)):
-        flags = cluster.submission(entry.identity, ours["Version"]).get("VariableFlags") or {}
+        flags = cluster.submission(entry.address, ours["Version"]).get("VariableFlags") or {}
         if flags.get(ATTEMPT_MARK) == entry.attempt:
             return landed(entry, ours)
         if flags.get(ATTEMPT_MARK) and ours["Version"] == entry.version + 1:
@@ -43,7 +43,7 @@ def version_after(cluster: Cluster, intent: Entry, live: JobData) -> JobData | N
     """The version that followed the one we meant to replace. The enforced index means that only this can be ours."""
     if live["Version"] == intent.version + 1:
         return live
-    later = [job for job in cluster.versions(intent.identity) if job["JobModifyIndex"] > intent.index]
+    later = [job for job in cluster.versions(intent.address) if job["JobModifyIndex"] > intent.index]
     return min(later, key=lambda job: job["Version"], default=None)
 
 
@@ -52,7 +52,7 @@ def landed(intent: Entry, version: JobData) -> Entry:
 
 
 def never_sent(intent: Entry) -> Entry:
-    blank = Entry(*intent.identity, intent.jobspec, "pending", repository=intent.repository)
+    blank = Entry(*intent.address[:3], intent.jobspec, "pending", repository=intent.repository)
     return replace(intent.previous or blank, vars=intent.vars)
 
 
@@ -60,12 +60,12 @@ def _cannot_have_run(cluster: Cluster, intent: Entry, others: Iterable[Entry]) -
     """A job that is absent either never arrived, or ran and was collected."""
     if intent.index:
         return False  # it was there before, so a collection has certainly happened
-    last_change = cluster.last_job_change(intent.identity)
+    last_change = cluster.last_job_change(intent.address)
     if last_change <= intent.last_job_change:
         return True
     # Otherwise: too little time has passed for Nomad to collect it, and the last change was not a forced collection.
     if not 0 <= time.time() - intent.began < _TOO_SOON_TO_COLLECT:
         return False
     recent = sorted(others, key=lambda other: (other.state != "submitting", -other.index))[:_MOST_WITNESSES]
-    witnesses = (other.identity._replace(id=name) for other in recent for name in (other.id, other.child) if name)
+    witnesses = (other.address._replace(id=name) for other in recent for name in (other.id, other.child) if name)
     return any((cluster.job(witness) or {}).get("ModifyIndex", 0) >= last_change for witness in witnesses)

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock import consistency
-from nomad_ci.lock.model import Identity, Unreadable
+from nomad_ci.lock.model import Unreadable
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.plan.removals import Fate, Orphan
 from nomad_ci.problems import Failure
 from nomad_ci.render.target import Runtime, Target, make_target
 from nomad_ci.results import JobReport
 
-Entries = Mapping[Identity, Entry]
+Entries = Mapping[Address, Entry]
 
 _STOP_OPTIONS = ("deregister_on_destroy", "deregister_on_id_change", "purge_on_destroy")
 _DEFAULTS = JobOptions()
@@ -32,8 +33,8 @@ class Roster:
     unreadable: Mapping[str, Unreadable]
 
     @cached_property
-    def by_identity(self) -> dict[Identity, Target]:
-        return {target.identity: target for target in self.targets.values()}
+    def by_address(self) -> dict[Address, Target]:
+        return {target.address: target for target in self.targets.values()}
 
     @cached_property
     def prerequisites(self) -> dict[str, list[str]]:
@@ -44,7 +45,7 @@ class Roster:
         return consistency.jobspecs_by_name(self.snapshot.lock, self.env)
 
     def name(self, jobspec: str) -> str:
-        return self.targets[jobspec].identity.id if jobspec in self.targets else self.unreadable[jobspec].id
+        return self.targets[jobspec].address.id if jobspec in self.targets else self.unreadable[jobspec].id
 
     def triggers_of(self, target: Target) -> list[str]:
         named = (jobspec for name in target.options.trigger_jobs for jobspec in self._jobspecs.get(name, ()))
@@ -59,14 +60,14 @@ class Roster:
 
     def unreadable_report(self, jobspec: str) -> JobReport:
         job = self.unreadable[jobspec]
-        namespace = job.job.identity.namespace if job.job else "default"
+        namespace = job.job.address.namespace if job.job else "default"
         return JobReport(
             job.id, namespace, job.env, jobspec, change="changed", because=(jobspec,), problems=job.problems
         )
 
     def orphans(self, entries: Entries) -> Iterator[Orphan]:
-        for entry in sorted(entries.values(), key=lambda entry: entry.identity):
-            if entry.identity not in self.by_identity and entry.jobspec not in self.unreadable:
+        for entry in sorted(entries.values(), key=lambda entry: entry.address):
+            if entry.address not in self.by_address and entry.jobspec not in self.unreadable:
                 fate = self._fate(entry)
                 if entry.state != "released" or fate == "deleted":
                     # Its table in the config may have gone with it, so either the old or the new setting can spare it.
@@ -79,7 +80,7 @@ class Roster:
         if successor := self.targets.get(jobspec):
             job = successor.job
             is_implicit = {"region": not job.region, "namespace": not job.namespace, "id": False}
-            moved = [name for name in is_implicit if getattr(entry, name) != getattr(successor.identity, name)]
+            moved = [name for name in is_implicit if getattr(entry, name) != getattr(successor.address, name)]
             return "displaced" if all(is_implicit[name] for name in moved) else "renamed"
         if self.snapshot.tree.resolve(jobspec).kind != "file":
             return "deleted"
@@ -97,12 +98,12 @@ def stop_options(options: JobOptions) -> dict[str, bool]:
 def assemble(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entries) -> Roster:
     by_jobspec = {entry.jobspec: entry for entry in sorted(entries.values(), key=lambda entry: entry.created)}
     unreadable = {job.jobspec: job for job in snapshot.lock.unreadable if job.env == env}
-    sharing = defaultdict[Identity, list[Target]](list)
+    sharing = defaultdict[Address, list[Target]](list)
     for job in (job for job in snapshot.lock.jobs if job.env == env):
-        expected = Identity(job.region or runtime.region, job.namespace or runtime.namespace, job.id)
+        expected = Address(job.region or runtime.region, job.namespace or runtime.namespace, job.id)
         try:
             target = make_target(snapshot, job, runtime, entries.get(expected) or by_jobspec.get(job.jobspec))
-            sharing[target.identity].append(target)
+            sharing[target.address].append(target)
         except Failure as error:
             unreadable[job.jobspec] = Unreadable(env, job.jobspec, job.id, error.problems, job)
     for jobs in ([target.job for target in targets] for targets in sharing.values() if len(targets) > 1):

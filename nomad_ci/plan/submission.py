@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.lock.model import Identity
 from nomad_ci.nomad import specs
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.nomad.fields import STAMP
@@ -16,12 +16,10 @@ _RANDOM_TEXT = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\$2[aby]
 _LONGEST_DERIVED = 128
 
 
-def prepare(
-    rendered: JobData, identity: Identity, live: JobData | None, options: JobOptions, stamp: str = ""
-) -> JobData:
+def prepare(rendered: JobData, address: Address, live: JobData | None, options: JobOptions, stamp: str = "") -> JobData:
     """Without a new `stamp` the live one is kept, since dropping it would restart the job."""
     job: JobData = json.loads(json.dumps(rendered))
-    job |= {"Region": identity.region, "Namespace": identity.namespace, "ID": identity.id}
+    job |= {"Region": address.region, "Namespace": address.namespace, "ID": address.id}
     if stamp := stamp or ((live or {}).get("Meta") or {}).get(STAMP, ""):
         job["Meta"] = (job.get("Meta") or {}) | {STAMP: stamp}
     if live:

@@ -55,7 +55,7 @@ class Survey:
         self.revisions |= {path: entry.revision for path, job in roster.targets.items() if (entry := self.entry(job))}
 
     def entry(self, target: Target) -> Entry | None:
-        return self.entries.get(target.identity)
+        return self.entries.get(target.address)
 
     def flags(self, target: Target) -> Flags:
         flags = self._flags if not self.named or target.job.jobspec in self.named else Flags()
@@ -147,7 +147,7 @@ class Survey:
 
 def describe(entry: Entry | None, target: Target, want: Want, origin: Origin) -> Entry:
     return replace(
-        entry or Entry(*target.identity, target.job.jobspec, "pending"),
+        entry or Entry(*target.address[:3], target.job.jobspec, "pending"),
         jobspec=target.job.jobspec,
         commit=origin.commit,
         repository=origin.repository,

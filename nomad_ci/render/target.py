@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nomad_ci import disk, globs
+from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.lock.model import DEFAULT_NAMESPACE, Identity, Job
+from nomad_ci.lock.model import DEFAULT_NAMESPACE, Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.problems import Failure, Problem, failure
 from nomad_ci.render.secrecy import looks_secret
@@ -48,7 +49,7 @@ class Target:
     job: Job
     resolved: Job
     options: JobOptions
-    identity: Identity
+    address: Address
     flags: Mapping[str, str]
     environment: Mapping[str, str]
     private_files: Mapping[str, bytes]  # run-time files, and filtered ones that analysis needed
@@ -94,7 +95,7 @@ class Target:
         return given | {path: self._salted(data.hex()) for path, data in self.private_files.items() if is_runtime(path)}
 
     def _salted(self, text: str) -> str:
-        return digest(["nomad-ci", self.identity, text], 16)
+        return digest(["nomad-ci", self.address[:3], text], 16)
 
     @property
     def unset_variables(self) -> list[str]:
@@ -104,7 +105,7 @@ class Target:
         ]
 
     def report(self) -> JobReport:
-        return JobReport(self.identity.id, self.identity.namespace, self.job.env, self.job.jobspec, self.job.files)
+        return JobReport(self.address.id, self.address.namespace, self.job.env, self.job.jobspec, self.job.files)
 
 
 def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, last: Entry | None) -> Target:
@@ -139,12 +140,12 @@ def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, last: Entry | No
     ]
     absent += [path for path in had if path not in files and globs.matcher(job.runtime_files)(path)]
     place = {name: getattr(last, name) for name in resolved.late_identity} if last else {}
-    identity = Identity(
+    address = Address(
         resolved.region or place.get("region") or runtime.region,
         resolved.namespace or place.get("namespace") or runtime.namespace,
         resolved.id,
     )
-    return Target(snapshot, job, resolved, options, identity, flags, environment, files, tuple(absent))
+    return Target(snapshot, job, resolved, options, address, flags, environment, files, tuple(absent))
 
 
 def _private_files(snapshot: Snapshot, job: Job) -> dict[str, bytes]:

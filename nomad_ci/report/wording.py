@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nomad_ci.problems import Problem, count_of
-from nomad_ci.results import FieldChange, JobReport, Report, TextDiff
+from nomad_ci.results import FieldDiff, JobReport, Report, TextDiff
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "placement", "missing-volume", "preemption", "drift", "held")
 _EFFECT_WORDS = {
@@ -83,7 +83,7 @@ def outcome(job: JobReport) -> str:
     return f"{word} ({job.detail})" if job.detail else word
 
 
-def field_text(change: FieldChange) -> str:
+def field_text(change: FieldDiff) -> str:
     if change.old is None or change.new is None:
         return f"+ {change.name}: {change.new}" if change.old is None else f"- {change.name}: {change.old}"
     return f"~ {change.name}: {change.old} → {change.new}"

@@ -10,7 +10,7 @@ from nomad_ci.plan import drift
 from nomad_ci.problems import Failure
 from nomad_ci.render.rendering import Rendering, Unshowable
 from nomad_ci.render.secrecy import mask_labels
-from nomad_ci.results import HIDDEN, FieldChange
+from nomad_ci.results import HIDDEN, FieldDiff
 from nomad_ci.review import compare
 from nomad_ci.review.compare import Changes
 
@@ -84,9 +84,9 @@ def from_live(new: Rendering, sent: JobData, live: JobData, plan: Data) -> Chang
     for key in drift.differences(sent, live):
         value = compare.show(key, shown.get(key)) if key in shown or key not in ours else HIDDEN
         is_text = key[-1] == "data" or "\n" in str(ours.get(key))
-        change = FieldChange(*fields.split(key), HIDDEN if key in theirs else None, value)
+        change = FieldDiff(*fields.split(key), HIDDEN if key in theirs else None, value)
         found.append(replace(change, new="(new text)") if is_text and key in ours else change)
-    named = (FieldChange(*fields.split(key), HIDDEN, "(changed)") for key in drift.changed_in_plan(plan["Diff"]))
+    named = (FieldDiff(*fields.split(key), HIDDEN, "(changed)") for key in drift.changed_in_plan(plan["Diff"]))
     public = new.public_sources.text
     listed = found or dict.fromkeys(named)
     return Changes(

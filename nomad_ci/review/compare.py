@@ -12,7 +12,7 @@ from nomad_ci.nomad import fields
 from nomad_ci.nomad.binary import JobData
 from nomad_ci.nomad.fields import Key
 from nomad_ci.render.secrecy import looks_secret, mask_line, mask_lines
-from nomad_ci.results import HIDDEN, FieldChange, TextDiff
+from nomad_ci.results import HIDDEN, FieldDiff, TextDiff
 
 _PLACEHOLDER = re.compile(r"nomad-ci-hidden-[0-9a-f]{12}")
 _STEADY_UUID = re.compile(r"0{8}-0000-4000-8000-0{12}")
@@ -35,7 +35,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Changes:
-    fields: tuple[FieldChange, ...] = ()
+    fields: tuple[FieldDiff, ...] = ()
     diffs: tuple[TextDiff, ...] = ()
 
     def __bool__(self) -> bool:
@@ -57,14 +57,14 @@ def compare(old: Mapping[Key, Cell], new: Mapping[Key, Cell], files: Mapping[str
         before, after = old.get(key), new.get(key)
         block = next((key[:depth] for depth in (1, 2) if key[:depth] in whole_blocks), None)
         if block and after is None:
-            field_changes[block] = FieldChange(*_named(block), "{…}", None)
+            field_changes[block] = FieldDiff(*_named(block), "{…}", None)
         elif any(cell and isinstance(cell.first, str) and _is_text(key, cell.first) for cell in (before, after)):
             if lines := _hunks(_lines(key, before), _lines(key, after)):
                 diffs.append(TextDiff(_title(key, after or before, files), lines))
         elif not (_is_present_only(before) and key in _parents(new)) and not (
             _is_present_only(after) and key in _parents(old)
         ):
-            field_changes[key] = FieldChange(*_named(key), show(key, before), show(key, after))
+            field_changes[key] = FieldDiff(*_named(key), show(key, before), show(key, after))
     return Changes(tuple(field_changes.values()), tuple(dict.fromkeys(diffs)))
 
 

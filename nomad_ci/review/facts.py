@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nomad_ci.lock.model import Identity
+from nomad_ci.address import Address
 from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Cluster, Data
 from nomad_ci.nomad.binary import JobData
@@ -26,8 +26,8 @@ _UPDATE_FIELDS = ("Stagger", "MaxParallel", "HealthCheck", "MinHealthyTime", "He
 class _Censor:
     """Lets a live text through only if the job's public sources give the same."""
 
-    def __init__(self, rendering: Rendering | None, identity: Identity) -> None:
-        self._rendering, self._always = rendering, {"", "*", "UTC", identity.id}
+    def __init__(self, rendering: Rendering | None, address: Address) -> None:
+        self._rendering, self._always = rendering, {"", "*", "UTC", address.id}
 
     @computed_once
     def _jobspec(self) -> bytes:
@@ -63,14 +63,14 @@ class _Censor:
         }
 
 
-def gather(cluster: Cluster, identity: Identity, live: JobData | None, rendering: Rendering | None) -> dict[str, Any]:
+def gather(cluster: Cluster, address: Address, live: JobData | None, rendering: Rendering | None) -> dict[str, Any]:
     facts: dict[str, Any] = (
-        dict.fromkeys((*_PLAIN, *_SINGLE)) | {name: [] for name in _LISTS} | {"region": identity.region}
+        dict.fromkeys((*_PLAIN, *_SINGLE)) | {name: [] for name in _LISTS} | {"region": address.region}
     )
     if not live:
         return facts
-    censor = _Censor(rendering, identity)
-    deployment = max(cluster.deployments(identity), key=lambda item: item["CreateIndex"], default={})
+    censor = _Censor(rendering, address)
+    deployment = max(cluster.deployments(address), key=lambda item: item["CreateIndex"], default={})
     periodic = live.get("Periodic")
     return (
         facts
@@ -81,7 +81,7 @@ def gather(cluster: Cluster, identity: Identity, live: JobData | None, rendering
             "deployment_id": deployment.get("ID"),
             "deployment_status": deployment.get("Status"),
             "allocation_ids": sorted(
-                item["ID"] for item in cluster.allocations(identity) if item["DesiredStatus"] == "run"
+                item["ID"] for item in cluster.allocations(address) if item["DesiredStatus"] == "run"
             ),
             "constraints": [
                 {

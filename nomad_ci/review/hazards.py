@@ -4,8 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
+from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.lock.model import Identity
 from nomad_ci.nomad import fields, specs
 from nomad_ci.nomad.api import Cluster, ClusterError, Data, Place, tidy_message
 from nomad_ci.nomad.binary import JobData
@@ -89,7 +89,7 @@ def overwritten_edits(names: list[str]) -> Problem:
     return warning("drift", message, "To keep them, put them in the jobspec.")
 
 
-def missing_variables(cluster: Cluster, identity: Identity, shown: JobData) -> Iterator[Problem]:
+def missing_variables(cluster: Cluster, address: Address, shown: JobData) -> Iterator[Problem]:
     """A task whose template reads a variable that does not exist waits for it for ever."""
     texts = [
         template.get("EmbeddedTmpl") or "" for _, task in specs.tasks(shown) for template in task.get("Templates") or ()
@@ -104,7 +104,7 @@ def missing_variables(cluster: Cluster, identity: Identity, shown: JobData) -> I
         if "nomad-ci-hidden" in path:
             continue
         try:
-            if not _variable_exists(cluster, Place(identity.region, namespace or identity.namespace), path):
+            if not _variable_exists(cluster, Place(address.region, namespace or address.namespace), path):
                 yield warning(
                     "missing-variable",
                     f"a template reads the variable `{path}`, which does not exist",

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from nomad_ci.address import Address
 from nomad_ci.ledger.claims import read_claim
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger, Owner
 from nomad_ci.lock import diff
-from nomad_ci.lock.model import Identity
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.plan import adoption, recovery
@@ -52,7 +52,7 @@ class Planner:
         self._request, self._ledger = request, ledger
         self._cluster = ledger.cluster if ledger else None
         self._us = ledger.owner if ledger else Owner("", request.env)
-        self._entries: dict[Identity, Entry] = dict(ledger.entries) if ledger else {}
+        self._entries: dict[Address, Entry] = dict(ledger.entries) if ledger else {}
         self._head = assemble(request.head, request.env, request.runtime, self._entries)
         # The old side has the --var values that the ledger holds, not this run's.
         self._old_runtime = replace(request.runtime, flags=())
@@ -80,7 +80,7 @@ class Planner:
     def _note_run_time_inputs(self, shown: Collection[str]) -> None:
         others = [target for path, target in self._head.targets.items() if path not in shown]
         names = [
-            f"`{job.identity.id}`"
+            f"`{job.address.id}`"
             for job in others
             if job.absent or job.flags or job.supplied or job.unset_variables or job.job.runtime_files
         ]
@@ -101,12 +101,12 @@ class Planner:
                 adoption.assumed_entry(base, job, self._head if ledger else base, origin)
                 for job in base.targets.values()
             )
-            self._entries |= {entry.identity: entry for entry in assumed}
+            self._entries |= {entry.address: entry for entry in assumed}
         if not ledger:
             self._notes.append(OFFLINE_NOTE)
             return
         for entry in [entry for entry in self._entries.values() if recovery.is_in_doubt(entry)]:
-            self._entries[entry.identity] = recovery.settle(ledger.cluster, entry, ledger.entries.values())
+            self._entries[entry.address] = recovery.settle(ledger.cluster, entry, ledger.entries.values())
         adopter = adoption.Adopter(
             ledger.cluster, request.binary, self._us, self._head, request.origin, takes_over=request.flags.adopt
         )
@@ -116,7 +116,7 @@ class Planner:
             )
         else:
             found = self._first_adoption(adopter)
-        self._entries |= {item.entry.identity: item.entry for item in found or ()}
+        self._entries |= {item.entry.address: item.entry for item in found or ()}
 
     def _first_adoption(self, adopter: adoption.Adopter) -> list[adoption.Adoptee] | None:
         base, head = self._base, self._head
@@ -129,11 +129,11 @@ class Planner:
             return found
         self._notes.append("First deploy: jobs that this change does not touch are adopted as they are.")
         # Only the jobs that the plan will show are worth rendering.
-        touched = {head.targets[path].identity for path in self._new_survey().selection()}
-        touched |= base.by_identity.keys() - head.by_identity.keys()
-        jobspecs = [base.by_identity[identity].job.jobspec for identity in touched & base.by_identity.keys()]
-        for identity in touched:
-            self._entries.pop(identity, None)
+        touched = {head.targets[path].address for path in self._new_survey().selection()}
+        touched |= base.by_address.keys() - head.by_address.keys()
+        jobspecs = [base.by_address[address].job.jobspec for address in touched & base.by_address.keys()]
+        for address in touched:
+            self._entries.pop(address, None)
         with_flags = (
             assemble(base.snapshot, base.env, self._request.runtime, {}) if self._request.runtime.flags else base
         )
@@ -170,7 +170,7 @@ class Planner:
 
     def _old_target(self, target: Target, entry: Entry | None) -> Target | None:
         """The base's version of a job under review; for any other, the version in the ledger, if git has it."""
-        at_base = self._base.by_identity.get(target.identity) if self._base else None
+        at_base = self._base.by_address.get(target.address) if self._base else None
         if not entry or not entry.commit or target.job.jobspec in self._reviewed:
             return at_base
         if at_base and at_base.fingerprint == entry.fingerprint:
@@ -218,10 +218,10 @@ class Planner:
         entry = removal.orphan.entry
         report = removal_report(removal, self._request.env)
         if self._base:
-            report = replace(report, backlog=entry.identity not in self._base.by_identity)
+            report = replace(report, backlog=entry.address not in self._base.by_address)
         ledger = self._ledger
         is_anothers = (
-            ledger and ledger.header and not read_claim(ledger.cluster, entry.identity).lets_stop(self._us, entry)
+            ledger and ledger.header and not read_claim(ledger.cluster, entry.address).lets_stop(self._us, entry)
         )
         if removal.action == "release" or (removal.action == "stop" and is_anothers and not self._request.flags.adopt):
             return replace(report, effect=Effect("released", "left running, no longer managed"), problems=())

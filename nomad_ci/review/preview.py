@@ -110,7 +110,7 @@ class Preview:
             is_same = not changes.may_differ_unseen(self._old, self._new)
         if entry and not entry.spec:
             self._entry = entry = replace(entry, spec="assumed")
-        shape = specs.shape_of(shown[0]) if shown else (entry and entry.shape) or self._target.job.apparent_type
+        shape = specs.shape_of(shown[0]) if shown else (entry and entry.shape) or str(self._target.job.apparent_shape)
         return replace(want, spec=entry.spec if entry and is_same else f"new {want.fingerprint}", shape=shape)
 
     def _old_shape(self) -> str | None:
@@ -144,16 +144,16 @@ class Preview:
         target, live, shown = self._target, finding.live, self._shown()
         rendered = self._new.real if self._is_real else self._approximation(live)
         stamp = "planned" if finding.decision.restamps else ""
-        self._sent = job = submission.prepare(rendered, target.identity, live, target.options, stamp)
+        self._sent = job = submission.prepare(rendered, target.address, live, target.options, stamp)
         try:
-            plan = cluster.plan(target.identity, job, policy_override=target.options.policy_override)
+            plan = cluster.plan(target.address, job, policy_override=target.options.policy_override)
         except ClusterError as error:
             if self._is_real or error.problems[0].code != "nomad-refused":
                 raise
             return None, [replace(error.problems[0], severity="warning", hint="A placeholder may be the cause.")]
         problems = list(hazards.from_plan(plan, job))
         if shown:
-            problems += hazards.missing_variables(cluster, target.identity, shown[0])
+            problems += hazards.missing_variables(cluster, target.address, shown[0])
         if live and self._entry and finding.is_drifted:
             edited = drift.edited_fields(cluster, self._entry, live, target.options, self._new.public_sources.text)
             problems.append(hazards.overwritten_edits(edited))

@@ -26,24 +26,22 @@ def status(request: Request, ledger: Ledger, drift_is: Severity) -> Report:
 
     def look_up(subject: Target | Entry) -> JobReport:
         target = subject if isinstance(subject, Target) else None
-        entry = ledger.entries.get(subject.identity)
+        entry = ledger.entries.get(subject.address)
         entry = entry if decide.is_known(entry) else None
         jobspec = subject.job.jobspec if isinstance(subject, Target) else subject.jobspec
         report = (
             target.report()
             if target
-            else JobReport(subject.identity.id, subject.identity.namespace, request.env, jobspec)
+            else JobReport(subject.address.id, subject.address.namespace, request.env, jobspec)
         )
-        live = ledger.cluster.job(subject.identity)
+        live = ledger.cluster.job(subject.address)
         difference = _drift(ledger.cluster, entry, live, request) if entry else None
         is_pending = not target or not entry or _is_behind(survey, target, entry)
         standing = Standing(
             entry.commit if entry else None, _health(ledger.cluster, subject, entry, live), difference, is_pending
         )
         rendering = Rendering(target, request.binary) if target else None
-        report = replace(
-            report, standing=standing, live=facts.gather(ledger.cluster, subject.identity, live, rendering)
-        )
+        report = replace(report, standing=standing, live=facts.gather(ledger.cluster, subject.address, live, rendering))
         hint = "Put the change in the jobspec, or undo it with `nomad-ci deploy --repair`."
         return (
             report.with_problems(Problem("drift", f"the job {difference}", hint, severity=drift_is))
@@ -54,7 +52,7 @@ def status(request: Request, ledger: Ledger, drift_is: Severity) -> Report:
     others = [
         entry
         for entry in ledger.entries.values()
-        if entry.identity not in roster.by_identity and entry.state != "released"
+        if entry.address not in roster.by_address and entry.state != "released"
     ]
     subjects: list[Target | Entry] = [*roster.targets.values(), *others]
     if request.named:
@@ -93,12 +91,12 @@ def _health(cluster: Cluster, subject: Target | Entry, entry: Entry | None, live
     shape = specs.shape_of(live)
     if live["Stop"] or specs.is_template(shape):
         return "stopped" if live["Stop"] else "scheduled" if "periodic" in shape else "ready"
-    current = rollout.current_allocations(cluster.allocations(subject.identity))
+    current = rollout.current_allocations(cluster.allocations(subject.address))
     if specs.is_one_shot(shape):
         if live["Status"] != "dead":
             return "running"
         return "succeeded" if all(item["ClientStatus"] == "complete" for item in current) else "failed"
-    for deployment in cluster.deployments(subject.identity):
+    for deployment in cluster.deployments(subject.address):
         if deployment["JobVersion"] == live["Version"] and deployment["Status"] not in ("successful", "cancelled"):
             is_waiting = rollout.awaits_promotion(deployment)
             return "failed" if deployment["Status"] == "failed" else "awaiting promotion" if is_waiting else "deploying"

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from nomad_ci.address import Address
 from nomad_ci.commands.inputs import open_cluster
-from nomad_ci.lock.model import Identity
 from nomad_ci.nomad import api, connection
 from support.agent import free_ports, running_agent
 from tests.helpers.jobspecs import env, periodic, service, template
@@ -36,25 +36,25 @@ def test_mutual_tls(repo, tmp_path, nomad):
     }}"""
     (tmp_path / "authorities").mkdir()
     shutil.copy(ca, tmp_path / "authorities")
-    identity = {"NOMAD_CLIENT_CERT": f"{cli}.pem", "NOMAD_CLIENT_KEY": f"{cli}-key.pem"}
+    address = {"NOMAD_CLIENT_CERT": f"{cli}.pem", "NOMAD_CLIENT_KEY": f"{cli}-key.pem"}
     with (
-        running_agent(nomad, settings, acls=True, tls={"verify": ca, "cert": tuple(identity.values())}) as agent,
+        running_agent(nomad, settings, acls=True, tls={"verify": ca, "cert": tuple(address.values())}) as agent,
         Site.open(tmp_path, agent) as site,
     ):
         site.commit({"web.nomad": service("web")})
         trust = {"NOMAD_CACERT": ca}
         for wrong in (
-            identity,
+            address,
             trust,
-            identity | trust | {"NOMAD_TLS_SERVER_NAME": "other"},
+            address | trust | {"NOMAD_TLS_SERVER_NAME": "other"},
             {"NOMAD_ADDR": agent.address.replace("https", "http")},
         ):
             assert site.deploy(env=wrong, code=1).codes == ["unreachable"]
-        assert site.deploy(env=identity | trust | {"NOMAD_TLS_SERVER_NAME": "server.global.nomad"}).results == {
+        assert site.deploy(env=address | trust | {"NOMAD_TLS_SERVER_NAME": "server.global.nomad"}).results == {
             "web": "deployed"
         }
         for right in ({"NOMAD_CAPATH": str(tmp_path / "authorities")}, {"NOMAD_SKIP_VERIFY": "true"}):
-            assert site.deploy(env=identity | right).err == ""
+            assert site.deploy(env=address | right).err == ""
 
 
 def test_a_unix_socket(site, tmp_path_factory):
@@ -108,7 +108,7 @@ def test_connections_stay_under_the_agents_limit():
 
     with serving(slow) as address, ThreadPoolExecutor(150) as pool:
         cluster = open_cluster({"NOMAD_ADDR": address})
-        list(pool.map(cluster.job, [Identity("global", "default", "a")] * 150))
+        list(pool.map(cluster.job, [Address("global", "default", "a")] * 150))
     assert 1 < peak <= connection.MOST_CONNECTIONS < 100
 
 
@@ -116,7 +116,7 @@ def test_a_silent_server_times_out(monkeypatch):
     monkeypatch.setattr(api, "TIMEOUT_SECONDS", (0.1, 0.1))
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(api.ClusterError, match="timed out"):
         open_cluster({"NOMAD_ADDR": f"http://127.0.0.1:{silent.getsockname()[1]}"}).job(
-            Identity("global", "default", "a")
+            Address("global", "default", "a")
         )
 
 

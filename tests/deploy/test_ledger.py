@@ -58,8 +58,8 @@ def test_10000_jobs_fit_and_an_entry_can_outgrow_its_page(site):
     reopened = open_ledger(site)
     assert reopened.entries == ledger.entries
     assert len(reopened.entries) == 10_001
-    reopened.forget(real.identity)
-    assert real.identity not in open_ledger(site).entries
+    reopened.forget(real.address)
+    assert real.address not in open_ledger(site).entries
 
 
 @pytest.mark.parametrize(("refused", "writes"), [(None, 2), (2, 3)])
@@ -81,7 +81,7 @@ def test_entries_that_wait_share_a_write_but_not_its_failure(site, refused, writ
         records = [pool.submit(ledger.record, entries[0])]
         eventually(lambda: page_writes, "the first write")
         records += [pool.submit(ledger.record, entry) for entry in entries[1:]]
-        stored = {entry.identity for entry, record in zip(entries, records, strict=True) if not record.exception()}
+        stored = {entry.address for entry, record in zip(entries, records, strict=True) if not record.exception()}
     assert (len(page_writes), len(stored)) == (writes, 5 if refused else 6)
     assert open_ledger(site).entries.keys() == ledger.entries.keys() == stored
 

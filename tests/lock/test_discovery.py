@@ -75,7 +75,7 @@ def test_plain_overrules_the_guess(repo):
     assert repo.ask("lock").codes == []
 
 
-def test_two_jobspecs_cannot_share_an_identity(repo):
+def test_two_jobspecs_cannot_share_an_address(repo):
     repo.write(
         {
             "a.nomad": jobspec("web"),

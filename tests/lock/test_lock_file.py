@@ -153,7 +153,7 @@ def test_diff_does_not_trust_a_stale_lock(repo):
     assert run.problem("stale-lock")["severity"] == "warning"
 
 
-def test_diff_matches_jobs_by_identity(repo):
+def test_diff_matches_jobs_by_address(repo):
     repo.commit({"a.nomad": jobspec("a"), "b.nomad": jobspec("b"), "c.nomad": jobspec("c"), "d.nomad": jobspec("d")})
     repo.write({"a.nomad": None, "moved/a.nomad": jobspec("a"), "b.nomad": jobspec("b2"), "c.nomad": 'job "c" {'})
     changes = {name: job["change"] for name, job in repo.ask("diff", "--base", "HEAD", code=2).jobs.items()}

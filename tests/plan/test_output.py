@@ -14,7 +14,7 @@ from cmarkgfm.cmark import Options
 
 from nomad_ci.problems import warning
 from nomad_ci.report import markdown
-from nomad_ci.results import Effect, FieldChange, JobReport, Report, TextDiff
+from nomad_ci.results import Effect, FieldDiff, JobReport, Report, TextDiff
 from tests.helpers.jobspecs import batch, env, periodic, reading, service, template
 
 SNAPSHOTS = Path(__file__).parents[1] / "data" / "snapshots"
@@ -146,7 +146,7 @@ def test_300_jobs_fit_with_every_name_and_warning(distinct):
             "changed",
             (diff.title,),
             Effect("restarts", "restarts 3"),
-            (FieldChange("", "count", "1", "2"),),
+            (FieldDiff("", "count", "1", "2"),),
             (diff,),
         )
         return report.with_problems(

@@ -1,0 +1,22 @@
+"""The name by which everything that we manage is known."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["job"]
+
+
+class Address(NamedTuple):
+    """Where something lives in a cluster. It stays the same when the file that defines the thing moves."""
+
+    region: str
+    namespace: str
+    id: str
+    kind: Kind = "job"
+
+    @property
+    def name(self) -> str:
+        return display_name(self.namespace, self.id)
+
+
+def display_name(namespace: str, identifier: str) -> str:
+    return identifier if namespace == "default" else f"{namespace}/{identifier}"
