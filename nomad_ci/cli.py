@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become text and exit codes."""
 
+import dataclasses
 import gc
 import importlib
 import io
@@ -47,8 +48,7 @@ def _prepare_process() -> None:
 
 def _run(args: Namespace) -> Report | None:
     try:
-        report: Report | None = importlib.import_module(f"nomad_ci.commands.{args.command}").run(args)
-        return report
+        return _run_command(args)
     except Failure as error:
         problems = error.problems
     except BrokenPipeError:
@@ -63,6 +63,15 @@ def _run(args: Namespace) -> Report | None:
     except Exception as error:
         problems = (_bug(error),)
     return Report("error", general=problems)
+
+
+def _run_command(args: Namespace) -> Report | None:
+    """A command is a module with a `run`, and an `Options` whose fields are named as its arguments are."""
+    command = importlib.import_module(f"nomad_ci.commands.{args.command}")
+    names = {option.name for option in dataclasses.fields(command.Options)}
+    options = command.Options(**{name: value for name, value in vars(args).items() if name in names})
+    report: Report | None = command.run(options)
+    return report
 
 
 def _bug(error: Exception) -> Problem:

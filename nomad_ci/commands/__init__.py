@@ -1,1 +1,1 @@
-"""Wiring: each module takes parsed arguments and returns a report. They are imported only when run."""
+"""Wiring: each module takes its typed options and returns a report. They are imported only when run."""

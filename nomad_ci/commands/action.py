@@ -3,11 +3,11 @@
 import json
 import os
 import re
-from argparse import Namespace
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nomad_ci import results
 from nomad_ci.commands import diff, inputs, validate
+from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.config.settings import DEFAULT_ENV
 from nomad_ci.github import oidc, runner
@@ -28,10 +28,14 @@ _COMMANDS: dict[str, ReportKind] = {
     "diff": "diff",
     "validate": "validate",
 }
-_FLAGS = ("force", "retry", "repair", "fail-fast", "adopt", "allow-removals", "allow-rollback")
 
 
-def run(_: Namespace) -> Report:
+@dataclass(frozen=True)
+class Options:
+    """None: the Action's inputs come in the environment."""
+
+
+def run(_: Options) -> Report:
     try:
         event = read_event(os.environ)
         command = runner.text_input("command") or event.default_command()
@@ -67,20 +71,36 @@ def _handed_to_runner(report: Report) -> Report:
     return report
 
 
-def _arguments(event: Event) -> Namespace:
+def _read_inputs(event: Event) -> ClusterOptions:
     parallel = runner.text_input("max-parallel") or "10"
     if not re.fullmatch(r"[1-9][0-9]{0,3}", parallel):
         raise failure("usage", f"the input `max-parallel` is `{parallel}`", "Set it to a whole number from 1 to 9999.")
-    flags = {name.replace("-", "_"): runner.flag_input(name) for name in _FLAGS}
-    flags["is_rerun"] = event.is_rerun
-    jobs = [
-        name
-        for line in runner.list_input("jobs")
-        for name in ([line] if os.path.exists(line) else re.split(r"[\s,]+", line))
-        if name
-    ]
-    variables = {"var": runner.list_input("vars"), "drop_var": runner.list_input("drop-vars")}
-    return Namespace(env=runner.text_input("env") or None, jobs=jobs, max_parallel=int(parallel), **variables, **flags)
+    return ClusterOptions(
+        env=runner.text_input("env") or None,
+        jobs=_named_jobs(),
+        var=runner.list_input("vars"),
+        drop_var=runner.list_input("drop-vars"),
+        force=runner.flag_input("force"),
+        retry=runner.flag_input("retry"),
+        repair=runner.flag_input("repair"),
+        fail_fast=runner.flag_input("fail-fast"),
+        adopt=runner.flag_input("adopt"),
+        allow_removals=runner.flag_input("allow-removals"),
+        allow_rollback=runner.flag_input("allow-rollback"),
+        max_parallel=int(parallel),
+        is_rerun=event.is_rerun,
+    )
+
+
+def _named_jobs() -> list[str]:
+    """A line that is a path is one name, whatever spaces it has."""
+    names = []
+    for line in runner.list_input("jobs"):
+        if os.path.exists(line):
+            names.append(line)
+        else:
+            names += re.findall(r"[^\s,]+", line)
+    return names
 
 
 class _Run:
@@ -91,7 +111,7 @@ class _Run:
                 "usage", f"`working-directory` is `{directory}`, which is not a folder", "Name the checkout's folder."
             )
         os.chdir(directory)
-        self._event, self._args = event, _arguments(event)
+        self._event, self._options = event, _read_inputs(event)
         self._token = runner.text_input("github-token")
         self._publisher = Publisher(event, self._token)
         self._commit: str | None = None
@@ -100,7 +120,7 @@ class _Run:
         try:
             return self._perform(command)
         except Failure as error:  # an earlier comment must not go on looking current
-            env = self._args.env or DEFAULT_ENV
+            env = self._options.env or DEFAULT_ENV
             return self._publisher.publish(
                 Report(_COMMANDS[command], general=error.problems, env=env, commit=self._commit)
             )
@@ -113,14 +133,16 @@ class _Run:
             self._commit = head_commit
             head = workspace.at(head_commit)
             if command == "validate":
-                return validate.validate(head, self._args)
+                return validate.validate(
+                    head, validate.Options(env=self._options.env, jobs=self._options.jobs, var=self._options.var)
+                )
             if command == "diff":
                 if not base_commit:
                     raise failure(
                         "usage", f"this `{event.name}` event has no base commit to compare with", "Use `command: plan`."
                     )
-                return diff.compare(workspace.earlier(base_commit, head), head, self._args.env)
-            session = Session(workspace, head, base_commit, self._args)
+                return diff.compare(workspace.earlier(base_commit, head), head, self._options.env)
+            session = Session(workspace, head, base_commit, self._options)
             if command == "plan":
                 return self._plan(session, head)
             if command == "status":

@@ -1,10 +1,10 @@
 """`deploy`."""
 
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
 
 from nomad_ci.commands import inputs
+from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.git.repository import split_records
@@ -12,12 +12,14 @@ from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.problems import Problem, some_of, warning
 from nomad_ci.results import Report
 
+Options = ClusterOptions
 
-def run(args: Namespace) -> Report:
+
+def run(options: Options) -> Report:
     with Workspace() as workspace:
         head = workspace.at("HEAD")
         left_out = tuple(_uncommitted(head))
-        report = Session(workspace, head, args.base, args).deploy(inputs.open_cluster())
+        report = Session(workspace, head, options.base, options).deploy(inputs.open_cluster())
         return replace(report, general=(*report.general, *left_out))
 
 

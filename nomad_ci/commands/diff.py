@@ -1,7 +1,6 @@
 """`diff`."""
 
-from argparse import Namespace
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nomad_ci.commands import selection
 from nomad_ci.lock import diff
@@ -9,10 +8,17 @@ from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.results import Report
 
 
-def run(args: Namespace) -> Report:
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    env: str | None
+    base: str
+    head: str | None
+
+
+def run(options: Options) -> Report:
     with Workspace() as workspace:
-        head = workspace.at(args.head) if args.head else workspace.working_copy()
-        return compare(workspace.earlier(args.base, head), head, args.env)
+        head = workspace.at(options.head) if options.head else workspace.working_copy()
+        return compare(workspace.earlier(options.base, head), head, options.env)
 
 
 def compare(base: Snapshot, head: Snapshot, env: str | None) -> Report:

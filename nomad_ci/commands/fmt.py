@@ -1,7 +1,8 @@
 """`fmt`, and its pre-commit hook."""
 
 import os
-from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from nomad_ci import disk
 from nomad_ci.commands import selection
@@ -14,21 +15,29 @@ from nomad_ci.results import Report
 _BOM = b"\xef\xbb\xbf"
 
 
-def run(args: Namespace) -> Report:
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    paths: Sequence[str]
+    check: bool
+
+
+def run(options: Options) -> Report:
     """Formats jobspecs alone: `nomad fmt` would also rewrite other tools' HCL and templates."""
     with Workspace() as workspace:
         head = workspace.working_copy()
         jobspecs = {job.spec_file for job in head.lock.jobs if job.syntax == "hcl"}
-        if args.paths:
-            jobspecs &= {selection.from_root(head, path) for path in args.paths}
+        if options.paths:
+            jobspecs &= {selection.from_root(head, path) for path in options.paths}
         binary = Binary() if jobspecs else None
         changed = [
             path
             for path in sorted(jobspecs)
-            if binary and _reformat(binary, workspace.repository.root, path, args.check)
+            if binary and _reformat(binary, workspace.repository.root, path, options.check)
         ]
     what, hint = (
-        ("is not formatted", "Run `nomad-ci fmt`.") if args.check else ("was reformatted", "Stage it and commit again.")
+        ("is not formatted", "Run `nomad-ci fmt`.")
+        if options.check
+        else ("was reformatted", "Stage it and commit again.")
     )
     return Report("fmt", general=tuple(Problem("unformatted", f"the jobspec {what}", hint, path) for path in changed))
 

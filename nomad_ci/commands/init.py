@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -42,8 +41,13 @@ class _Setup:
         return is_new
 
 
-def run(args: Namespace) -> Report:
-    source = find_source(args.source)
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    source: str | None
+
+
+def run(options: Options) -> Report:
+    source = find_source(options.source)
     with Workspace() as workspace:
         repository = workspace.repository
         setup = _Setup(repository.root, [], [])

@@ -1,8 +1,7 @@
 """`lock`, and the pre-commit hook."""
 
 import os
-from argparse import Namespace
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nomad_ci import disk
 from nomad_ci.commands.selection import job_report
@@ -16,17 +15,23 @@ from nomad_ci.results import Report
 _VERBS = {"added": "adds", "changed": "changes", "removed": "removes"}
 
 
-def run(args: Namespace) -> Report:
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    check: bool
+    hook: bool
+
+
+def run(options: Options) -> Report:
     with Workspace() as workspace:
-        snapshot = workspace.working_copy(_hook_scope() if args.hook else "all")
+        snapshot = workspace.working_copy(_hook_scope() if options.hook else "all")
         problems = snapshot.lock.problems
         report = Report("lock", tuple(map(job_report, snapshot.lock.jobs)), tuple(problems))
         if exit_code(problems):
             return report
-        if args.check and snapshot.is_stale:
+        if options.check and snapshot.is_stale:
             return replace(report, general=(*problems, *snapshot.staleness("error")))
         state = "Wrote" if write_lock(snapshot) else "Up to date:"
-        if not args.hook:
+        if not options.hook:
             return replace(report, notes=(f"{state} {LOCK_FILE} ({count_of(len(snapshot.lock.jobs), 'job')}).",))
         return replace(report, general=(*problems, *_unstaged(snapshot)), notes=_summary(workspace, snapshot))
 

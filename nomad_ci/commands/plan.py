@@ -1,20 +1,25 @@
 """`plan`."""
 
-from argparse import Namespace
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from nomad_ci import results
 from nomad_ci.commands import inputs
+from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.results import Report
 
 
-def run(args: Namespace) -> Report:
+@dataclass(frozen=True, kw_only=True)
+class Options(ClusterOptions):
+    offline: bool
+
+
+def run(options: Options) -> Report:
     with Workspace() as workspace:
-        assumes_base = args.offline and not args.base
-        base = workspace.repository.find_commit("HEAD") if assumes_base else args.base
-        session = Session(workspace, workspace.working_copy(), base, args)
-        report = results.combine(session.plans(None if args.offline else inputs.open_cluster()))
+        assumes_base = options.offline and not options.base
+        base = workspace.repository.find_commit("HEAD") if assumes_base else options.base
+        session = Session(workspace, workspace.working_copy(), base, options)
+        report = results.combine(session.plans(None if options.offline else inputs.open_cluster()))
         note = "This compares the working copy with HEAD. To compare with another commit, pass --base."
         return replace(report, notes=(*report.notes, note)) if assumes_base and base else report

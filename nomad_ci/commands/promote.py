@@ -1,13 +1,14 @@
 """`promote`."""
 
-from argparse import Namespace
-
 from nomad_ci.commands import inputs
+from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.results import Report
 
+Options = ClusterOptions
 
-def run(args: Namespace) -> Report:
+
+def run(options: Options) -> Report:
     with Workspace() as workspace:
-        return Session(workspace, workspace.at("HEAD"), None, args).promote(inputs.open_cluster())
+        return Session(workspace, workspace.at("HEAD"), None, options).promote(inputs.open_cluster())

@@ -1,7 +1,8 @@
 """`render`: the one output that holds secrets."""
 
 import sys
-from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from nomad_ci.commands import inputs, selection
 from nomad_ci.lock.snapshot import Workspace
@@ -12,11 +13,18 @@ from nomad_ci.render.target import make_target
 from nomad_ci.report import json_output
 
 
-def run(args: Namespace) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    env: str | None
+    job: str
+    var: Sequence[str]
+
+
+def run(options: Options) -> None:
     with Workspace() as workspace:
         head = workspace.working_copy()
-        env = selection.one_environment(head.config, args.env)
-        [jobspec] = selection.jobspecs(head, env, [args.job])
+        env = selection.one_environment(head.config, options.env)
+        [jobspec] = selection.jobspecs(head, env, [options.job])
         job = head.lock.job(env, jobspec)
         if not job:
             raise Failure(
@@ -27,7 +35,7 @@ def run(args: Namespace) -> None:
                     for problem in item.problems
                 )
             )
-        target = make_target(head, job, inputs.runtime(inputs.var_flags(head, [env], args.var), None), None)
+        target = make_target(head, job, inputs.runtime(inputs.var_flags(head, [env], options.var), None), None)
         rendering = Rendering(target, Binary())
         rendered = rendering.binary.render(rendering.real_sources)
         placed = {"Namespace": target.resolved.namespace, "Region": target.resolved.region}

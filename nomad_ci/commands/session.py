@@ -1,11 +1,11 @@
 """The commands that need the cluster, as the command line and the Action both run them."""
 
 import sys
-from argparse import Namespace
 from dataclasses import replace
 
 from nomad_ci import results
 from nomad_ci.commands import inputs, selection
+from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.deploy.deployer import Conduct, Deployer
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.api import Cluster
@@ -21,14 +21,14 @@ from nomad_ci.review.planner import Planner, Request
 class Session:
     """`args` are those of `deploy`, or as many of them as the command has."""
 
-    def __init__(self, workspace: Workspace, head: Snapshot, base: str | None, args: Namespace) -> None:
+    def __init__(self, workspace: Workspace, head: Snapshot, base: str | None, args: ClusterOptions) -> None:
         self._workspace, self._head, self._args = workspace, head, args
         if errors := [problem for problem in head.lock.notices if problem.severity == "error"]:
             raise Failure(*errors)
         self.base = workspace.earlier(base, head) if base else None
         self._general = (*head.lock.notices, *head.staleness("warning"))
         self._envs = selection.environments(head.config, args.env)
-        self._var_flags = inputs.var_flags(head, self._envs, getattr(args, "var", ()), getattr(args, "drop_var", ()))
+        self._var_flags = inputs.var_flags(head, self._envs, args.var, args.drop_var)
         self._flags = Flags(
             *(
                 getattr(args, name, False)

@@ -1,7 +1,8 @@
 """`validate`, and its pre-commit hook."""
 
 import os
-from argparse import Namespace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from nomad_ci import order
 from nomad_ci.commands import inputs, selection
@@ -16,15 +17,22 @@ from nomad_ci.render.target import make_target
 from nomad_ci.results import JobReport, Report
 
 
-def run(args: Namespace) -> Report:
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    env: str | None
+    jobs: Sequence[str]
+    var: Sequence[str]
+
+
+def run(options: Options) -> Report:
     with Workspace() as workspace:
-        return validate(workspace.working_copy(), args)
+        return validate(workspace.working_copy(), options)
 
 
-def validate(head: Snapshot, args: Namespace) -> Report:
-    envs = selection.environments(head.config, args.env)
-    runtime = inputs.runtime(inputs.var_flags(head, envs, args.var), None)
-    jobs = _chosen(head, [job for job in head.lock.jobs if job.env in envs], args.jobs)
+def validate(head: Snapshot, options: Options) -> Report:
+    envs = selection.environments(head.config, options.env)
+    runtime = inputs.runtime(inputs.var_flags(head, envs, options.var), None)
+    jobs = _chosen(head, [job for job in head.lock.jobs if job.env in envs], options.jobs)
     binary = Binary() if jobs else None
 
     def check(job: Job) -> JobReport:
@@ -40,10 +48,10 @@ def validate(head: Snapshot, args: Namespace) -> Report:
     is_clean = not exit_code([*head.lock.problems, *(problem for report in reports for problem in report.problems)])
     note = f"{count_of(valid, 'job')} valid." if jobs else "No job to validate. `nomad-ci list` shows what jobs read."
     notes = (note,) if is_clean else ()
-    return Report("validate", tuple(reports), tuple(head.lock.problems), notes, args.env)
+    return Report("validate", tuple(reports), tuple(head.lock.problems), notes, options.env)
 
 
-def _chosen(head: Snapshot, jobs: list[Job], names: list[str]) -> list[Job]:
+def _chosen(head: Snapshot, jobs: list[Job], names: Sequence[str]) -> list[Job]:
     """A name is a job's ID, or any path: the hook passes every staged file."""
     paths = {selection.from_root(head, name): name for name in names}
     ids = {job.id for job in head.lock.everything}

@@ -1,9 +1,11 @@
 import ast
+import dataclasses
+import importlib
 import sys
 
 import pytest
 
-from nomad_ci.commands.arguments import COMMANDS
+from nomad_ci.commands.arguments import COMMANDS, build_parser
 from tests.helpers.jobspecs import reading
 from tests.helpers.repository import PROJECT
 
@@ -81,3 +83,11 @@ def test_a_warm_hook_imports_nothing_slow(repo):
     loaded = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
     assert "nomad_ci.lock.build" in loaded
     assert loaded.isdisjoint({"hcl2", "jsonschema", "requests", "github", "yaml", "tomllib"})
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_argument_reaches_its_command(command):
+    needed = {"diff": ["--base", "HEAD"], "render": ["web"], "promote": ["web"]}.get(command, [])
+    arguments = vars(build_parser().parse_args([command, *needed])).keys() - {"command", "format", "env"}
+    options = importlib.import_module(f"nomad_ci.commands.{command}").Options
+    assert arguments <= {option.name for option in dataclasses.fields(options)}
