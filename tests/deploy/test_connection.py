@@ -36,25 +36,25 @@ def test_mutual_tls(repo, tmp_path, nomad):
     }}"""
     (tmp_path / "authorities").mkdir()
     shutil.copy(ca, tmp_path / "authorities")
-    address = {"NOMAD_CLIENT_CERT": f"{cli}.pem", "NOMAD_CLIENT_KEY": f"{cli}-key.pem"}
+    identity = {"NOMAD_CLIENT_CERT": f"{cli}.pem", "NOMAD_CLIENT_KEY": f"{cli}-key.pem"}
     with (
-        running_agent(nomad, settings, acls=True, tls={"verify": ca, "cert": tuple(address.values())}) as agent,
+        running_agent(nomad, settings, acls=True, tls={"verify": ca, "cert": tuple(identity.values())}) as agent,
         Site.open(tmp_path, agent) as site,
     ):
         site.commit({"web.nomad": service("web")})
         trust = {"NOMAD_CACERT": ca}
         for wrong in (
-            address,
+            identity,
             trust,
-            address | trust | {"NOMAD_TLS_SERVER_NAME": "other"},
+            identity | trust | {"NOMAD_TLS_SERVER_NAME": "other"},
             {"NOMAD_ADDR": agent.address.replace("https", "http")},
         ):
             assert site.deploy(env=wrong, code=1).codes == ["unreachable"]
-        assert site.deploy(env=address | trust | {"NOMAD_TLS_SERVER_NAME": "server.global.nomad"}).results == {
+        assert site.deploy(env=identity | trust | {"NOMAD_TLS_SERVER_NAME": "server.global.nomad"}).results == {
             "web": "deployed"
         }
         for right in ({"NOMAD_CAPATH": str(tmp_path / "authorities")}, {"NOMAD_SKIP_VERIFY": "true"}):
-            assert site.deploy(env=address | right).err == ""
+            assert site.deploy(env=identity | right).err == ""
 
 
 def test_a_unix_socket(site, tmp_path_factory):
