@@ -22,10 +22,12 @@ def _coalesce(*arguments: Value) -> Value:
     present = [argument for argument in arguments if argument is not None]
     if not present:
         raise HclError("every argument is null")
-    if isinstance(present[0], Unknown):
+    first = present[0]
+    if isinstance(first, Unknown):
         return values.one_of(present)
-    is_mixed = isinstance(present[0], int) and any(isinstance(argument, str) for argument in present)
-    return to_string(present[0]) if is_mixed else present[0]
+    if isinstance(first, int) and any(isinstance(argument, str) for argument in present):
+        return to_string(first)
+    return first
 
 
 def _coalescelist(*arguments: Value) -> Value:
@@ -44,7 +46,9 @@ def _concat(first: Value, *others: Value) -> list[Value]:
 def _element(listed: Value, position: Value) -> Value:
     if not _ordered(listed):
         raise HclError("the list is empty")
-    return values.one_of(listed) if isinstance(position, Unknown) else listed[to_integer(position) % len(listed)]
+    if isinstance(position, Unknown):
+        return values.one_of(listed)
+    return listed[to_integer(position) % len(listed)]
 
 
 def _flatten(listed: Value) -> list[Value]:
@@ -53,7 +57,13 @@ def _flatten(listed: Value) -> list[Value]:
     def flat(items: list[Value]) -> list[Value]:
         if any(map(values.is_open, items)):  # it could be a list of any length
             raise Undecidable
-        return [leaf for item in items for leaf in (flat(item) if isinstance(item, list) else [item])]
+        found = []
+        for item in items:
+            if isinstance(item, list):
+                found += flat(item)
+            else:
+                found.append(item)
+        return found
 
     return flat(to_list(listed))
 
@@ -67,8 +77,16 @@ def _lookup(mapping: Value, key: Value, default: Value) -> Value:
 def _range(*arguments: Value) -> list[Value]:
     if not 1 <= len(arguments) <= 3:
         raise HclError("it takes one, two or three numbers")
-    start, end, *given = [0] * (len(arguments) == 1) + [to_number(argument) for argument in arguments]
-    step = given[0] if given else 1 if start <= end else -1
+    numbers = [to_number(argument) for argument in arguments]
+    if len(numbers) == 1:
+        numbers.insert(0, 0)
+    start, end = numbers[:2]
+    if len(numbers) == 3:
+        step = numbers[2]
+    elif start <= end:
+        step = 1
+    else:
+        step = -1
     if step == 0 or not all(isinstance(number, int) for number in (start, end, step)):
         raise Undecidable
     if not 0 <= (end - start) * step <= _LONGEST_RANGE * step * step:
@@ -79,8 +97,7 @@ def _range(*arguments: Value) -> list[Value]:
 def _setproduct(first: Value, second: Value, *others: Value) -> list[Value]:
     factors = [to_list(argument) for argument in (first, second, *others)]
     values.check_count(math.prod(map(len, factors)))
-    factors = [factor if all(isinstance(item, dict) for item in factor) else _unified(factor) for factor in factors]
-    rows = [list(row) for row in itertools.product(*factors)]
+    rows = [list(row) for row in itertools.product(*map(_unified, factors))]
     if not any(isinstance(argument, Set) for argument in (first, second, *others)):
         return rows
     # Nomad orders a set of tuples by a hash, so each position could hold any of them.
@@ -88,7 +105,9 @@ def _setproduct(first: Value, second: Value, *others: Value) -> list[Value]:
 
 
 def _unified(items: list[Value]) -> list[Value]:
-    return items if any(map(values.is_open, items)) else values.unify(items)
+    if all(isinstance(item, dict) for item in items) or any(map(values.is_open, items)):
+        return items
+    return values.unify(items)
 
 
 def _setintersection(first: Value, *others: Value) -> Set:
@@ -139,6 +158,29 @@ def _pow(base: Value, exponent: Value) -> int:
     return int(to_integer(base) ** to_integer(exponent))
 
 
+def _length(collection: Value) -> int:
+    if isinstance(collection, dict):
+        return len(collection)
+    return len(to_list(collection))
+
+
+def _merge(*maps: Value) -> dict[str, Value]:
+    merged: dict[str, Value] = {}
+    for mapping in maps:
+        if mapping is not None:
+            merged |= to_map(mapping)
+    return merged
+
+
+def _signum(value: Value) -> int:
+    number = to_integer(value)
+    if number > 0:
+        return 1
+    if number < 0:
+        return -1
+    return 0
+
+
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "abs": lambda number: abs(to_number(number)),
     "ceil": lambda number: math.ceil(to_number(number)),
@@ -154,10 +196,10 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "floor": lambda number: math.floor(to_number(number)),
     "index": _index,
     "keys": lambda mapping: sorted(to_map(mapping)),
-    "length": lambda collection: len(collection if isinstance(collection, dict) else to_list(collection)),
+    "length": _length,
     "lookup": _lookup,
     "max": lambda first, *others: max(map(to_number, (first, *others))),
-    "merge": lambda *maps: {key: item for each in maps if each is not None for key, item in to_map(each).items()},
+    "merge": _merge,
     "min": lambda first, *others: min(map(to_number, (first, *others))),
     "parseint": _parseint,
     "pow": _pow,
@@ -165,7 +207,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "setintersection": _setintersection,
     "setproduct": _setproduct,
     "setunion": lambda first, *others: values.to_set(item for each in (first, *others) for item in to_list(each)),
-    "signum": lambda number: (to_integer(number) > 0) - (to_integer(number) < 0),
+    "signum": _signum,
     "slice": _slice,
     "sort": lambda listed: sorted(map(to_string, to_list(listed))),
     "values": lambda mapping: [item for _, item in values.pairs(to_map(mapping))],

@@ -15,12 +15,17 @@ from nomad_ci.hcl import values
 from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.values import UNKNOWN, Undecidable, Value, to_string
 
-_YAML_WORDS: dict[str, Value] = {
-    spelling: value
-    for words, value in (("y yes on true", True), ("n no off false", False), ("null ~", None))
-    for word in words.split()
-    for spelling in (word, word.title(), word.upper())
-} | {"": None}
+
+def _spellings(words: str, value: Value) -> dict[str, Value]:
+    return {spelling: value for word in words.split() for spelling in (word, word.title(), word.upper())}
+
+
+_YAML_WORDS = {
+    **_spellings("y yes on true", True),
+    **_spellings("n no off false", False),
+    **_spellings("null ~", None),
+    "": None,
+}
 _YAML_NUMBER_OR_DATE = re.compile(r"[-+]?(\.(inf|nan)|0[xob]\w+|[0-9_.][-+0-9_.:etz ]*)", re.IGNORECASE)
 
 
@@ -55,7 +60,9 @@ def _yamldecode(value: Value) -> Value:
         root = yaml.compose(to_string(value), yaml.BaseLoader)
     except yaml.YAMLError:
         raise Undecidable from None
-    return UNKNOWN if root is None else _yaml_value(root, iter(range(limits.COLLECTION_ITEMS)))
+    if root is None:
+        return UNKNOWN
+    return _yaml_value(root, iter(range(limits.COLLECTION_ITEMS)))
 
 
 def _yaml_value(node: Any, allowance: Iterator[int]) -> Value:
@@ -68,13 +75,19 @@ def _yaml_value(node: Any, allowance: Iterator[int]) -> Value:
         if not all(isinstance(key, str | int) and key != "<<" for key, _ in members):
             return UNKNOWN
         return {to_string(key): item for key, item in members}
+    return _yaml_scalar(node)
+
+
+def _yaml_scalar(node: Any) -> Value:
     if not node.tag.endswith(":str"):
         return UNKNOWN
     if node.style:
         return node.value
     if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", node.value):
         return int(node.value)
-    return UNKNOWN if _YAML_NUMBER_OR_DATE.fullmatch(node.value) else _YAML_WORDS.get(node.value, node.value)
+    if _YAML_NUMBER_OR_DATE.fullmatch(node.value):
+        return UNKNOWN
+    return _YAML_WORDS.get(node.value, node.value)
 
 
 def _csvdecode(value: Value) -> Value:

@@ -61,7 +61,10 @@ class Surroundings(Protocol):
 
 
 class Evaluator:
-    """Variables and locals are evaluated on first use, so only what a path needs is ever evaluated."""
+    """The evaluation of one file's expressions, within one budget of steps.
+
+    Variables and locals are evaluated on first use, so only what a path needs is ever evaluated.
+    """
 
     def __init__(self, surroundings: Surroundings | None = None, local: Mapping[str, Expression] | None = None) -> None:
         self._surroundings = surroundings
@@ -69,7 +72,8 @@ class Evaluator:
         self._local_values: dict[str, Value] = {}
         self._in_progress: list[str] = []
         self._steps = 0
-        self._doubts = 0  # places where Nomad's types could fail and ours did not; only `try` and `can` can tell
+        # Counts the places where Nomad's type checks could fail and ours did not, which matters to `try` and `can`.
+        self._doubts = 0
 
     def spend(self, steps: int) -> None:
         self._steps += steps
@@ -118,9 +122,12 @@ class Evaluator:
                 return self._sized(self._call(expression, scope))
 
     def _sized(self, value: Value) -> Value:
+        """Charges steps for the size of a value, and returns it."""
         for option in values.options(value):
-            if isinstance(option, str | list | dict):
-                self.spend(len(option) // _CHARACTERS_PER_STEP if isinstance(option, str) else len(option))
+            if isinstance(option, str):
+                self.spend(len(option) // _CHARACTERS_PER_STEP)
+            elif isinstance(option, list | dict):
+                self.spend(len(option))
         return value
 
     def _reference(self, root: str, steps: tuple[Step, ...], scope: Scope) -> Value:
@@ -129,16 +136,16 @@ class Evaluator:
         if not self._surroundings:
             raise HclError(f"`{root}` cannot be referred to here; a string needs quotes")
         if root not in ("var", "local"):
-            # Nomad leaves such a name in the text, for the client to fill in.
-            dotted = [step.key for step in steps if step.kind == "attribute"]
-            names = [key.value for key in dotted if isinstance(key, nodes.Literal)]
-            return "${" + ".".join([root, *map(str, names)]) + "}" if len(names) == len(steps) else UNKNOWN
+            return _left_for_the_client(root, steps)
         member = self._local if root == "local" else self._surroundings.variable
         if steps and isinstance(steps[0].key, nodes.Literal) and isinstance(steps[0].key.value, str):
             return self._traverse(member(steps[0].key.value), steps[1:], scope)
         if root == "local" and self._in_progress:
             return UNKNOWN
-        declared = list(self._locals) if root == "local" else self._surroundings.variable_names()
+        if root == "local":
+            declared = list(self._locals)
+        else:
+            declared = self._surroundings.variable_names()
         return self._traverse({name: member(name) for name in declared}, steps, scope)
 
     def _local(self, name: str) -> Value:
@@ -162,7 +169,7 @@ class Evaluator:
         while steps:
             step, steps = steps[0], steps[1:]
             if step.kind in ("splat", "attribute_splat"):
-                reach = len(steps) if step.kind == "splat" else _leading_attributes(steps)
+                reach = _splat_reach(step, steps)
                 value = for_each_option(functools.partial(self._splat, steps[:reach], scope), value)
                 steps = steps[reach:]
             else:
@@ -172,13 +179,21 @@ class Evaluator:
     def _splat(self, steps: tuple[Step, ...], scope: Scope, value: Value) -> Value:
         if isinstance(value, Unknown):
             return UNKNOWN
-        items = [] if value is None else value if isinstance(value, list) else [value]
+        if value is None:
+            items = []
+        elif isinstance(value, list):
+            items = value
+        else:
+            items = [value]
         self.spend(len(items))
         return [self._traverse(item, steps, scope) for item in items]
 
     def truth(self, condition: Expression, scope: Scope) -> bool | None:
+        """None when only run time can tell."""
         verdict = for_each_option(to_bool, self.evaluate(condition, scope))
-        return verdict if isinstance(verdict, bool) else None
+        if isinstance(verdict, bool):
+            return verdict
+        return None
 
     def _conditional(self, expression: nodes.Conditional, scope: Scope) -> Value:
         branches = (expression.if_true, expression.if_false)
@@ -186,25 +201,35 @@ class Evaluator:
         if verdict is None:
             self._doubts += 1
             return for_each_option(lambda branch: self.evaluate(branch, scope), values.OneOf(branches))
-        taken, other = branches if verdict else branches[::-1]
+        if verdict:
+            taken, other = branches
+        else:
+            other, taken = branches
         value = self.evaluate(taken, scope)
-        if isinstance(value, values.Set) or any(isinstance(leaf, int | Fraction) for leaf in self._leaves(value)):
-            # The other branch has a say in the type.
-            try:
-                other_value = self.evaluate(other, scope)
-            except LimitError:
-                raise
-            except HclError:
+        if not self._could_be_converted(value):
+            return value
+        try:
+            other_value = self.evaluate(other, scope)
+        except LimitError:
+            raise
+        except HclError:
+            return value
+        return self._in_common_type(value, other_value)
+
+    def _could_be_converted(self, value: Value) -> bool:
+        """Whether the branch that is not taken could change this value's type."""
+        return isinstance(value, values.Set) or any(isinstance(leaf, int | Fraction) for leaf in self._leaves(value))
+
+    def _in_common_type(self, value: Value, other: Value) -> Value:
+        if isinstance(value, values.Set):
+            if isinstance(other, values.Set):
                 return value
-            if isinstance(value, values.Set):
-                return value if isinstance(other_value, values.Set) else values.OneOf((value, list(value)))
-            if any(isinstance(leaf, str) for leaf in self._leaves(other_value)):
-                return (
-                    values.one_of([value, _with_strings(value)])
-                    if isinstance(value, list | dict)
-                    else values.to_string(value)
-                )
-        return value
+            return values.OneOf((value, list(value)))
+        if not any(isinstance(leaf, str) for leaf in self._leaves(other)):
+            return value
+        if isinstance(value, list | dict):
+            return values.one_of([value, _with_strings(value)])
+        return values.to_string(value)
 
     def _leaves(self, value: Value) -> list[Value]:
         found = values.leaves(value)
@@ -212,68 +237,72 @@ class Evaluator:
         return found
 
     def _loop(self, loop: nodes.For, collection: Value, scope: Scope) -> Value:
-        results, is_certain = [], not isinstance(collection, Unknown)
-        self._doubts += not collection  # Nomad checks the condition even so
+        results = []
+        is_certain = not isinstance(collection, Unknown)
+        if not collection:
+            self._doubts += 1  # Nomad checks the condition even when there is nothing to loop over
         for member in values.pairs(collection):
             inner = {**scope, **loop.bindings(*member)}
             verdict = self.truth(loop.condition, inner)
-            is_certain &= verdict is not None
-            if verdict is not False:
-                try:
-                    results.append((self.evaluate(loop.key, inner), self.evaluate(loop.value, inner)))
-                except HclError as error:
-                    if is_certain or isinstance(error, LimitError):
-                        raise
-        if not is_certain:
-            possible = tuple((UNKNOWN if loop.builds == "tuple" else key, item) for key, item in results)
-            return Unknown(members=possible) if loop.builds in ("tuple", "object") else UNKNOWN
-        if loop.builds in ("tuple", "text"):
-            items = [item for _, item in results]
-            return items if loop.builds == "tuple" else values.concatenate(items)
-        groups: dict[str, list[Value]] = {}
-        for key, item in results:
-            groups.setdefault(values.to_string(key), []).append(item)
-        if loop.builds == "object" and len(groups) < len(results):
-            raise HclError("two items of this `for` have the same key")
-        return groups if loop.builds == "groups" else {key: item for key, (item,) in groups.items()}
+            if verdict is False:
+                continue
+            if verdict is None:
+                is_certain = False
+            try:
+                results.append((self.evaluate(loop.key, inner), self.evaluate(loop.value, inner)))
+            except HclError as error:
+                if is_certain or isinstance(error, LimitError):
+                    raise
+        if is_certain:
+            return _loop_value(loop, results)
+        return _uncertain_loop_value(loop, results)
 
     def arguments(self, call: nodes.Call, scope: Scope) -> list[Value] | None:
         """None when even their number is unknown."""
         arguments = [self.evaluate(argument, scope) for argument in call.arguments]
-        if call.expands_last:
-            last = arguments.pop()
-            return None if values.is_open(last) else arguments + values.to_list(last)
-        return arguments
+        if not call.expands_last:
+            return arguments
+        last = arguments.pop()
+        if values.is_open(last):
+            return None
+        return arguments + values.to_list(last)
 
     def _call(self, call: nodes.Call, scope: Scope) -> Value:
         if not self._surroundings:
             raise HclError("functions cannot be called here")
         if call.name in ("try", "can"):
-            return UNKNOWN if call.expands_last else self._attempt(call, scope)
+            return self._attempt(call, scope)
         if call.name == "convert" and len(call.arguments) == 2:
             value = self.evaluate(call.arguments[0], scope)
-            self._leaves(value)
+            self._leaves(value)  # charges steps for its size
             return types.convert(value, call.arguments[1])
         arguments = self.arguments(call, scope)
-        if arguments is not None and call.name in nodes.OUTSIDE_FUNCTIONS:
-            return for_each_option(functools.partial(self._surroundings.call, call.name), *arguments)
-        if arguments is None or call.name not in FUNCTIONS:
+        if arguments is None:
             return UNKNOWN
+        if call.name in nodes.OUTSIDE_FUNCTIONS:
+            return for_each_option(functools.partial(self._surroundings.call, call.name), *arguments)
+        if call.name in FUNCTIONS:
+            return self._apply(call.name, arguments)
+        return UNKNOWN
+
+    def _apply(self, name: str, arguments: list[Value]) -> Value:
         for argument in arguments:
             self._sized(argument)
-        # These work on a map and fail on an object, which we do not tell apart.
-        self._doubts += call.name in ("length", "index") and any(isinstance(item, dict) for item in arguments[:1])
+        if name in ("length", "index") and arguments and isinstance(arguments[0], dict):
+            self._doubts += 1  # these work on a map and fail on an object, which we do not tell apart
         try:
-            _signature(call.name).bind(*arguments)
+            _signature(name).bind(*arguments)
         except TypeError:
-            raise HclError(f"`{call.name}` does not take {len(arguments)} argument(s)") from None
+            raise HclError(f"`{name}` does not take {len(arguments)} argument(s)") from None
         try:
-            return for_each_option(FUNCTIONS[call.name], *arguments)
+            return for_each_option(FUNCTIONS[name], *arguments)
         except HclError as error:
-            raise type(error)(f"in `{call.name}`, {error.message}") from None
+            raise type(error)(f"in `{name}`, {error.message}") from None
 
     def _attempt(self, call: nodes.Call, scope: Scope) -> Value:
         """`try` and `can`. What is not wholly known may yet fail, so the next argument stays possible."""
+        if call.expands_last:
+            return UNKNOWN
         possible = []
         for argument in call.arguments:
             doubts = self._doubts
@@ -283,8 +312,11 @@ class Evaluator:
                 raise
             except HclError:
                 continue
-            if doubts == self._doubts and not any(map(values.is_open, self._leaves(possible[-1]))):
-                return True if call.name == "can" else values.one_of(possible)
+            cannot_fail = doubts == self._doubts and not any(map(values.is_open, self._leaves(possible[-1])))
+            if cannot_fail:
+                if call.name == "can":
+                    return True
+                break
         if call.name == "can":
             return UNKNOWN if possible else False
         if not possible:
@@ -292,12 +324,47 @@ class Evaluator:
         return values.one_of(possible)
 
 
+def _left_for_the_client(root: str, steps: tuple[Step, ...]) -> Value:
+    """Nomad leaves a name such as `attr.cpu.arch` in the text, for the client to fill in."""
+    names = [root]
+    for step in steps:
+        if step.kind != "attribute" or not isinstance(step.key, nodes.Literal):
+            return UNKNOWN
+        names.append(str(step.key.value))
+    return "${" + ".".join(names) + "}"
+
+
+def _loop_value(loop: nodes.For, results: list[tuple[Value, Value]]) -> Value:
+    if loop.builds == "tuple":
+        return [item for _, item in results]
+    if loop.builds == "text":
+        return values.concatenate([item for _, item in results])
+    groups: dict[str, list[Value]] = {}
+    for key, item in results:
+        groups.setdefault(values.to_string(key), []).append(item)
+    if loop.builds == "groups":
+        return groups
+    if len(groups) < len(results):
+        raise HclError("two items of this `for` have the same key")
+    return {key: item for key, (item,) in groups.items()}
+
+
+def _uncertain_loop_value(loop: nodes.For, possible: list[tuple[Value, Value]]) -> Unknown:
+    if loop.builds == "tuple":
+        return Unknown(members=tuple((UNKNOWN, item) for _, item in possible))
+    if loop.builds == "object":
+        return Unknown(members=tuple(possible))
+    return UNKNOWN
+
+
 def _with_strings(value: Value) -> Value:
     if isinstance(value, dict):
         return {key: _with_strings(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_with_strings, value))
-    return values.concatenate([value]) if isinstance(value, int | Fraction) else value
+    if isinstance(value, int | Fraction):
+        return values.concatenate([value])
+    return value
 
 
 @functools.cache
@@ -305,6 +372,10 @@ def _signature(name: str) -> inspect.Signature:
     return inspect.signature(FUNCTIONS[name])
 
 
-def _leading_attributes(steps: tuple[Step, ...]) -> int:
-    """`.*` reaches only as far as the dots go."""
-    return next((at for at, step in enumerate(steps) if step.kind not in ("attribute", "legacy_index")), len(steps))
+def _splat_reach(splat: Step, following: tuple[Step, ...]) -> int:
+    """How many steps apply to each item: all of them after `[*]`, but only those with dots after `.*`."""
+    if splat.kind == "attribute_splat":
+        for position, step in enumerate(following):
+            if step.kind not in ("attribute", "legacy_index"):
+                return position
+    return len(following)

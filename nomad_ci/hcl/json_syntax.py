@@ -1,4 +1,4 @@
-"""HCL's JSON syntax to the same tree that native syntax gives."""
+"""Reads HCL's JSON syntax into the same nodes that native syntax gives."""
 
 import json
 from collections.abc import Iterator
@@ -47,18 +47,27 @@ def parse_jobspec(source: str, document: Members) -> Block:
 def _objects(value: Any) -> list[Members]:
     if isinstance(value, Members):
         return [value]
-    return [item for item in value if isinstance(item, Members)] if isinstance(value, list) else []
+    if isinstance(value, list):
+        return [item for item in value if isinstance(item, Members)]
+    return []
 
 
 def _could_be_blocks(value: Any) -> bool:
-    return isinstance(value, Members) or (isinstance(value, list) and 0 < len(value) == len(_objects(value)))
+    if isinstance(value, Members):
+        return True
+    return isinstance(value, list) and bool(value) and all(isinstance(item, Members) for item in value)
 
 
 def _labelled(value: Any) -> Iterator[tuple[str, Members]]:
-    return ((label, body) for outer in _objects(value) for label, inner in outer for body in _objects(inner))
+    for outer in _objects(value):
+        for label, inner in outer:
+            for body in _objects(inner):
+                yield label, body
 
 
 class _Reader:
+    """A pass over a JSON document that builds its nodes, and finds their offsets in the source."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self.position = 0
@@ -71,18 +80,22 @@ class _Reader:
     def top_level(self, kind: str, value: Any) -> Iterator[Block]:
         offset = self.locate(kind)
         if kind == "job":
-            yield from (Block(kind, (label,), self.body(body), offset) for label, body in _labelled(value))
+            for label, body in _labelled(value):
+                yield Block(kind, (label,), self.body(body), offset)
         elif kind == "variable":
-            yield from (Block(kind, (label,), self.variable(body), offset) for label, body in _labelled(value))
+            for label, body in _labelled(value):
+                yield Block(kind, (label,), self.variable(body), offset)
         elif kind in ("variables", "locals"):
             for body in _objects(value):
                 yield Block(kind, (), tuple(self.attributes(body, templates=kind == "locals")), offset)
 
     def variable(self, members: Members) -> nodes.Body:
-        return tuple(
-            replace(item, value=parse_expression(str(dict(members)["type"]))) if item.name == "type" else item
-            for item in self.attributes(members, templates=False)
-        )
+        items = []
+        for item in self.attributes(members, templates=False):
+            if item.name == "type":
+                item = replace(item, value=parse_expression(str(dict(members)["type"])))
+            items.append(item)
+        return tuple(items)
 
     def attributes(self, members: Members, *, templates: bool) -> Iterator[Attribute]:
         for name, value in members:

@@ -12,7 +12,7 @@ RANDOM_FUNCTIONS = frozenset({"uuidv4", "bcrypt"})
 
 
 class HclError(Exception):
-    """`hint` is for an error with a better fix than the general one."""
+    """A mistake in HCL text, or in what it evaluates to. `hint` is for one with a better fix than the general one."""
 
     def __init__(self, message: str, offset: int | None = None, hint: str = "") -> None:
         super().__init__(message, offset, hint)
@@ -22,34 +22,44 @@ class HclError(Exception):
 
 
 class LimitError(HclError):
-    """Unlike other errors, `try` does not catch this one."""
+    """Input that goes past one of our limits. Unlike other errors, `try` does not catch it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Literal:
+    """A constant: text, a number, a bool or null."""
+
     value: str | bool | int | Fraction | None
 
 
 @dataclass(frozen=True, slots=True)
 class Name:
+    """A bare name, such as `var` or a loop's variable."""
+
     name: str
     offset: int
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One step into a value, such as `.name`, `[key]` or `[*]`."""
+
     kind: OneOfNames["attribute", "index", "legacy_index", "splat", "attribute_splat"]
     key: "Expression"
 
 
 @dataclass(frozen=True, slots=True)
 class Traversal:
+    """An expression and the steps that follow it, such as `var.ports[0]`."""
+
     start: "Expression"
     steps: tuple[Step, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """A function call. `expands_last` is for `...` after the last argument."""
+
     name: str
     arguments: tuple["Expression", ...]
     expands_last: bool
@@ -59,12 +69,16 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Operation:
+    """An operator with its one or two operands."""
+
     operator: str
     operands: tuple["Expression", ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Conditional:
+    """A choice, written `a ? b : c` or as an `if` directive."""
+
     condition: "Expression"
     if_true: "Expression"
     if_false: "Expression"
@@ -72,21 +86,29 @@ class Conditional:
 
 @dataclass(frozen=True, slots=True)
 class Template:
+    """A string made of text, interpolations and directives."""
+
     parts: tuple["Expression", ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Tuple:
+    """A list written out in square brackets."""
+
     items: tuple["Expression", ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Object:
+    """A map written out in braces, as pairs of key and value."""
+
     items: tuple[tuple["Expression", "Expression"], ...]
 
 
 @dataclass(frozen=True, slots=True)
 class For:
+    """A `for` expression, or a `for` directive in a string."""
+
     builds: OneOfNames["tuple", "object", "groups", "text"]
     key_name: str | None
     value_name: str
@@ -96,7 +118,9 @@ class For:
     condition: "Expression"
 
     def bindings(self, key: object, item: object) -> dict[str, object]:
-        return {**({self.key_name: key} if self.key_name else {}), self.value_name: item}
+        if self.key_name:
+            return {self.key_name: key, self.value_name: item}
+        return {self.value_name: item}
 
 
 Expression = Literal | Name | Traversal | Call | Operation | Conditional | Template | Tuple | Object | For
@@ -104,6 +128,8 @@ Expression = Literal | Name | Traversal | Call | Operation | Conditional | Templ
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
+    """A `name = value` statement."""
+
     name: str
     value: Expression
     offset: int
@@ -111,6 +137,8 @@ class Attribute:
 
 @dataclass(frozen=True, slots=True)
 class Block:
+    """A block with its labels and statements. A whole file is a block whose `kind` is empty."""
+
     kind: str
     labels: tuple[str, ...]
     body: "Body"

@@ -1,4 +1,4 @@
-"""Native HCL to our syntax tree, through python-hcl2."""
+"""Parses native HCL into our nodes, through python-hcl2."""
 
 import bisect
 import contextlib
@@ -68,8 +68,10 @@ def _parse(source: str, scan: Scan) -> Block:
         offset = builder.source_offset(position)
         if scan.error and (position >= len(text) - 1 or offset >= (scan.error.offset or 0)):
             raise scan.error from None
-        word = source[offset : offset + 30].split("\n")[0].split()
-        raise HclError(f"unexpected `{word[0]}`" if word else "the line ends too soon", offset) from None
+        words = source[offset : offset + 30].split("\n")[0].split()
+        if not words:
+            raise HclError("the line ends too soon", offset) from None
+        raise HclError(f"unexpected `{words[0]}`", offset) from None
     if scan.error:
         raise scan.error
     return Block("", (), builder.body(_branches(tree)[0]))
@@ -94,7 +96,7 @@ def _is_newline(child: Branch | Token) -> bool:
 
 
 class _Builder:
-    """Builds nodes, and refuses the forms that python-hcl2 accepts and Nomad does not."""
+    """The step from python-hcl2's parse to our nodes. It refuses the forms that only python-hcl2 accepts."""
 
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
@@ -128,16 +130,26 @@ class _Builder:
     def body(self, tree: Branch) -> nodes.Body:
         items: list[Attribute | Block] = []
         for child in _branches(tree):
-            item = self.attribute(child) if child.data == "attribute" else self.block(child)
-            # Not read from the tree, in which an operator swallows the newline after it.
-            if items and self.scan.pieces[self.piece_at(_first_token(child).start_pos or 0) - 1] != "\n":
+            item: Attribute | Block
+            if child.data == "attribute":
+                item = self.attribute(child)
+            else:
+                item = self.block(child)
+            if items and not self.starts_a_line(child):
                 raise HclError("each argument and block needs a line of its own", item.offset)
             items += self.scan.settings.get(item.offset, [item])
-        assigned: dict[str, Attribute] = {}
-        for attribute in (item for item in items if isinstance(item, Attribute)):
-            if assigned.setdefault(attribute.name, attribute) is not attribute:
-                raise HclError(f"`{attribute.name}` is set twice in this block", attribute.offset)
+        assigned = set()
+        for item in items:
+            if isinstance(item, Attribute):
+                if item.name in assigned:
+                    raise HclError(f"`{item.name}` is set twice in this block", item.offset)
+                assigned.add(item.name)
         return tuple(items)
+
+    def starts_a_line(self, tree: Branch) -> bool:
+        """Asks the scan, because in python-hcl2's parse an operator swallows the newline after it."""
+        piece = self.piece_at(_first_token(tree).start_pos or 0)
+        return self.scan.pieces[piece - 1] == "\n"
 
     def attribute(self, tree: Branch) -> Attribute:
         name, value = _branches(tree)
@@ -204,7 +216,9 @@ class _Builder:
             return nodes.Literal(self.number(atom))
         if atom.kind == "string":
             return nodes.Literal(atom.value)
-        return nodes.Literal(_CONSTANTS[atom.value]) if atom.value in _CONSTANTS else nodes.Name(atom.value, atom.start)
+        if atom.value in _CONSTANTS:
+            return nodes.Literal(_CONSTANTS[atom.value])
+        return nodes.Name(atom.value, atom.start)
 
     def number(self, atom: Atom) -> int | Fraction:
         try:
@@ -216,20 +230,14 @@ class _Builder:
         key_tree, value = _branches(tree)
         key = self.expression(_branches(key_tree)[0])
         if _first_token(key_tree) != "(":
-            if isinstance(key, nodes.Traversal) and isinstance(key.start, nodes.Name):
-                if all(step.kind == "attribute" for step in key.steps):
-                    raise HclError(
-                        "a key with dots needs quotes, or parentheses if it is a reference", key.start.offset
-                    )
-            elif isinstance(key, nodes.Name):
-                key = nodes.Literal(key.name)
-            elif key == _NOTHING:
-                key = nodes.Literal("null")
+            key = _bare_key(key)
         return key, self.expression(value)
 
     def call(self, tree: Branch, parts: list[Branch]) -> Expression:
         name = "::".join(self.name(part) for part in parts if part.data == "identifier")
-        listed = parts[-1] if parts[-1].data == "arguments" else Tree("arguments", [])
+        listed: Branch = Tree("arguments", [])
+        if parts[-1].data == "arguments":
+            listed = parts[-1]
         arguments = tuple(map(self.expression, _branches(listed)))
         end = self.offset(tree.children[-1]) + 1
         return nodes.Call(name, arguments, _has_token(listed, "ELLIPSIS"), self.offset(tree), end)
@@ -240,7 +248,9 @@ class _Builder:
         while tree.data in _POSTFIX_RULES:
             term, suffix = _branches(tree)
             suffixes.append(suffix)
-            tree = _branches(term)[0] if len(term.children) == 1 else term
+            tree = term
+            if len(term.children) == 1:
+                tree = _branches(term)[0]
         steps = (step for suffix in reversed(suffixes) for step in self.steps(suffix))
         return nodes.Traversal(self.expression(tree), tuple(steps))
 
@@ -259,16 +269,24 @@ class _Builder:
                 yield from self.steps(inner)
 
     def loop(self, tree: Branch, parts: list[Branch]) -> Expression:
-        condition = self.expression(_branches(parts.pop())[0]) if parts[-1].data == "for_cond" else _TRUE
-        header, value = self.loop_header(parts[0]), self.expression(parts[-1])
+        condition: Expression = _TRUE
+        if parts[-1].data == "for_cond":
+            condition = self.expression(_branches(parts.pop())[0])
+        header = self.loop_header(parts[0])
+        value = self.expression(parts[-1])
         if tree.data == "for_tuple_expr":
             return nodes.For("tuple", *header, _NOTHING, value, condition)
         key = self.expression(parts[1])
-        return nodes.For("groups" if _has_token(tree, "ELLIPSIS") else "object", *header, key, value, condition)
+        if _has_token(tree, "ELLIPSIS"):
+            return nodes.For("groups", *header, key, value, condition)
+        return nodes.For("object", *header, key, value, condition)
 
     def loop_header(self, tree: Branch) -> tuple[str | None, str, Expression]:
         *names, collection = _branches(tree)
-        return self.name(names[0]) if len(names) == 2 else None, self.name(names[-1]), self.expression(collection)
+        key_name = None
+        if len(names) == 2:
+            key_name = self.name(names[0])
+        return key_name, self.name(names[-1]), self.expression(collection)
 
     def template(self, tree: Branch) -> Expression:
         pending: list[Any] = [part.children[0] for part in reversed(_branches(tree))]
@@ -293,7 +311,9 @@ class _Builder:
             else:
                 break
         is_text = len(parts) == 1 and isinstance(parts[0], nodes.Literal) and isinstance(parts[0].value, str)
-        return parts[0] if is_text else nodes.Template(tuple(parts))
+        if is_text:
+            return parts[0]
+        return nodes.Template(tuple(parts))
 
     def directive(self, opening: Branch, pending: list[Any]) -> Expression:
         self.depth += 2
@@ -302,14 +322,28 @@ class _Builder:
         inner = self.template_parts(pending)
         built: Expression
         if opening.data == "template_for_start":
-            built, closing = nodes.For("text", *self.loop_header(opening), _NOTHING, inner, _TRUE), "endfor"
+            built = nodes.For("text", *self.loop_header(opening), _NOTHING, inner, _TRUE)
+            closing = "endfor"
         else:
             otherwise: Expression = nodes.Literal("")
             if pending and pending[-1].data == "template_else":
                 pending.pop()
                 otherwise = self.template_parts(pending)
-            built, closing = nodes.Conditional(self.expression(_branches(opening)[0]), inner, otherwise), "endif"
+            built = nodes.Conditional(self.expression(_branches(opening)[0]), inner, otherwise)
+            closing = "endif"
         if not pending or pending.pop().data != f"template_{closing}":
             raise HclError(f"this directive has no `%{{ {closing} }}`", self.offset(opening))
         self.depth -= 2
         return built
+
+
+def _bare_key(key: Expression) -> Expression:
+    """An object's key without parentheses, where a name stands for itself."""
+    if isinstance(key, nodes.Name):
+        return nodes.Literal(key.name)
+    if isinstance(key, nodes.Traversal) and isinstance(key.start, nodes.Name):
+        if all(step.kind == "attribute" for step in key.steps):
+            raise HclError("a key with dots needs quotes, or parentheses if it is a reference", key.start.offset)
+    elif key == _NOTHING:
+        return nodes.Literal("null")
+    return key

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class Certainty(IntEnum):
+    """How sure it is that Nomad will make a call, and need it to succeed."""
+
     CERTAIN = 0
     POSSIBLE = 1  # reached only for some run-time values
     GUARDED = 2  # inside `try` or `can`, where failing is allowed
@@ -22,6 +24,8 @@ class Certainty(IntEnum):
 
 @dataclass(frozen=True)
 class Reached:
+    """A call that the search came to, with one set of arguments for it."""
+
     call: Call
     arguments: list[Value]
     certainty: Certainty
@@ -31,15 +35,24 @@ def relevant_part(block: Block) -> Block:
     """The block without the statements that hold no such call, which is nearly all of them."""
     kept: list[Attribute | Block] = []
     for item in block.body:
-        if next(nodes.calls(item, nodes.OUTSIDE_FUNCTIONS), None):
-            kept.append(relevant_part(item) if isinstance(item, Block) else item)
+        if _looks_outside(item):
+            if isinstance(item, Block):
+                item = relevant_part(item)
+            kept.append(item)
         elif block.kind == "dynamic" and isinstance(item, Attribute) and item.name in ("for_each", "iterator"):
             kept.append(item)
     return replace(block, body=tuple(kept))
 
 
+def _looks_outside(node: Node) -> bool:
+    return next(nodes.calls(node, nodes.OUTSIDE_FUNCTIONS), None) is not None
+
+
 class Search:
-    """With `lenient`, what fails to evaluate counts as unknown instead of stopping the search."""
+    """A walk over a jobspec that follows its conditions and loops to each call that looks outside it.
+
+    With `lenient`, what fails to evaluate counts as unknown instead of stopping the search.
+    """
 
     def __init__(self, evaluator: Evaluator, *, lenient: bool) -> None:
         self._evaluator = evaluator
@@ -61,17 +74,26 @@ class Search:
             case Call(name="try" | "can"):
                 yield from self._all(node.arguments, scope, Certainty.GUARDED)
             case Call() if node.name in nodes.OUTSIDE_FUNCTIONS:
-                self._evaluator.spend(limits.STEPS_FOR_FILESET if node.name == "fileset" else limits.STEPS_FOR_FILE)
-                yield from self._all(node.arguments, scope, certainty)
-                unknown = [UNKNOWN] * (2 if node.name == "fileset" else 1)
-                for arguments in self._attempt(lambda: self._evaluator.arguments(node, scope), None, certainty):
-                    yield Reached(node, unknown if arguments is None else arguments, certainty)
+                yield from self._outside_call(node, scope, certainty)
             case _:
                 yield from self._all(nodes.children(node), scope, certainty)
 
+    def _outside_call(self, call: Call, scope: Scope, certainty: Certainty) -> Iterator[Reached]:
+        if call.name == "fileset":
+            self._evaluator.spend(limits.STEPS_FOR_FILESET)
+            unknown = [UNKNOWN, UNKNOWN]
+        else:
+            self._evaluator.spend(limits.STEPS_FOR_FILE)
+            unknown = [UNKNOWN]
+        yield from self._all(call.arguments, scope, certainty)
+        for arguments in self._attempt(lambda: self._evaluator.arguments(call, scope), None, certainty):
+            if arguments is None:
+                arguments = unknown
+            yield Reached(call, arguments, certainty)
+
     def _is_relevant(self, node: Node) -> bool:
         if id(node) not in self._relevance:
-            self._relevance[id(node)] = next(nodes.calls(node, nodes.OUTSIDE_FUNCTIONS), None) is not None
+            self._relevance[id(node)] = _looks_outside(node)
         return self._relevance[id(node)]
 
     def _all(self, children: Iterable[Node], scope: Scope, certainty: Certainty) -> Iterator[Reached]:
@@ -94,21 +116,27 @@ class Search:
     def _guarded_by(
         self, condition: nodes.Expression, if_true: list[Node], if_false: list[Node], scope: Scope, certainty: Certainty
     ) -> Iterator[Reached]:
-        if any(map(self._is_relevant, if_true + if_false)):
-            for verdict in self._attempt(lambda: self._evaluator.truth(condition, scope), None, certainty):
-                if verdict is None:
-                    yield from self._all(if_true + if_false, scope, max(certainty, Certainty.POSSIBLE))
-                else:
-                    yield from self._all(if_true if verdict else if_false, scope, certainty)
+        if not any(map(self._is_relevant, if_true + if_false)):
+            return
+        for verdict in self._attempt(lambda: self._evaluator.truth(condition, scope), None, certainty):
+            if verdict is None:
+                yield from self._all(if_true + if_false, scope, max(certainty, Certainty.POSSIBLE))
+            elif verdict:
+                yield from self._all(if_true, scope, certainty)
+            else:
+                yield from self._all(if_false, scope, certainty)
 
     def _members(
         self, collection: nodes.Expression, scope: Scope, certainty: Certainty
     ) -> Iterator[tuple[Value, Value, Certainty]]:
         for value in self._attempt(lambda: self._evaluator.evaluate(collection, scope), UNKNOWN, certainty):
-            inner = max(certainty, Certainty.POSSIBLE) if values.is_open(value) else certainty
+            inner = certainty
+            if values.is_open(value):
+                inner = max(certainty, Certainty.POSSIBLE)
             for option in values.options(value):
                 if isinstance(option, list | dict | values.Unknown):
-                    yield from ((key, item, inner) for key, item in values.pairs(option))
+                    for key, item in values.pairs(option):
+                        yield key, item, inner
 
     def _loop(self, loop: nodes.For, scope: Scope, certainty: Certainty) -> Iterator[Reached]:
         yield from self.visit(loop.collection, scope, certainty)
@@ -131,4 +159,6 @@ class Search:
 
 def iterator_name(dynamic: Block) -> str:
     iterator = dynamic.attribute("iterator")
-    return iterator.value.name if iterator and isinstance(iterator.value, nodes.Name) else dynamic.labels[0]
+    if iterator and isinstance(iterator.value, nodes.Name):
+        return iterator.value.name
+    return dynamic.labels[0]

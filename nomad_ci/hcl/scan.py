@@ -45,6 +45,8 @@ _DIRECTIVES = ("for", "if", "else", "endif", "endfor")
 
 @dataclass(slots=True)
 class Atom:
+    """A name, a number or a run of text, which the parser sees only as an index."""
+
     kind: Literal["name", "number", "string", "text"]
     value: str
     start: int
@@ -53,7 +55,7 @@ class Atom:
 
 @dataclass
 class Scan:
-    """`pieces[i]` stands for the source at `offsets[i]`."""
+    """A file as it goes to the parser, and the way back to its source: `pieces[i]` stands for `offsets[i]`."""
 
     pieces: list[str] = field(default_factory=list)
     offsets: list[int] = field(default_factory=list)
@@ -84,6 +86,8 @@ def scan_template(source: str) -> Scan:
 
 
 class _Scanner:
+    """A pass over the source that fills in a `Scan`."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self.position = 0
@@ -102,7 +106,11 @@ class _Scanner:
 
     def emit_atom(self, kind: Literal["name", "number", "string", "text"], value: str, start: int) -> Atom:
         atom = Atom(kind, value, start, self.position)
-        self.emit(f"{len(self.scan.atoms)}" if kind == "text" else f"n{len(self.scan.atoms)} ", start)
+        index = len(self.scan.atoms)
+        if kind == "text":
+            self.emit(str(index), start)
+        else:
+            self.emit(f"n{index} ", start)
         self.scan.atoms.append(atom)
         return atom
 
@@ -112,7 +120,9 @@ class _Scanner:
         self.depth += 1
         if self.depth > limits.NESTING:
             raise LimitError(f"brackets are nested more than {limits.NESTING} deep", opened_at)
-        keeps_newlines, has_keywords, in_value = is_body or opener == "{", False, not is_body
+        keeps_newlines = is_body or opener == "{"
+        has_keywords = False
+        in_value = not is_body
         previous = ""  # "" at the start, "operand" after a value, otherwise the operator
         while True:
             token = _TOKEN.match(self.source, self.position)
@@ -126,7 +136,9 @@ class _Scanner:
                 if is_body:
                     self._settings()
             elif kind == "name" and not is_body and _is_keyword(text, opener, previous, has_keywords):
-                keeps_newlines, has_keywords, previous = False, True, text
+                keeps_newlines = False
+                has_keywords = True
+                previous = text
                 self.emit(f"{text} ", start)
             elif kind == "operator":
                 in_value = True
@@ -134,18 +146,20 @@ class _Scanner:
             elif kind in ("close", "end"):
                 self._close(opener, opened_at, text, start)
                 return text == "~}"
+            elif kind == "open":
+                self.emit(text, start)
+                self.code(text, is_body=text == "{" and not in_value)
+                previous = "operand"
             else:
-                if kind == "open":
-                    self.emit(text, start)
-                    self.code(text, is_body=text == "{" and not in_value)
-                else:
-                    self._operand(kind, text, start, previous)
+                self._operand(kind, text, start, previous)
                 previous = "operand"
 
     def _settings(self) -> None:
         run = []
         while line := _SETTING.match(self.source, self.position):
-            run.append(Attribute(line[1], nodes.Literal(int(line[3]) if line[3] else line[2]), line.start(1)))
+            name, text, digits = line.groups()
+            value = int(digits) if digits else text
+            run.append(Attribute(name, nodes.Literal(value), line.start(1)))
             self.position = line.end()
             self._count(4, line.start(1))
         if run:
@@ -179,13 +193,16 @@ class _Scanner:
             self.scan.pieces[-1] = ""
             return "cancelled"
         self.emit(f"{text} ", start)
-        return f"prefix {text}" if is_prefix else text
+        if is_prefix:
+            return f"prefix {text}"
+        return text
 
     def _close(self, opener: str, opened_at: int, text: str, start: int) -> None:
         self.depth -= 1
         if opener and not text:
             raise HclError(f"this `{opener}` is never closed", opened_at)
-        if text != _CLOSERS.get(opener, "") and not (text == "~}" and len(opener) == 2):
+        closes_with_strip_marker = text == "~}" and opener in ("${", "%{")
+        if text != _CLOSERS.get(opener, "") and not closes_with_strip_marker:
             raise HclError(f"unexpected `{text}`", start)
         if text:
             self.emit(text[-1], start)
@@ -201,7 +218,10 @@ class _Scanner:
             text, found = self._text(pattern, start)
             opener = found["opener"] or ""
             runs.append(strings.Run(text, strip_start, opener.endswith("~")))
-            atoms.append(self.emit_atom("text", text, run_start) if text else None)
+            if text:
+                atoms.append(self.emit_atom("text", text, run_start))
+            else:
+                atoms.append(None)
             if not opener:
                 break
             self.emit(opener[:2], found.start())
@@ -234,6 +254,8 @@ class _Scanner:
 
 def _is_keyword(word: str, opener: str, previous: str, has_keywords: bool) -> bool:
     """HCL reserves no words: they are keywords only where the grammar needs one."""
-    if not previous:
-        return word in _DIRECTIVES if opener == "%{" else word == "for" and opener in ("[", "{")
-    return has_keywords and word in ("in", "if") and previous in ("operand", "...")
+    if previous:
+        return has_keywords and word in ("in", "if") and previous in ("operand", "...")
+    if opener == "%{":
+        return word in _DIRECTIVES
+    return word == "for" and opener in ("[", "{")

@@ -14,6 +14,7 @@ from nomad_ci.hcl.values import Undecidable, Value, to_integer, to_list, to_stri
 
 _VERB = re.compile(r"%([-0+ #]*)([0-9]{0,6})(\.[0-9]*)?(?:\[([0-9]{1,6})\])?(.?)", re.DOTALL)
 _SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_INTEGER_VERBS = ("d", "x", "X", "o")
 _REGEX_SECONDS = 2
 
 
@@ -36,29 +37,38 @@ def _title(value: Value) -> str:
 
 
 def _format(template: Value, *arguments: Value) -> Value:
-    text, pieces, start, following, used = to_string(template), [], 0, 0, 0
+    text = to_string(template)
+    pieces = []
+    start = 0
+    position = 0  # of the argument that the last verb took, counting from 1
+    used = 0
     for verb in _VERB.finditer(text):
         pieces.append(text[start : verb.start()])
         start = verb.end()
         if verb[0] == "%%":
             pieces.append("%")
             continue
-        following = int(verb[4]) if verb[4] else following + 1
-        if not 0 < following <= len(arguments):
+        if verb[4]:
+            position = int(verb[4])
+        else:
+            position += 1
+        if not 0 < position <= len(arguments):
             raise HclError("the format needs more arguments")
-        used = max(used, following)
-        pieces.append(values.for_each_option(_formatted, verb, arguments[following - 1]))
+        used = max(used, position)
+        pieces.append(values.for_each_option(_formatted, verb, arguments[position - 1]))
     if used < len(arguments):
         raise HclError("the format does not use all its arguments")
     return values.concatenate([*pieces, text[start:]])
 
 
 def _formatted(verb: re.Match[str], argument: Value) -> Value:
-    flags, width, precision, _, letter = verb.groups()
-    if precision or flags not in ("", "0", "-") or (width and letter not in "dxXo"):
+    padding, width, precision, _, letter = verb.groups()
+    if precision or padding not in ("", "0", "-"):
         raise Undecidable
-    if letter and letter in "dxXo":
-        return f"%{flags}{width}{letter}" % to_integer(argument)
+    if letter in _INTEGER_VERBS:
+        return f"%{padding}{width}{letter}" % to_integer(argument)
+    if width:
+        raise Undecidable
     if letter == "s" or (letter == "v" and isinstance(argument, str | values.Unknown)):
         return values.concatenate([argument])
     if letter == "v" and isinstance(argument, int) and abs(argument) < 10**5:
@@ -76,18 +86,27 @@ def _formatlist(template: Value, *arguments: Value) -> Value:
         raise HclError("the lists must have one length")
     rows = range(max(lengths, default=1))
     values.check_length(len(to_string(template)) * len(rows))
-    return [_format(template, *(item[row] if isinstance(item, list) else item for item in arguments)) for row in rows]
+    return [_format(template, *_row_of(arguments, row)) for row in rows]
+
+
+def _row_of(arguments: tuple[Value, ...], row: int) -> list[Value]:
+    return [argument[row] if isinstance(argument, list) else argument for argument in arguments]
 
 
 def _join(separator: Value, first: Value, *others: Value) -> Value:
-    items = [item for listed in (first, *others) for item in to_list(listed)]
-    return values.concatenate([piece for item in items for piece in (separator, item)][1:])
+    pieces = []
+    for listed in (first, *others):
+        for item in to_list(listed):
+            pieces += [separator, item]
+    return values.concatenate(pieces[1:])
 
 
 def _split(separator: Value, value: Value) -> list[str]:
     text, separator = to_string(value), to_string(separator)
     values.check_count(text.count(separator))
-    return text.split(separator) if separator else list(text)
+    if not separator:
+        return list(text)
+    return text.split(separator)
 
 
 def _replace(value: Value, old: Value, new: Value) -> str:
@@ -101,7 +120,9 @@ def _regex_replace(value: Value, pattern: Value, replacement: Value) -> str:
     # Go's dialect differs on `$` before a final newline, and lacks look-around and back-references.
     if ("$" in pattern and text.endswith("\n")) or re.search(r"\(\?<?[=!]|\\[1-9pPQ]|\{[0-9,]{4,}", pattern):
         raise Undecidable
-    pieces, start, size, previous_end = [], 0, 0, -1
+    pieces = []
+    start = size = 0
+    previous_end = -1
     try:
         for found in regex.finditer(pattern, text, flags=regex.ASCII, timeout=_REGEX_SECONDS):
             if found.end() == previous_end:  # Go skips an empty match that touches the last one
@@ -119,12 +140,14 @@ def _regex_replace(value: Value, pattern: Value, replacement: Value) -> str:
 
 def _expand(replacement: str, found: "regex.Match[str]") -> str:
     groups = {str(number): found[number] for number in range(len(found))} | found.groupdict()
-    return re.sub(
-        r"\$(?:\$|\{(\w+)\}|(\w+))",
-        lambda name: "$" if name[0] == "$$" else groups.get(name[1] or name[2]) or "",
-        replacement,
-        flags=re.ASCII,
-    )
+
+    def group_text(reference: re.Match[str]) -> str:
+        if reference[0] == "$$":
+            return "$"
+        name = reference[1] or reference[2]
+        return groups.get(name) or ""
+
+    return re.sub(r"\$(?:\$|\{(\w+)\}|(\w+))", group_text, replacement, flags=re.ASCII)
 
 
 def _substr(value: Value, offset: Value, length: Value) -> str:
@@ -132,7 +155,9 @@ def _substr(value: Value, offset: Value, length: Value) -> str:
     if to_integer(offset) < 0 and (to_integer(length) == 0 or -to_integer(offset) > len(characters)):
         raise Undecidable
     rest = characters[to_integer(offset) :]
-    return "".join(rest if to_integer(length) < 0 else rest[: to_integer(length)])
+    if to_integer(length) < 0:
+        return "".join(rest)
+    return "".join(rest[: to_integer(length)])
 
 
 def _indent(spaces: Value, value: Value) -> str:
@@ -142,7 +167,9 @@ def _indent(spaces: Value, value: Value) -> str:
 
 def _basename(value: Value) -> str:
     path = to_string(value)
-    return posixpath.basename(path.rstrip("/")) or ("/" if path else ".")
+    if not path:
+        return "."
+    return posixpath.basename(path.rstrip("/")) or "/"
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {

@@ -20,8 +20,11 @@ class Run(NamedTuple):
 def unescape(escape: str, offset: int) -> str:
     if escape in _ESCAPES:
         return _ESCAPES[escape]
-    if len(escape) > 2 and (point := int(escape[2:], 16)) <= 0x10FFFF and not 0xD800 <= point <= 0xDFFF:
-        return chr(point)
+    if len(escape) > 2:
+        point = int(escape[2:], 16)
+        is_surrogate = 0xD800 <= point <= 0xDFFF
+        if point <= 0x10FFFF and not is_surrogate:
+            return chr(point)
     raise HclError(f"`{escape}` is not an escape that HCL knows; write `\\\\` for a backslash", offset)
 
 
@@ -29,15 +32,21 @@ def trim(runs: list[Run], *, by_line: bool, dedent: bool) -> list[str]:
     """In a heredoc a strip marker reaches only as far as its own line."""
     if not dedent and not any(run.strip_start or run.strip_end for run in runs):
         return [run.text for run in runs]
-    pieces = [_LINE.findall(run.text) if by_line else [run.text] for run in runs]
-    for run, lines in zip(runs, pieces, strict=True):
-        if lines and run.strip_start:
-            lines[0] = lines[0].lstrip()
-        if lines and run.strip_end:
-            lines[-1] = lines[-1].rstrip()
+    pieces = [_stripped_lines(run, by_line) for run in runs]
     if dedent:
         _dedent(pieces)
     return ["".join(lines) for lines in pieces]
+
+
+def _stripped_lines(run: Run, by_line: bool) -> list[str]:
+    lines = [run.text]
+    if by_line:
+        lines = _LINE.findall(run.text)
+    if lines and run.strip_start:
+        lines[0] = lines[0].lstrip()
+    if lines and run.strip_end:
+        lines[-1] = lines[-1].rstrip()
+    return lines
 
 
 def _dedent(pieces: list[list[str]]) -> None:
@@ -45,7 +54,8 @@ def _dedent(pieces: list[list[str]]) -> None:
     for lines in pieces:
         at_line_start = lines is pieces[0]
         for index, line in enumerate(lines):
-            if at_line_start and (line.strip() or not line.endswith("\n")):
+            is_blank_line = line.endswith("\n") and not line.strip()
+            if at_line_start and not is_blank_line:
                 starts.append((lines, index))
             at_line_start = line.endswith("\n")
         if at_line_start and lines is not pieces[-1]:

@@ -8,7 +8,9 @@ _PRIMITIVES = {"string": values.to_string, "number": values.to_number, "bool": v
 
 
 def type_name(constraint: Expression | None) -> str:
-    return constraint.name if isinstance(constraint, Name | Call) else "any"
+    if isinstance(constraint, Name | Call):
+        return constraint.name
+    return "any"
 
 
 def member_types(constraint: Expression | None) -> dict[str | int, Expression]:
@@ -22,7 +24,9 @@ def member_types(constraint: Expression | None) -> dict[str | int, Expression]:
 
 
 def element_type(constraint: Expression | None) -> Expression | None:
-    return constraint.arguments[0] if isinstance(constraint, Call) and constraint.arguments else None
+    if isinstance(constraint, Call) and constraint.arguments:
+        return constraint.arguments[0]
+    return None
 
 
 def inferred_type(value: Value) -> Expression:
@@ -32,8 +36,9 @@ def inferred_type(value: Value) -> Expression:
     if isinstance(value, dict):
         members = tuple((nodes.Literal(key), inferred_type(item)) for key, item in value.items())
         return Call("object", (nodes.Object(members),), False, 0, 0)
-    is_any = value is None or values.is_open(value)
-    return Name("any" if is_any else values.describe(value).removeprefix("a "), 0)
+    if value is None or values.is_open(value):
+        return Name("any", 0)
+    return Name(values.describe(value).removeprefix("a "), 0)
 
 
 def convert(value: Value, constraint: Expression | None) -> Value:
@@ -54,7 +59,9 @@ def _convert(value: Value, constraint: Expression | None) -> Value:
     if name == "map":
         return dict(zip(values.to_map(value), _elements(list(value.values()), element), strict=True))
     items = _elements(values.to_list(value), element)
-    return values.to_set(items) if name == "set" else items
+    if name == "set":
+        return values.to_set(items)
+    return items
 
 
 def _elements(items: list[Value], constraint: Expression | None) -> list[Value]:

@@ -21,7 +21,7 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([+-]?[0-9]+))?")
 
 
 class Set(list[Value]):
-    """Sorted and without repeats. In a loop, each item is its own key."""
+    """An HCL set, held as a sorted list without repeats. In a loop, each item is its own key."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class OneOf:
 
 
 class Undecidable(Exception):
-    """We cannot be sure of giving Nomad's answer, so the result is unknown."""
+    """The signal that we cannot be sure of giving Nomad's answer, so the result is unknown."""
 
 
 UNKNOWN = Unknown()
@@ -55,15 +55,26 @@ def is_open(value: Value) -> bool:
 
 
 def options(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, OneOf) else (value,)
+    if isinstance(value, OneOf):
+        return value.options
+    return (value,)
 
 
 def one_of(values: Iterable[Value]) -> Value:
     flat = [option for value in values for option in options(value)]
-    distinct = {(type(item), item if isinstance(item, str | int) else id(item)): item for item in flat}
+    distinct = {_sameness_key(item): item for item in flat}
     if not 0 < len(distinct) <= _MOST_OPTIONS:
         return UNKNOWN
-    return flat[0] if len(distinct) == 1 else OneOf(tuple(distinct.values()))
+    if len(distinct) == 1:
+        return flat[0]
+    return OneOf(tuple(distinct.values()))
+
+
+def _sameness_key(value: Value) -> tuple[type, str | int]:
+    """Strings, whole numbers and bools are compared by value, and everything else by identity."""
+    if isinstance(value, str | int):
+        return type(value), value
+    return type(value), id(value)
 
 
 def for_each_option(function: Callable[..., Value], *arguments: Value) -> Value:
@@ -83,7 +94,9 @@ def for_each_option(function: Callable[..., Value], *arguments: Value) -> Value:
             errors.append(error)
     if not results:
         raise errors[0]
-    return results[0] if len(results) == 1 else one_of(results)
+    if len(results) == 1:
+        return results[0]
+    return one_of(results)
 
 
 def leaves(value: Value) -> list[Value]:
@@ -93,8 +106,10 @@ def leaves(value: Value) -> list[Value]:
         if not pending:
             return found
         item = pending.pop()
-        if isinstance(item, list | dict):
-            pending += item.values() if isinstance(item, dict) else item
+        if isinstance(item, dict):
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
         else:
             found.append(item)
     raise LimitError(f"a value has more than {limits.EVALUATION_STEPS:,} parts")
@@ -107,18 +122,24 @@ def concatenate(pieces: Sequence[Value]) -> Value:
 
 
 def _join(*pieces: Value) -> Value:
-    parts = [part for piece in pieces for part in _parts(piece)]
+    parts = [part for piece in pieces for part in _parts(piece) if part != ""]
     check_length(sum(len(part) for part in parts if part))
-    merged = tuple(
-        None if is_gap else "".join(map(str, run))
-        for is_gap, run in itertools.groupby((part for part in parts if part != ""), lambda part: part is None)
-    )
-    return Unknown(merged) if None in merged else "".join(map(str, merged))
+    if None not in parts:
+        return "".join(map(str, parts))
+    merged: list[str | None] = []
+    for is_gap, run in itertools.groupby(parts, lambda part: part is None):
+        if is_gap:
+            merged.append(None)
+        else:
+            merged.append("".join(map(str, run)))
+    return Unknown(tuple(merged))
 
 
 def _parts(piece: Value) -> tuple[str | None, ...]:
+    if isinstance(piece, Unknown):
+        return piece.parts
     try:
-        return piece.parts if isinstance(piece, Unknown) else (to_string(piece),)
+        return (to_string(piece),)
     except Undecidable:
         return UNKNOWN.parts
 
@@ -145,7 +166,9 @@ def is_number(value: Value) -> bool:
 def tidy(number: Number) -> Number:
     if max(abs(number.numerator), number.denominator) > 10 ** (2 * limits.NUMBER_DIGITS):
         raise LimitError(f"a number has more than {limits.NUMBER_DIGITS} digits")
-    return number.numerator if number.denominator == 1 else number
+    if number.denominator == 1:
+        return number.numerator
+    return number
 
 
 def parse_number(text: str) -> Number:
@@ -154,11 +177,15 @@ def parse_number(text: str) -> Number:
         raise HclError("a number is needed, and this string is not one")
     if len(text) > limits.NUMBER_DIGITS or abs(int(form[1] or 0)) > limits.NUMBER_DIGITS:
         raise LimitError(f"a number has more than {limits.NUMBER_DIGITS} digits")
-    return int(text) if text.isdigit() else tidy(Fraction(Decimal(text)))
+    if text.isdigit():
+        return int(text)
+    return tidy(Fraction(Decimal(text)))
 
 
 def _refuse(wanted: str, value: Value) -> Exception:
-    return Undecidable() if is_open(value) else HclError(f"{wanted} is needed, not {describe(value)}")
+    if is_open(value):
+        return Undecidable()
+    return HclError(f"{wanted} is needed, not {describe(value)}")
 
 
 def to_string(value: Value) -> str:
@@ -238,7 +265,9 @@ def equal(left: Value, right: Value) -> bool:
 
 def pairs(collection: Value) -> list[tuple[Value, Value]]:
     if isinstance(collection, Unknown):
-        return [(UNKNOWN, UNKNOWN)] if collection.members is None else list(collection.members)
+        if collection.members is None:
+            return [(UNKNOWN, UNKNOWN)]
+        return list(collection.members)
     if isinstance(collection, dict):
         return sorted(collection.items(), key=lambda pair: pair[0])
     if isinstance(collection, Set):
