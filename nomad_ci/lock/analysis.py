@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from nomad_ci import globs
 from nomad_ci.config.settings import SourceOptions
-from nomad_ci.git.tree import Tree
+from nomad_ci.git.tree import Resolved, Tree
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.evaluate import Evaluator
 from nomad_ci.hcl.nodes import HclError, LimitError
@@ -24,13 +24,15 @@ from nomad_ci.problems import Failure, Problem, failure, warning
 class Supplied:
     """What a plan or deploy knows and the lock does not."""
 
-    flags: Mapping[str, str] = field(default_factory=dict)
+    overrides: Mapping[str, str] = field(default_factory=dict)  # from `--var`
     environment: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, bytes] | None = None  # run-time and filtered files, by path
 
 
 @dataclass(frozen=True)
 class Analysis:
+    """What was learnt from one jobspec: its job, and the parts that it was worked out from."""
+
     job: Job
     warnings: tuple[Problem, ...]
     variables: Variables
@@ -52,10 +54,12 @@ class _Attempt:
                     offset = reached.call.offset
                     access.record(reached)
             except HclError as error:
-                error.offset = offset if error.offset is None else error.offset
+                if error.offset is None:
+                    error.offset = offset
                 if isinstance(error, LimitError):
                     raise
-                self.error = self.error or error
+                if self.error is None:
+                    self.error = error
 
     @property
     def is_sound(self) -> bool:
@@ -72,6 +76,8 @@ class _Attempt:
 
 
 class Analyser:
+    """The work of finding one jobspec's identity and inputs, under one set of options."""
+
     def __init__(
         self, tree: ObservedTree, jobspec: str, options: SourceOptions, supplied: Supplied | None = None
     ) -> None:
@@ -82,9 +88,11 @@ class Analyser:
 
     def analyse(self, outline: Outline, env: str) -> Analysis:
         options = self._options
-        var_files = dict(map(self._var_file, options.var_files if outline.syntax != "api-json" else ()))
-        flags = {**options.vars, **self._supplied.flags}
-        variables = Variables(outline.variables, flags, list(var_files.values()), self._supplied.environment)
+        var_files: dict[str, VarFile] = {}
+        if outline.syntax != "api-json":
+            var_files = dict(map(self._var_file, options.var_files))
+        overrides = {**options.vars, **self._supplied.overrides}
+        variables = Variables(outline.variables, overrides, list(var_files.values()), self._supplied.environment)
         with explained("evaluation", self._jobspec, outline.source):
             workdir, attempt = self._best_attempt(outline, variables)
             self._warnings += self._settle(outline, attempt)
@@ -99,8 +107,8 @@ class Analyser:
             jobspec=self._jobspec,
             id=identity["id"] or "",
             workdir=workdir or ".",
-            namespace=None if "namespace" in late else identity.get("namespace") or options.namespace,
-            region=None if "region" in late else identity.get("region") or options.region,
+            namespace=_written_or_default(identity, "namespace", options.namespace),
+            region=_written_or_default(identity, "region", options.region),
             home=options.home if "pathexpand" in outline.source else None,
             vars={name: text for name, text in options.vars.items() if name in outline.variables},
             var_files=tuple(var_files),
@@ -136,7 +144,9 @@ class Analyser:
             path, content = found.path, self._tree.read(found.path)
         if content is None and known is not None:
             content = known.get(path, b"")
-        return path, None if content is None else read_var_file(path, content)
+        if content is None:
+            return path, None
+        return path, read_var_file(path, content)
 
     def _best_attempt(self, outline: Outline, variables: Variables) -> tuple[str, _Attempt]:
         """The jobspec's own folder, unless only the root makes its paths resolve."""
@@ -153,20 +163,21 @@ class Analyser:
                 raise failure("config", message, "Give a path from the root of the repository.", self._jobspec)
             return found.path, attempt(found.path)
         beside = attempt(folder)
-        if folder and outline.job.body + tuple(outline.locals.values()) and not _has_found(beside):
+        looks_outside = bool(outline.job.body or outline.locals)
+        if folder and looks_outside and not _has_found(beside):
             from_root = attempt("")
-            if _has_found(from_root) or (from_root.is_sound and not beside.is_sound and from_root.access.inputs.files):
+            only_root_is_sound = from_root.is_sound and not beside.is_sound
+            if _has_found(from_root) or (only_root_is_sound and from_root.access.inputs.files):
                 return "", from_root
         return folder, beside
 
     def _settle(self, outline: Outline, attempt: _Attempt) -> list[Problem]:
         """Raises the errors, and returns the warnings. A missing file stays in `path` for the caller to look at."""
-        problems = list(
-            dict.fromkeys(
-                replace(problem, path=problem.path or self._jobspec, line=nodes.line_at(outline.source, offset))
-                for problem, offset in attempt.access.inputs.problems
-            )
-        )
+        placed = [
+            replace(problem, path=problem.path or self._jobspec, line=nodes.line_at(outline.source, offset))
+            for problem, offset in attempt.access.inputs.problems
+        ]
+        problems = list(dict.fromkeys(placed))
         if attempt.access.inputs.has_errors:
             raise Failure(*problems)
         if attempt.error:
@@ -178,23 +189,22 @@ class Analyser:
         attribute = outline.identity[name]
         value = attempt.evaluator.evaluate(attribute.value, {})
         if name == "id" and (values.is_open(value) or value == ""):
-            message = "the job's ID is empty" if value == "" else "the job's ID is known only at run time"
+            state = "empty" if value == "" else "known only at run time"
             hint = "The lock needs it. Write it out, or give its variables values in `vars` or a committed var file."
-            raise failure(
-                "unknown-identity", message, hint, self._jobspec, nodes.line_at(outline.source, attribute.offset)
-            )
+            line = nodes.line_at(outline.source, attribute.offset)
+            raise failure("unknown-identity", f"the job's ID is {state}", hint, self._jobspec, line)
         if value is None:
             return outline.job.labels[0] if name == "id" else ""
         text = values.concatenate([value])
-        return None if values.is_open(text) else text
+        if values.is_open(text):
+            return None
+        return str(text)
 
     def _matches(self, option: str, patterns: tuple[str, ...]) -> set[str]:
         files = set()
         for pattern in patterns:
-            exact = self._tree.resolve(pattern)
             try:
-                wider = f"{globs.escape(pattern)}/**" if exact.kind == "folder" else globs.rooted(pattern)
-                found = [exact] if exact.kind == "file" else list(self._tree.glob(wider).values())
+                found = self._expand(pattern)
             except globs.GlobError as error:
                 raise failure("limit", f"`{pattern}` in `{option}`: {error}", "Narrow it.", self._jobspec) from None
             found = [resolved for resolved in found if resolved.kind == "file"]
@@ -202,12 +212,27 @@ class Analyser:
                 self._from_config.add(resolved)
                 files.add(resolved.path)
             if not found:
-                message, hint = (
-                    f"`{pattern}` in `{option}` matches nothing",
-                    "Paths start at the root of the repository.",
-                )
+                message = f"`{pattern}` in `{option}` matches nothing"
+                hint = "Paths start at the root of the repository."
                 self._warnings.append(warning("unused-config", message, hint, self._jobspec))
         return files
+
+    def _expand(self, pattern: str) -> list[Resolved]:
+        """A pattern in the config names a file, everything in a folder, or what a glob matches."""
+        exact = self._tree.resolve(pattern)
+        if exact.kind == "file":
+            return [exact]
+        if exact.kind == "folder":
+            return list(self._tree.glob(f"{globs.escape(pattern)}/**").values())
+        return list(self._tree.glob(globs.rooted(pattern)).values())
+
+
+def _written_or_default(identity: Mapping[str, str | None], name: str, default: str | None) -> str | None:
+    """None when only a run-time variable can tell."""
+    written = identity.get(name, "")
+    if written is None:
+        return None
+    return written or default
 
 
 def _has_found(attempt: _Attempt) -> bool:
@@ -228,6 +253,6 @@ def analyse_one(tree: Tree, job: Job, options: SourceOptions, supplied: Supplied
     """Analyses a locked job again, with what is known at run time. Never cached, since that may be secret."""
     outline = read_outline(job.jobspec, tree.read(job.spec_file), plain=True)
     assert outline
-    is_pinned = job.files or job.runtime_files  # otherwise the lock had nothing to detect a folder by
-    pinned = replace(options, workdir=job.workdir) if is_pinned else options
-    return Analyser(ObservedTree(tree), job.jobspec, pinned, supplied).analyse(outline, job.env)
+    if job.files or job.runtime_files:  # otherwise the lock had nothing to detect a folder by
+        options = replace(options, workdir=job.workdir)
+    return Analyser(ObservedTree(tree), job.jobspec, options, supplied).analyse(outline, job.env)

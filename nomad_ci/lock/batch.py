@@ -24,7 +24,7 @@ _MOST_WORKERS = 4
 def analyse(
     tree: Tree, cache: Cache, requests: list[Request]
 ) -> Iterator[tuple[Analysis | Failure | None, list[Observation]]]:
-    """One outcome for each request, in order. None: the file holds no job."""
+    """One answer for each request, in order. None: the file holds no job."""
     parse.keep_grammar_in(cache.directory)
     sources = [(jobspec, content, options.plain) for jobspec, content, options in requests]
     outlines = _outlines(list(dict.fromkeys(sources)))
@@ -34,14 +34,18 @@ def analyse(
             if any(earlier[0] != jobspec for earlier in parsed):
                 parsed.clear()  # requests for one jobspec come together
             parsed[source] = next(outlines)
-        outline, observed = parsed[source], ObservedTree(tree)
-        try:
-            outcome = (
-                Analyser(observed, jobspec, options).analyse(outline, "") if isinstance(outline, Outline) else outline
-            )
-        except Failure as error:
-            outcome = error
-        yield outcome, observed.observations
+        observed = ObservedTree(tree)
+        analysed = _analysed(Analyser(observed, jobspec, options), parsed[source])
+        yield analysed, observed.observations
+
+
+def _analysed(analyser: Analyser, outline: Outline | Failure | None) -> Analysis | Failure | None:
+    if not isinstance(outline, Outline):
+        return outline
+    try:
+        return analyser.analyse(outline, "")
+    except Failure as error:
+        return error
 
 
 def _outline(source: _Source) -> Outline | Failure | None:

@@ -16,12 +16,14 @@ from nomad_ci.lock.model import Job, Lock, Unreadable, Variable
 from nomad_ci.problems import Failure, Problem, failure
 from nomad_ci.shape import Shape
 
-Result = Mapping[str, Any]  # one jobspec's analysis, as the cache holds it
+StoredAnalysis = Mapping[str, Any]  # one jobspec's analysis as JSON, the form in which the cache holds it
 
-_RESULTS_KEPT = 3  # for one jobspec, as the files around it differ from commit to commit
+_ANALYSES_KEPT = 3  # for one jobspec, as the files around it differ from commit to commit
 
 
 class Candidate(NamedTuple):
+    """A file that may hold a job, in one environment. `source` is where its symlinks lead; `key` is for the cache."""
+
     jobspec: str
     source: str
     env: str
@@ -44,22 +46,21 @@ def read_config(tree: Tree, cache: Cache) -> Config | None:
 
 def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None = None) -> Lock:
     """`among` limits the search for jobspecs to some of the tree's paths."""
-    candidates = list(_candidates(tree, config, tree.entries if among is None else among))
-    results = {candidate.key: _cached(tree, cache, candidate.key) for candidate in candidates}
-    if pending := {candidate.key: candidate for candidate in candidates if results[candidate.key] is None}:
-        for key, result in _analyse(tree, cache, list(pending.values())):
-            results[key] = result
-            if "observations" in result:
-                cache.put(key, [result, *(cache.get(key) or [])][:_RESULTS_KEPT])
-    jobs, unreadable, notices = list[Job](), list[Unreadable](), list[Problem]()
+    if among is None:
+        among = tree.entries
+    candidates = list(_candidates(tree, config, among))
+    analyses = _analyses(tree, cache, candidates)
+    jobs: list[Job] = []
+    unreadable: list[Unreadable] = []
+    notices: list[Problem] = []
     for candidate in candidates:
-        result = results[candidate.key] or {}
-        problems = tuple(_placed(tree, candidate, Problem(**fields)) for fields in result.get("problems", ()))
-        if "job" in result:
-            jobs.append(_job(candidate.env, result["job"]))
+        analysis = analyses[candidate.key]
+        problems = [_placed(tree, candidate, Problem(**fields)) for fields in analysis.get("problems", ())]
+        if "job" in analysis:
+            jobs.append(_job(candidate.env, analysis["job"]))
             notices += problems
         elif problems:
-            unreadable.append(Unreadable(candidate.env, candidate.jobspec, result["id"], problems))
+            unreadable.append(Unreadable(candidate.env, candidate.jobspec, analysis["id"], tuple(problems)))
     jobs, duplicates = consistency.without_duplicates(jobs)
     paths = {path for job in jobs for path in job.paths}
     tree.prepare(paths)
@@ -85,11 +86,33 @@ def _options_key(options: SourceOptions) -> str:
     return digest([getattr(options, option.name) for option in dataclasses.fields(SourceOptions)], 16)
 
 
-def _cached(tree: Tree, cache: Cache, key: str) -> Result | None:
-    return next((item for item in cache.get(key) or () if observations.still_hold(tree, item["observations"])), None)
+def _analyses(tree: Tree, cache: Cache, candidates: list[Candidate]) -> dict[str, StoredAnalysis]:
+    """Each candidate's analysis, by its key."""
+    analyses = {}
+    pending = {}
+    for candidate in candidates:
+        cached = _cached(tree, cache, candidate.key)
+        if cached is None:
+            pending[candidate.key] = candidate
+        else:
+            analyses[candidate.key] = cached
+    for key, analysis in _analyse(tree, cache, list(pending.values())):
+        analyses[key] = analysis
+        if "observations" in analysis:
+            earlier = cache.get(key) or []
+            cache.put(key, [analysis, *earlier][:_ANALYSES_KEPT])
+    return analyses
 
 
-def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[tuple[str, Result]]:
+def _cached(tree: Tree, cache: Cache, key: str) -> StoredAnalysis | None:
+    analyses: list[StoredAnalysis] = cache.get(key) or []
+    for analysis in analyses:
+        if observations.still_hold(tree, analysis["observations"]):
+            return analysis
+    return None
+
+
+def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[tuple[str, StoredAnalysis]]:
     requests = {}
     for candidate in candidates:
         try:
@@ -105,8 +128,8 @@ def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[
         return
     from nomad_ci.lock import batch  # importing the parser takes longer than a whole warm run
 
-    outcomes = batch.analyse(tree, cache, list(requests.values()))
-    for (key, (jobspec, content, _)), (analysed, seen) in zip(requests.items(), outcomes, strict=True):
+    answers = batch.analyse(tree, cache, list(requests.values()))
+    for (key, (jobspec, content, _)), (analysed, seen) in zip(requests.items(), answers, strict=True):
         if isinstance(analysed, Failure):
             yield key, _failed(discovery.apparent_id(jobspec, content), analysed)
         elif analysed is None:
@@ -128,15 +151,16 @@ def _jobspec_content(tree: Tree, candidate: Candidate) -> bytes | None:
     return None
 
 
-def _failed(job_id: str, error: Failure) -> Result:
+def _failed(job_id: str, error: Failure) -> StoredAnalysis:
     """Errors are not cached: they are rare, and soon mended."""
     return {"id": job_id, "problems": [vars(problem) for problem in error.problems]}
 
 
 def _job(env: str, fields: Mapping[str, Any]) -> Job:
-    restored: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()
-    }
+    restored = dict(fields)
+    for name, value in fields.items():
+        if isinstance(value, list):
+            restored[name] = tuple(value)
     if "variables" in fields:
         restored["variables"] = {name: Variable(*facts) for name, facts in fields["variables"].items()}
     restored["apparent_shape"] = Shape(*fields["apparent_shape"])
@@ -151,9 +175,14 @@ def _placed(tree: Tree, candidate: Candidate, problem: Problem) -> Problem:
     problem = replace(problem, path=candidate.jobspec)
     if not os.path.isfile(os.path.join(tree.repository.root, wanted)):
         return problem
-    is_ignored = tree.repository.ask("check-ignore", "--quiet", "--", wanted) is not None
-    state = "git ignores" if is_ignored else "is not in the commit" if tree.commit else "has not been added to git"
-    hint = f"Run `git add{' --force' * is_ignored}` on it. If it must stay out of git, list it in `runtime_files`."
-    return replace(
-        problem, code="uncommitted-file", message=problem.message.replace("does not exist", state), hint=hint
-    )
+    command = "git add"
+    if tree.repository.ask("check-ignore", "--quiet", "--", wanted) is not None:
+        state = "git ignores"
+        command = "git add --force"
+    elif tree.commit:
+        state = "is not in the commit"
+    else:
+        state = "has not been added to git"
+    message = problem.message.replace("does not exist", state)
+    hint = f"Run `{command}` on it. If it must stay out of git, list it in `runtime_files`."
+    return replace(problem, code="uncommitted-file", message=message, hint=hint)

@@ -29,6 +29,8 @@ def _file_stamps(folder: str) -> Iterator[str]:
 
 
 class Cache:
+    """JSON values by key, kept in one file. Only the code that wrote the file will read it."""
+
     def __init__(self, git_dir: str) -> None:
         self.directory = os.path.join(git_dir, "nomad-ci")
         self._path = os.path.join(self.directory, "cache")
@@ -45,7 +47,10 @@ class Cache:
             seal, _, payload = (disk.read_if_present(self._path) or b"").partition(b"\n")
         except OSError:
             return {}
-        return json.loads(payload) if seal == self._seal(payload) else {}
+        if seal != self._seal(payload):
+            return {}
+        entries: dict[str, Any] = json.loads(payload)
+        return entries
 
     def get(self, key: str) -> Any:
         self._used.add(key)

@@ -23,13 +23,15 @@ def without_duplicates(jobs: list[Job]) -> tuple[list[Job], list[Unreadable]]:
     by_address = defaultdict[tuple[str, Address], list[Job]](list)
     for job in jobs:
         by_address[job.env, job.address].append(job)
-    duplicates = [
-        Unreadable(job.env, job.jobspec, job.id, (duplicate_problem(job, sharing),), job)
-        for sharing in by_address.values()
-        if len(sharing) > 1
-        for job in sharing
-    ]
-    return [sharing[0] for sharing in by_address.values() if len(sharing) == 1], duplicates
+    unique = []
+    duplicates = []
+    for sharing in by_address.values():
+        if len(sharing) == 1:
+            unique.append(sharing[0])
+            continue
+        for job in sharing:
+            duplicates.append(Unreadable(job.env, job.jobspec, job.id, (duplicate_problem(job, sharing),), job))
+    return unique, duplicates
 
 
 def jobspecs_by_name(lock: Lock, env: str) -> dict[str, list[str]]:
@@ -48,35 +50,38 @@ def prerequisites(config: Config, lock: Lock, env: str) -> dict[str, list[str]]:
     if not any(options.depends_on or options.trigger_jobs for options in wanted.values()):
         return {}
     names = jobspecs_by_name(lock, env)
-    return {
-        jobspec: [
-            other
-            for name in (*options.depends_on, *options.trigger_jobs)
-            for other in names.get(name, ())
-            if other != jobspec
-        ]
-        for jobspec, options in wanted.items()
-    }
+    graph: dict[str, list[str]] = {}
+    for jobspec, options in wanted.items():
+        graph[jobspec] = []
+        for name in (*options.depends_on, *options.trigger_jobs):
+            graph[jobspec] += [other for other in names.get(name, ()) if other != jobspec]
+    return graph
 
 
 def check_config(config: Config, lock: Lock, paths: Container[str]) -> Iterator[Problem]:
     jobspecs = {job.jobspec for job in lock.everything}
     used = {index for jobspec in jobspecs for index in config.tables_for(jobspec)}
     for index, (pattern, table) in enumerate(config.tables):
-        if index not in used and not (pattern in paths and table.get("envs") == []):
+        is_switched_off = pattern in paths and table.get("envs") == []
+        if index not in used and not is_switched_off:
             hint = f"{suggestion(pattern, jobspecs)}A table is named by a jobspec's path from the root, or by a glob."
             line = config.line_of("jobs", pattern)
             yield warning("unused-config", f'[jobs."{pattern}"] matches no job', hint, CONFIG_FILE, line)
     yield from _undeclared_vars(config, lock)
     yield from _unknown_names(config, lock)
     for env in config.envs:
-        yield from _cycles(config, prerequisites(config, lock, env))
+        if graph := prerequisites(config, lock, env):
+            yield from _cycles(config, graph)
 
 
 def _undeclared_vars(config: Config, lock: Lock) -> Iterator[Problem]:
+    if lock.unreadable:  # one of those could declare it
+        return
     given = {name for job in lock.jobs for name in config.options(job.jobspec, job.env).vars}
-    declared = {name for job in lock.jobs for name in job.variables} if given else set()
-    for name in sorted(given - declared) if not lock.unreadable else ():
+    if not given:
+        return
+    declared = {name for job in lock.jobs for name in job.variables}
+    for name in sorted(given - declared):
         hint = f"{suggestion(name, declared)}Remove it, or declare it in a jobspec."
         message = f"`vars` sets `{name}`, which no job declares"
         yield warning("unused-config", message, hint, CONFIG_FILE, config.line_of("vars", name))
@@ -102,6 +107,5 @@ def _cycles(config: Config, graph: Mapping[str, list[str]]) -> Iterator[Problem]
     except graphlib.CycleError as error:
         message = f"jobs wait for each other in a cycle: {' → '.join(reversed(error.args[1]))}"
         hint = "Remove one of them from `depends_on` or `trigger_jobs`."
-        yield Problem(
-            "dependency", message, hint, CONFIG_FILE, config.line_of("depends_on") or config.line_of("trigger_jobs")
-        )
+        line = config.line_of("depends_on") or config.line_of("trigger_jobs")
+        yield Problem("dependency", message, hint, CONFIG_FILE, line)

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nomad_ci.lock.model import Job, Lock
+from nomad_ci.lock.model import Job, Lock, Unreadable
 from nomad_ci.results import Delta
 
 
 @dataclass(frozen=True)
 class Difference:
+    """One job that was added, changed or removed, with the paths and settings that made it so."""
+
     change: Delta
     job: Job
     because: tuple[str, ...]
@@ -22,12 +24,16 @@ def changed_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> tuple
     return tuple(sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name)))
 
 
+def _places(jobs: tuple[Unreadable, ...]) -> set[tuple[str, str]]:
+    return {(job.env, job.jobspec) for job in jobs}
+
+
 def diff(base: Lock, head: Lock) -> list[Difference]:
     """Jobs are matched by address, so a moved jobspec is a change and a new ID is a removal and an addition."""
     before = {(job.env, job.address): job for job in base.jobs}
     after = {(job.env, job.address): job for job in head.jobs}
-    unreadable = {(job.env, job.jobspec) for job in head.unreadable}
-    was_unreadable = {(job.env, job.jobspec) for job in base.unreadable}
+    unreadable = _places(head.unreadable)
+    was_unreadable = _places(base.unreadable)
     old_by_path = {(job.env, job.jobspec): job for job in base.jobs}
     differences = []
     for key, job in after.items():
@@ -37,12 +43,16 @@ def diff(base: Lock, head: Lock) -> list[Difference]:
         elif (job.env, job.jobspec) in was_unreadable:
             differences.append(Difference("changed", job, (job.jobspec,)))
         else:
-            old = old_by_path.get((job.env, job.jobspec))
-            moved = [name for name in ("namespace", "region") if old and getattr(old, name) != getattr(job, name)]
+            moved = _moved(old_by_path.get((job.env, job.jobspec)), job)
             differences.append(Difference("added", job, (job.jobspec, *moved)))
-    differences += [
-        Difference("removed", job, (job.jobspec,), job)
-        for key, job in before.items()
-        if key not in after and (job.env, job.jobspec) not in unreadable
-    ]
+    for key, job in before.items():
+        if key not in after and (job.env, job.jobspec) not in unreadable:
+            differences.append(Difference("removed", job, (job.jobspec,), job))
     return sorted(differences, key=lambda item: (item.job.env, item.job.id, item.job.jobspec))
+
+
+def _moved(old: Job | None, new: Job) -> list[str]:
+    """The settings that gave a jobspec's job a new address."""
+    if old is None:
+        return []
+    return [name for name in ("namespace", "region") if getattr(old, name) != getattr(new, name)]

@@ -26,13 +26,17 @@ def may_hold_job(path: str, content: bytes) -> bool:
     source = _source(content)
     if is_json(source) or path.endswith(".nomad.json"):
         return _JSON_JOB.search(source) is not None
-    return bool(_JOB_BLOCK.search(source) or (has_nomad_suffix(path) and _TASK_BLOCK.search(source)))
+    if _JOB_BLOCK.search(source):
+        return True
+    return has_nomad_suffix(path) and _TASK_BLOCK.search(source) is not None
 
 
 def apparent_id(path: str, content: bytes) -> str:
     """A name for a jobspec that cannot be read."""
     found = _JOB_BLOCK.search(_source(content))
-    return (found and (found["quoted"] or found["bare"])) or path
+    if not found:
+        return path
+    return found["quoted"] or found["bare"] or path
 
 
 def _source(content: bytes) -> str:

@@ -18,10 +18,13 @@ from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.problems import Code, Problem, Severity
 
 _RUNTIME_HINT = "If it exists only at deploy time, list it in `runtime_files`."
+_GAP = "\0"  # stands for the part of a path that is known only at run time
 
 
 @dataclass
 class Inputs:
+    """The files that a job was found to read, and the problems that came up on the way."""
+
     files: set[str] = field(default_factory=set)
     links: set[str] = field(default_factory=set)
     runtime_files: set[str] = field(default_factory=set)
@@ -54,7 +57,10 @@ def explain_absence(resolved: Resolved, subject: str) -> Problem:
 
 
 class FileAccess:
-    """`runtime` holds the run-time files once they are known, at deploy time."""
+    """The file system as a jobspec sees it from one working directory, with a record of what it reads.
+
+    `runtime` holds the run-time files once they are known, at deploy time.
+    """
 
     def __init__(
         self, tree: ObservedTree, workdir: str, options: SourceOptions, runtime: Mapping[str, bytes] | None
@@ -63,12 +69,11 @@ class FileAccess:
         self._tree, self._workdir, self._options, self._runtime = tree, workdir, options, runtime
         self._is_runtime = globs.matcher(options.runtime_files)
 
-    def _from_root(self, path: str, *, is_pattern: bool = False) -> str:
+    def _from_root(self, path: str) -> str:
         path = unicodedata.normalize("NFC", path)
-        if re.match(r"~(/|$)", path) and not is_pattern:
+        if re.match(r"~(/|$)", path):
             path = (self._options.home or "/~") + path[1:]
-        start = globs.escape(self._workdir) if is_pattern else self._workdir
-        return posixpath.normpath(posixpath.join(start, path))
+        return posixpath.normpath(posixpath.join(self._workdir, path))
 
     def _locate(self, path: str) -> Resolved | str:
         """A plain string names a run-time file."""
@@ -88,15 +93,16 @@ class FileAccess:
             raise LimitError(f"the pattern `{pattern}` cannot be used: {error}") from None
 
     def _fileset_pattern(self, folder: str, pattern: str) -> str:
-        return self._from_root(f"{folder or '.'}/{pattern}", is_pattern=True)
+        path = unicodedata.normalize("NFC", f"{folder or '.'}/{pattern}")
+        return posixpath.normpath(posixpath.join(globs.escape(self._workdir), path))
 
     def _runtime_matches(self, pattern: str) -> list[str]:
-        """The entries of `runtime_files` that a glob could match."""
+        """The items of `runtime_files` that a glob could match."""
         matches, start = globs.matcher([f"./{pattern}"]), _fixed_folder(pattern)
         return [
-            entry
-            for entry in self._options.runtime_files
-            if matches(f"./{entry}") or (globs.is_glob(entry) and _overlap(start, _fixed_folder(entry)))
+            listed
+            for listed in self._options.runtime_files
+            if matches(f"./{listed}") or (globs.is_glob(listed) and _overlap(start, _fixed_folder(listed)))
         ]
 
     def value(self, function: str, *arguments: Value) -> Value:
@@ -106,40 +112,52 @@ class FileAccess:
         if function == "abspath":
             return UNKNOWN
         if function == "pathexpand":
-            return self._from_root(texts[0]) if texts[0].startswith("~") else texts[0]
+            if texts[0].startswith("~"):
+                return self._from_root(texts[0])
+            return texts[0]
         if function == "fileset":
             return self._fileset(*texts)
         found = self._locate(texts[0])
         if isinstance(found, str):
-            if self._runtime is None:
-                return UNKNOWN
-            exists, content = found in self._runtime, self._runtime.get(found)
-        elif function == "fileexists" and found.kind != "folder":
+            return self._runtime_value(function, found)
+        return self._committed_value(function, found)
+
+    def _runtime_value(self, function: str, path: str) -> Value:
+        if self._runtime is None:
+            return UNKNOWN
+        if function == "fileexists":
+            return path in self._runtime
+        if path not in self._runtime:
+            raise HclError(f"the run-time file `{path}` does not exist")
+        return _content_value(function, self._runtime[path])
+
+    def _committed_value(self, function: str, found: Resolved) -> Value:
+        if function == "fileexists" and found.kind != "folder":
             return found.kind == "file"
-        elif found.kind == "file":
-            exists, content = True, self._tree.read(found.path)
-            content = (self._runtime or {}).get(found.path) if content is None else content
-        else:
+        if found.kind != "file":
             raise HclError(explain_absence(found, "the job reads").message)
-        if function != "fileexists" and not exists:
-            raise HclError(f"the run-time file `{found}` does not exist")
-        return exists if function == "fileexists" else _content_value(function, content)
+        content = self._tree.read(found.path)
+        if content is None and self._runtime:  # it is behind a git filter
+            content = self._runtime.get(found.path)
+        return _content_value(function, content)
 
     def _fileset(self, folder: str, pattern: str) -> Value:
         full = self._fileset_pattern(folder, pattern)
-        names = [name for name, resolved in self._glob(full).items() if resolved.kind == "file"]
-        entries = self._runtime_matches(full)
-        matches = globs.matcher([f"./{full}"])
-        late = entries if self._runtime is None else [path for path in self._runtime if matches(f"./{path}")]
+        committed = [name for name, resolved in self._glob(full).items() if resolved.kind == "file"]
+        late = self._runtime_names(full)
+        names = committed + [name for name in late if not globs.is_glob(name) or name in committed]
         start = self._from_root(folder or ".")
-        relative = [
-            posixpath.relpath(f"/{name}", f"/{start}")
-            for name in (*names, *late)
-            if not globs.is_glob(name) or name in names
-        ]
-        if entries and self._runtime is None:
+        relative = [posixpath.relpath(f"/{name}", f"/{start}") for name in names]
+        if late and self._runtime is None:
             return Unknown(members=tuple((name, name) for name in relative))
         return values.to_set(relative)
+
+    def _runtime_names(self, pattern: str) -> list[str]:
+        """The run-time files that a glob matches; until they are known, the items of `runtime_files` that it could."""
+        if self._runtime is None:
+            return self._runtime_matches(pattern)
+        matches = globs.matcher([f"./{pattern}"])
+        return [path for path in self._runtime if matches(f"./{path}")]
 
     def record(self, reached: Reached) -> None:
         """Notes what a call can read, or why that cannot be told."""
@@ -149,21 +167,24 @@ class FileAccess:
         if name in ("abspath", "pathexpand"):
             self._check_portable(reached, choices[0])
         elif not self._options.allow_fs:
-            self._report(
-                reached, "fs-not-allowed", f"`{name}` is used while `allow_fs` is false", "Remove one of the two."
-            )
+            message = f"`{name}` is used while `allow_fs` is false"
+            self._report(reached, "fs-not-allowed", message, "Remove one of the two.")
         elif name == "fileset":
             for folder in choices[0]:
                 for pattern in choices[1]:
                     self._record_fileset(reached, folder, pattern)
         else:
-            for path in choices[0]:
-                text = _text(path)
-                if isinstance(text, Unknown):
-                    self._widen(reached, text, is_pattern=False)
-                elif text is not None:
-                    is_needed = name != "fileexists" and reached.certainty == Certainty.CERTAIN and len(choices[0]) == 1
-                    self._record_file(reached, self._locate(text), is_needed=is_needed)
+            self._record_paths(reached, choices[0])
+
+    def _record_paths(self, reached: Reached, paths: tuple[Value, ...]) -> None:
+        is_certain = reached.certainty == Certainty.CERTAIN and len(paths) == 1
+        is_needed = is_certain and reached.call.name != "fileexists"
+        for path in paths:
+            text = _text(path)
+            if isinstance(text, Unknown):
+                self._widen(reached, _with_gaps(text))
+            elif text is not None:
+                self._record_file(reached, self._locate(text), is_needed=is_needed)
 
     def _check_portable(self, reached: Reached, paths: tuple[Value, ...]) -> None:
         starts = [path.parts[0] if isinstance(path, Unknown) else path for path in paths]
@@ -188,58 +209,68 @@ class FileAccess:
         if folder is None or pattern is None:
             return
         if isinstance(folder, Unknown) or isinstance(pattern, Unknown):
-            self._widen(reached, values.concatenate([folder or ".", "/", pattern]), is_pattern=True)
+            text = _with_gaps(values.concatenate([folder or ".", "/", pattern]))
+            self._widen(reached, _wildcards_as_gaps(text))
             return
         full = self._fileset_pattern(folder, pattern)
         matches = self._glob(full)
         late = self._runtime_matches(full)
         self.inputs.runtime_files.update(late)
-        if not late and any(posixpath.normpath(option).startswith(("/", "../")) for option in globs.alternatives(full)):
-            self._record_file(reached, Resolved("outside", full), is_needed=True)
-        elif not matches and not late and reached.certainty == Certainty.CERTAIN:
-            hint = "Correct the pattern, or set `workdir` to the folder that it starts from."
-            self._report(reached, "empty-fileset", f"`fileset` matches nothing: `{full}`", hint, "warning")
-        for found in matches.values() if not full.startswith(("/", "../")) else ():
-            self._record_file(reached, found, is_needed=False)
+        if not late:
+            self._check_fileset(reached, full, has_matches=bool(matches))
+        if not _is_outside(full):
+            for found in matches.values():
+                self._record_file(reached, found, is_needed=False)
 
-    def _widen(self, reached: Reached, path: Unknown, *, is_pattern: bool) -> None:
-        """Takes every file that the known text allows. A gap may span folders."""
+    def _check_fileset(self, reached: Reached, pattern: str, *, has_matches: bool) -> None:
+        if any(_is_outside(posixpath.normpath(option)) for option in globs.alternatives(pattern)):
+            self._record_file(reached, Resolved("outside", pattern), is_needed=True)
+        elif not has_matches and reached.certainty == Certainty.CERTAIN:
+            hint = "Correct the pattern, or set `workdir` to the folder that it starts from."
+            self._report(reached, "empty-fileset", f"`fileset` matches nothing: `{pattern}`", hint, "warning")
+
+    def _widen(self, reached: Reached, text: str) -> None:
+        """Takes every file that a path with gaps could name. A gap may span folders."""
         self.inputs.is_widened = True
         if self._options.extra_files:
             return
-        gap = "\0"
-        text = "".join(gap if part is None else part for part in path.parts)
-        if is_pattern:
-            text = re.sub(r"\{.*\}|\[[^\]]*\]|\*\*/|[*?{}\[\]\\]", gap, text)
-        shown = re.sub(f"{gap}+", "*", text)
-        # `..` after a gap could lead anywhere.
-        is_bounded = re.search(r"[^./\0]", text) and ".." not in text[text.index(gap) :].split("/")
         full = self._from_root(text)
-        if is_bounded and full.startswith(("/", "../")):
-            self._record_file(reached, Resolved("outside", full.replace(gap, "*")), is_needed=True)
+        if not _is_bounded(text):
+            if not self._record_late_matches(_gap_regex(full)):
+                self._report_unbounded(reached, "nothing narrows it down")
             return
-        folder = posixpath.dirname(full.partition(gap)[0])
-        # A gap that is a whole folder may be `.`, and so vanish with its slash.
-        runs = [re.escape(run) for run in re.split(r"(?:(?<![^/])\0/|\0)+", full)]
-        allowed = re.compile(globs.sequence_regex(runs, "."), re.DOTALL)
-        candidates = self._glob(posixpath.join(globs.escape(folder), "**")) if is_bounded else {}
+        if _is_outside(full):
+            self._record_file(reached, Resolved("outside", full.replace(_GAP, "*")), is_needed=True)
+            return
+        allowed = _gap_regex(full)
+        folder = posixpath.dirname(full.partition(_GAP)[0])
+        candidates = self._glob(posixpath.join(globs.escape(folder), "**"))
         found = [resolved for name, resolved in candidates.items() if allowed.fullmatch(name)]
-        late = [entry for entry in self._options.runtime_files if allowed.fullmatch(entry) or globs.is_glob(entry)]
-        self.inputs.runtime_files.update(late)
+        has_late_matches = self._record_late_matches(allowed)
         for resolved in found:
             self._record_file(reached, resolved, is_needed=False)
-        is_optional = is_bounded and (reached.call.name == "fileexists" or reached.certainty == Certainty.GUARDED)
-        if not found and not late and not is_optional:
-            what = f"no file matches `{shown}`" if is_bounded else "nothing narrows it down"
-            hint = "Give the variable a value in `vars` or `var_files`, or list the possible files in `extra_files`."
-            self._report(reached, "unbounded-path", f"this path is known only at run time, and {what}", hint)
+        is_optional = reached.call.name == "fileexists" or reached.certainty == Certainty.GUARDED
+        if not found and not has_late_matches and not is_optional:
+            shown = re.sub(f"{_GAP}+", "*", text)
+            self._report_unbounded(reached, f"no file matches `{shown}`")
+
+    def _record_late_matches(self, allowed: re.Pattern[str]) -> bool:
+        """Returns whether any item of `runtime_files` could match."""
+        late = [listed for listed in self._options.runtime_files if allowed.fullmatch(listed) or globs.is_glob(listed)]
+        self.inputs.runtime_files.update(late)
+        return bool(late)
+
+    def _report_unbounded(self, reached: Reached, why: str) -> None:
+        hint = "Give the variable a value in `vars` or `var_files`, or list the possible files in `extra_files`."
+        self._report(reached, "unbounded-path", f"this path is known only at run time, and {why}", hint)
 
     def _report(self, reached: Reached, code: Code, message: str, hint: str, severity: Severity = "error") -> None:
         self.inputs.problems.append((Problem(code, message, hint, severity=severity), reached.call.offset))
 
 
 def _check_count(function: str, arguments: "tuple[Value, ...] | list[Value]") -> None:
-    if len(arguments) != (2 if function == "fileset" else 1):
+    expected = 2 if function == "fileset" else 1
+    if len(arguments) != expected:
         raise HclError(f"`{function}` does not take {len(arguments)} argument(s)")
 
 
@@ -260,6 +291,31 @@ def _content_value(function: str, content: bytes | None) -> Value:
         return content.decode()
     except UnicodeDecodeError:
         raise HclError("`file` reads only UTF-8; use `filebase64`") from None
+
+
+def _is_outside(path: str) -> bool:
+    return path.startswith(("/", "../"))
+
+
+def _with_gaps(path: Unknown) -> str:
+    return "".join(_GAP if part is None else part for part in path.parts)
+
+
+def _wildcards_as_gaps(pattern: str) -> str:
+    return re.sub(r"\{.*\}|\[[^\]]*\]|\*\*/|[*?{}\[\]\\]", _GAP, pattern)
+
+
+def _is_bounded(text: str) -> bool:
+    """Whether the known parts of a path narrow it down. `..` after a gap could lead anywhere."""
+    if not re.search(r"[^./\0]", text):
+        return False
+    return ".." not in text[text.index(_GAP) :].split("/")
+
+
+def _gap_regex(path: str) -> re.Pattern[str]:
+    # A gap that is a whole folder may be `.`, and so vanish with its slash.
+    runs = [re.escape(run) for run in re.split(r"(?:(?<![^/])\0/|\0)+", path)]
+    return re.compile(globs.sequence_regex(runs, "."), re.DOTALL)
 
 
 def _fixed_folder(pattern: str) -> str:

@@ -53,7 +53,8 @@ def is_same(written: bytes | None, fresh: bytes) -> bool:
 
 def refuse_newer(written: bytes | None) -> None:
     versions = re.findall(rb"(?m)^version = (\d{1,9})\r?$", (written or b"")[:1000])
-    if versions and (newest := max(map(int, versions))) > VERSION:
+    newest = max(map(int, versions), default=VERSION)
+    if newest > VERSION:
         raise failure(
             "newer-format",
             f"the lock has format {newest}, and this nomad-ci knows only format {VERSION}",
@@ -76,11 +77,13 @@ def loads(written: bytes | None) -> Lock | None:
         return None
     if schemas.violations("lock", data):
         return None
-    jobs = tuple(
-        _job(env, path, table) for env, tables in data.get("jobs", {}).items() for path, table in tables.items()
-    )
+    jobs = []
+    for env, tables in data.get("jobs", {}).items():
+        jobs += [_job(env, jobspec, table) for jobspec, table in tables.items()]
     oids = {path: table["oid"] for path, table in data.get("files", {}).items()}
-    return Lock(jobs, oids) if all(path in oids for job in jobs for path in job.paths) else None
+    if not all(path in oids for job in jobs for path in job.paths):
+        return None
+    return Lock(tuple(jobs), oids)
 
 
 def _job(env: str, jobspec: str, table: dict[str, Any]) -> Job:

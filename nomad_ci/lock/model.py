@@ -25,6 +25,8 @@ class Variable(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """One jobspec's job in one environment: its identity, and all that it is made from."""
+
     env: str
     jobspec: str
     id: str
@@ -68,7 +70,9 @@ class Job:
         return (self.spec_file, *self.committed_var_files, *self.files, *self.links, *self.trigger_files)
 
     def is_made_from(self, path: str) -> bool:
-        folder = "" if path == "." else posixpath.join(path, "")
+        if path == ".":
+            return True
+        folder = posixpath.join(path, "")
         return any(own == path or own.startswith(folder) for own in (*self.paths, *self.runtime_files))
 
 
@@ -85,6 +89,8 @@ class Unreadable:
 
 @dataclass(frozen=True)
 class Lock:
+    """The jobs of one tree, with the object ID of every file that they are made from."""
+
     jobs: tuple[Job, ...] = ()
     oids: Mapping[str, str] = field(default_factory=dict)
     unreadable: tuple[Unreadable, ...] = ()
@@ -109,14 +115,14 @@ class Lock:
         """All that a job is made from, by path or setting name. Its fingerprint is a digest of this."""
         made_from = {path: self.oids[path] for path in job.paths}
         made_from |= {f"vars.{name}": value for name, value in job.vars.items()}
+        own_folder = posixpath.dirname(job.jobspec) or "."
+        # A trigger that the job also reads would otherwise leave no trace here.
+        read_triggers = {job.spec_file, *job.var_files, *job.files}.intersection(job.trigger_files)
         settings = {
-            "workdir": "" if job.workdir == (posixpath.dirname(job.jobspec) or ".") else job.workdir,
+            "workdir": "" if job.workdir == own_folder else job.workdir,
             "var_files": "\n".join(job.var_files) if len(job.var_files) > 1 else "",
             "runtime_files": "\n".join(job.runtime_files),
-            # A trigger that the job also reads would otherwise leave no trace here.
-            "trigger_files": "\n".join(
-                sorted({job.spec_file, *job.var_files, *job.files}.intersection(job.trigger_files))
-            ),
+            "trigger_files": "\n".join(sorted(read_triggers)),
             "home": job.home or "",
         }
         return made_from | {name: value for name, value in settings.items() if value}

@@ -12,16 +12,21 @@ Observation = tuple[str, str, Any]  # question, subject, answer as JSON
 
 
 def _resolution(tree: Tree, path: str) -> str:
-    if tree.entries.get(path, ("",))[0] in REGULAR_MODES:  # the usual case, asked thousands of times in a hook
+    item = tree.entries.get(path)
+    if item and item[0] in REGULAR_MODES:  # the usual case, asked thousands of times in a hook
         return "file"
     kind, target, links = tree.resolve(path)
-    return kind if target == path and not links else "\0".join((kind, target, *links))
+    if target == path and not links:
+        return kind
+    return "\0".join((kind, target, *links))
 
 
 def _content(tree: Tree, path: str) -> str | None:
     if tree.resolve(path) != Resolved("file", path):
         return None
-    return "filtered" if tree.is_filtered(path) else tree.oid(path)
+    if tree.is_filtered(path):
+        return "filtered"
+    return tree.oid(path)
 
 
 _QUESTIONS: dict[str, Callable[[Tree, str], Any]] = {
@@ -33,12 +38,17 @@ _QUESTIONS: dict[str, Callable[[Tree, str], Any]] = {
 
 def still_hold(tree: Tree, observations: list[Observation]) -> bool:
     try:
-        return all(_QUESTIONS[question](tree, subject) == answer for question, subject, answer in observations)
+        for question, subject, answer in observations:
+            if _QUESTIONS[question](tree, subject) != answer:
+                return False
     except (Failure, globs.GlobError):
         return False
+    return True
 
 
 class ObservedTree:
+    """A tree that notes each question put to it, with the answer."""
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._answers: dict[tuple[str, str], Any] = {}
@@ -65,4 +75,6 @@ class ObservedTree:
     def read(self, path: str) -> bytes | None:
         """None behind a git filter: the lock must be the same with and without the key."""
         self._note("content", path)
-        return None if self._tree.is_filtered(path) else self._tree.read(path)
+        if self._tree.is_filtered(path):
+            return None
+        return self._tree.read(path)

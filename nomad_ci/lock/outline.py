@@ -31,6 +31,8 @@ _UNTEMPLATING = {
 
 @dataclass(frozen=True)
 class Declaration:
+    """A variable as its jobspec declares it. `validations` holds the start and end of each `validation` block."""
+
     type: Expression | None
     default: Expression | None
     offset: int
@@ -39,6 +41,8 @@ class Declaration:
 
 @dataclass(frozen=True)
 class Outline:
+    """A parsed jobspec, cut down to what its files and identity can depend on."""
+
     source: str
     syntax: Syntax
     job: Block  # only the statements that look outside the jobspec
@@ -55,44 +59,65 @@ def explained(code: Code, path: str, source: str) -> Iterator[None]:
     try:
         yield
     except HclError as error:
-        code = "limit" if isinstance(error, LimitError) else code
-        line = None if error.offset is None else nodes.line_at(source, error.offset)
-        is_in_template = code == "syntax" and line and re.search(r"[$%]\{", source.split("\n")[line - 1])
-        escapes = " For a literal `${` or `%{`, write `$${` or `%%{`." if is_in_template else ""
-        hint = "Fix the JSON." if code == "syntax" and discovery.is_json(source) else _HINTS[code] + escapes
-        raise failure(code, error.message, error.hint or hint, path, line) from None
+        if isinstance(error, LimitError):
+            code = "limit"
+        line = None
+        if error.offset is not None:
+            line = nodes.line_at(source, error.offset)
+        hint = error.hint or _general_hint(code, source, line)
+        raise failure(code, error.message, hint, path, line) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
         raise failure("limit", message, _HINTS["limit"], path) from None
+
+
+def _general_hint(code: Code, source: str, line: int | None) -> str:
+    if code == "syntax":
+        if discovery.is_json(source):
+            return "Fix the JSON."
+        if line and re.search(r"[$%]\{", source.split("\n")[line - 1]):
+            return _HINTS[code] + " For a literal `${` or `%{`, write `$${` or `%%{`."
+    return _HINTS[code]
 
 
 def read_outline(path: str, content: bytes, *, plain: bool) -> Outline | None:
     """None if the file turns out to hold no job."""
     source = disk.decode(content, path)
     with explained("syntax", path, source):
+        syntax: Syntax = "hcl"
         try:
             if discovery.is_json(source):
-                if api_job := _api_outline(source, json_syntax.load(source)):
+                document = json_syntax.load(source)
+                if api_job := _api_outline(source, document):
                     return api_job
-                file, syntax = json_syntax.parse_jobspec(source, json_syntax.load(source)), "hcl-json"
+                file = json_syntax.parse_jobspec(source, document)
+                syntax = "hcl-json"
             else:
-                file, syntax = parse.parse(source), "hcl"
+                file = parse.parse(source)
         except HclError as error:
-            is_syntax = not plain and not isinstance(error, LimitError)
-            if is_syntax and (sign := templating.sign_in_unparsable(source, error.offset or 0)):
-                raise _templated(path, source, sign, "") from None
+            if not plain:
+                _refuse_unparsable_template(path, source, error)
             raise
         if not any(block.labels for block in file.blocks("job")):
             _refuse_misspelt_job(path, file)
             return None
         if not plain and (sign := templating.sign_in(source, file)):
             raise _templated(path, source, sign, " If the text is meant literally, set `plain = true` for this job.")
-        return _outline(source, "hcl" if syntax == "hcl" else "hcl-json", file)
+        return _outline(source, syntax, file)
+
+
+def _refuse_unparsable_template(path: str, source: str, error: HclError) -> None:
+    if isinstance(error, LimitError):
+        return
+    if sign := templating.sign_in_unparsable(source, error.offset or 0):
+        raise _templated(path, source, sign, "") from None
 
 
 def _refuse_misspelt_job(path: str, file: Block) -> None:
     """Otherwise a slip in the word `job` would look like the job's removal."""
-    for block in file.body if discovery.has_nomad_suffix(path) else ():
+    if not discovery.has_nomad_suffix(path):
+        return
+    for block in file.body:
         if isinstance(block, Block) and (block.blocks("group") or block.blocks("task")):
             raise HclError(f"there is no `job` block with a name; this one is `{block.kind}`", block.offset)
 
@@ -110,32 +135,57 @@ def _templated(path: str, source: str, sign: templating.Sign, alternative: str) 
 def _outline(source: str, syntax: Syntax, file: Block) -> Outline:
     job, *others = file.blocks("job")
     if others or len(job.labels) != 1:
-        raise HclError("a jobspec holds exactly one `job` block, with one name", (others or [job])[0].offset)
-    identity = {name: attribute for name in IDENTITY_FIELDS if (attribute := job.attribute(name))}
-    identity.setdefault("id", Attribute("id", nodes.Literal(job.labels[0]), job.offset))
-    variables = {block.labels[0]: _declaration(block) for block in file.blocks("variable") if block.labels}
-    for block in file.blocks("variables"):
-        variables |= {item.name: Declaration(None, item.value, item.offset) for item in block.attributes()}
+        culprit = others[0] if others else job
+        raise HclError("a jobspec holds exactly one `job` block, with one name", culprit.offset)
     local = {item.name: item.value for block in file.blocks("locals") for item in block.attributes()}
-    is_random = any(name in source for name in nodes.RANDOM_FUNCTIONS)
-    random_calls = tuple(nodes.calls(file, nodes.RANDOM_FUNCTIONS)) if is_random else ()
+    random_calls: tuple[nodes.Call, ...] = ()
+    if any(name in source for name in nodes.RANDOM_FUNCTIONS):  # far cheaper than the walk
+        random_calls = tuple(nodes.calls(file, nodes.RANDOM_FUNCTIONS))
     return Outline(
-        source, syntax, reach.relevant_part(job), identity, variables, local, random_calls, _apparent_shape(job)
+        source=source,
+        syntax=syntax,
+        job=reach.relevant_part(job),
+        identity=_identity(job),
+        variables=_declarations(file),
+        locals=local,
+        random_calls=random_calls,
+        apparent_shape=_apparent_shape(job),
     )
 
 
+def _identity(job: Block) -> dict[str, Attribute]:
+    identity = {}
+    for name in IDENTITY_FIELDS:
+        if attribute := job.attribute(name):
+            identity[name] = attribute
+    identity.setdefault("id", Attribute("id", nodes.Literal(job.labels[0]), job.offset))
+    return identity
+
+
+def _declarations(file: Block) -> dict[str, Declaration]:
+    declared = {block.labels[0]: _declaration(block) for block in file.blocks("variable") if block.labels}
+    for block in file.blocks("variables"):
+        for item in block.attributes():
+            declared[item.name] = Declaration(None, item.value, item.offset)
+    return declared
+
+
 def _apparent_shape(job: Block) -> Shape:
-    written = job.attribute("type")
-    name = str(written.value.value) if written and isinstance(written.value, nodes.Literal) else "service"
+    written = _expression(job, "type")
+    name = "service"
+    if isinstance(written, nodes.Literal):
+        name = str(written.value)
     return Shape(name, bool(job.blocks("periodic")), bool(job.blocks("parameterized")))
 
 
 def _declaration(block: Block) -> Declaration:
-    constraint, default = block.attribute("type"), block.attribute("default")
     validations = tuple((rule.offset, rule.end) for rule in block.blocks("validation"))
-    return Declaration(
-        constraint.value if constraint else None, default.value if default else None, block.offset, validations
-    )
+    return Declaration(_expression(block, "type"), _expression(block, "default"), block.offset, validations)
+
+
+def _expression(block: Block, name: str) -> Expression | None:
+    attribute = block.attribute(name)
+    return attribute.value if attribute else None
 
 
 def _api_outline(source: str, document: json_syntax.Members) -> Outline | None:

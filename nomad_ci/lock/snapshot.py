@@ -18,7 +18,10 @@ from nomad_ci.problems import Failure, Problem, Severity, failure, some_of
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`lock` is always the true one: only analysis can verify a committed lock, and the cache makes that cheap."""
+    """A tree with its config and its lock.
+
+    `lock` is always the true one: only analysis can verify a committed lock, and the cache makes that cheap.
+    """
 
     tree: Tree
     config: Config
@@ -38,31 +41,37 @@ class Snapshot:
     def stale_jobs(self) -> list[Difference] | None:
         """How the true lock differs from the written one; None if that one is missing or corrupt."""
         written = file_format.loads(self.tree.read_lock())
-        return None if written is None else diff(written, self.lock)
+        if written is None:
+            return None
+        return diff(written, self.lock)
 
     def staleness(self, severity: Severity) -> list[Problem]:
         if not self.is_stale:
             return []
-        if self.stale_jobs is None:
-            state = "is missing" if self.tree.read_lock() is None else "is corrupt or has a merge conflict"
-        else:
-            causes = (f"{item.job.id} ({some_of(item.because, 3)})" for item in self.stale_jobs)
-            state = f"is out of date for {some_of(dict.fromkeys(causes))}" if self.stale_jobs else "is out of date"
         hint = "Run `nomad-ci lock` and commit the result."
         if severity == "warning":
             hint += " The files were read instead, so nothing was missed."
-        return [Problem("stale-lock", f"the lock {state}", hint, LOCK_FILE, severity=severity)]
+        return [Problem("stale-lock", f"the lock {self._how_stale()}", hint, LOCK_FILE, severity=severity)]
+
+    def _how_stale(self) -> str:
+        if self.stale_jobs is None:
+            if self.tree.read_lock() is None:
+                return "is missing"
+            return "is corrupt or has a merge conflict"
+        if not self.stale_jobs:
+            return "is out of date"
+        causes = (f"{item.job.id} ({some_of(item.because, 3)})" for item in self.stale_jobs)
+        return f"is out of date for {some_of(dict.fromkeys(causes))}"
 
 
 class Workspace(ExitStack):
-    """Opens snapshots of one repository, and closes them together."""
+    """One repository and its cache. It opens snapshots, and closes them together."""
 
     def __init__(self, directory: str = ".") -> None:
         super().__init__()
         self.repository = Repository(directory)
-        if os.path.exists(os.path.join(directory, CONFIG_FILE)) and not os.path.samefile(
-            directory, self.repository.root
-        ):
+        has_config_here = os.path.exists(os.path.join(directory, CONFIG_FILE))
+        if has_config_here and not os.path.samefile(directory, self.repository.root):
             message = f"the {CONFIG_FILE} in this folder would be ignored: only the one at the repository's root counts"
             raise failure("config", message, "Move it there, and limit it to this folder with `include`.")
         self.cache = Cache(self.repository.git_dir)
@@ -84,19 +93,19 @@ class Workspace(ExitStack):
             except Failure:
                 config = head.config
             lock = build.build(tree, config, self.cache)
-            self._earlier[revision] = Snapshot(tree, config, _mended(tree, lock) if lock.unreadable else lock)
+            if lock.unreadable:
+                lock = _mended(tree, lock)
+            self._earlier[revision] = Snapshot(tree, config, lock)
         return self._earlier[revision]
 
     def changes_since(self, commit: str | None, head: Snapshot) -> list[Difference]:
         """As `diff` would give, but where files were only edited it analyses just the jobs that are made from them."""
         if not commit:
             return diff(Lock(), head.lock)
-        tree, entries = self.enter_context(head.tree.sibling(commit)), head.tree.entries
-        edited = {path for path, _ in tree.entries.items() ^ entries.items()}
-        is_plain = all(
-            path in side and side[path][0] in REGULAR_MODES for path in edited for side in (tree.entries, entries)
-        )
-        if not is_plain or not edited.isdisjoint((head.tree.resolve(CONFIG_FILE).path, *tree.attribute_files)):
+        tree = self.enter_context(head.tree.sibling(commit))
+        edited = {path for path, _ in tree.entries.items() ^ head.tree.entries.items()}
+        only_edits = all(_is_regular(tree, path) and _is_regular(head.tree, path) for path in edited)
+        if not only_edits or not edited.isdisjoint(_settings_files(tree, head)):
             return diff(self.earlier(commit, head).lock, head.lock)
         jobspecs = edited | {job.jobspec for job in head.lock.jobs if not edited.isdisjoint(job.paths)}
         after = replace(head.lock, jobs=tuple(job for job in head.lock.jobs if job.jobspec in jobspecs))
@@ -108,6 +117,15 @@ class Workspace(ExitStack):
     def _snapshot(self, tree: Tree) -> Snapshot:
         config = build.read_config(tree, self.cache) or Config({})
         return Snapshot(tree, config, build.build(tree, config, self.cache))
+
+
+def _is_regular(tree: Tree, path: str) -> bool:
+    return path in tree.entries and tree.entries[path][0] in REGULAR_MODES
+
+
+def _settings_files(base: Tree, head: Snapshot) -> list[str]:
+    """The files in which an edit could bear on any job."""
+    return [head.tree.resolve(CONFIG_FILE).path, *base.attribute_files]
 
 
 def _mended(tree: Tree, lock: Lock) -> Lock:

@@ -25,6 +25,8 @@ _NOMAD_ROOTS = re.compile(r"var|local|attr|meta|node|env|device|secret|NOMAD_\w+
 
 @dataclass(frozen=True)
 class Sign:
+    """Text that shows a jobspec to be a template, and the tool that it is for."""
+
     tool: str
     text: str
     offset: int
@@ -34,8 +36,16 @@ def _without_comments(source: str) -> str:
     return re.sub(r"(?m)^[ \t]*(?:#|//).*", lambda comment: " " * len(comment[0]), source)
 
 
-def _go_sign(found: re.Match[str]) -> Sign:
-    return Sign("nomad-pack" if _PACK_ACTION.search(found.string) else "Levant", found[0], found.start())
+def _go_tool(source: str) -> str:
+    return "nomad-pack" if _PACK_ACTION.search(source) else "Levant"
+
+
+def _line_around(source: str, offset: int) -> tuple[int, int]:
+    start = source.rfind("\n", 0, offset) + 1
+    end = source.find("\n", offset)
+    if end < 0:
+        end = len(source)
+    return start, end
 
 
 def _jinja_marks(text: str) -> Iterator[re.Match[str]]:
@@ -44,18 +54,32 @@ def _jinja_marks(text: str) -> Iterator[re.Match[str]]:
 
 def sign_in_unparsable(source: str, offset: int) -> Sign | None:
     """Braces are blamed only on the line that failed to parse, since a task's own templates are full of them."""
-    start, end = source.rfind("\n", 0, offset) + 1, source.find("\n", offset)
-    end = len(source) if end < 0 else end
-    action = re.compile(r"\[\[.*?(?:\]\]|$)").search(source, start, end)
-    if (found := _GO_ACTION.search(_without_comments(source))) and (action or "left_delimiter" not in source):
-        return _go_sign(action if action and _GO_ACTION.match(action[0]) else found)
+    start, end = _line_around(source, offset)
+    if action := _blamed_go_action(source, start, end):
+        return Sign(_go_tool(action.string), action[0], action.start())
     if found := re.compile(r"\{\{.*?\}\}|\{[%#].*?[%#]\}").search(source, start, end):
         is_go = re.match(r"\{\{-?\s*(?:[.$]|\w+ +[\"$.(])", found[0])
-        return None if is_go and '"' in source[start : found.start()] else Sign("Jinja", found[0], found.start())
-    if found := re.compile(r"[$%]\{[^}]*\}").match(source, offset, end):
-        # `${var.x}` without quotes is a slip in a plain jobspec.
-        return None if re.match(r"\$\{(?:var|local)\.", found[0]) else Sign("Terraform", found[0], offset)
+        if is_go and '"' in source[start : found.start()]:
+            return None
+        return Sign("Jinja", found[0], found.start())
+    found = re.compile(r"[$%]\{[^}]*\}").match(source, offset, end)
+    # `${var.x}` without quotes is a slip in a plain jobspec.
+    if found and not found[0].startswith(("${var.", "${local.")):
+        return Sign("Terraform", found[0], offset)
     return None
+
+
+def _blamed_go_action(source: str, start: int, end: int) -> re.Match[str] | None:
+    """The `[[ … ]]` on the line that failed, or else the first in the file."""
+    first = _GO_ACTION.search(_without_comments(source))
+    if not first:
+        return None
+    on_line = re.compile(r"\[\[.*?(?:\]\]|$)").search(source, start, end)
+    if not on_line and "left_delimiter" in source:  # a task's template may have chosen these brackets
+        return None
+    if on_line and _GO_ACTION.match(on_line[0]):
+        return on_line
+    return first
 
 
 def sign_in(source: str, file: Block) -> Sign | None:
@@ -64,11 +88,14 @@ def sign_in(source: str, file: Block) -> Sign | None:
         for block, attribute, text in _texts(file):
             if sign := _placeholder(source, block, attribute, text):
                 return sign
-    return _terraform_sign(source, file) if "${" in source or "%{" in source else None
+    if "${" in source or "%{" in source:
+        return _terraform_sign(source, file)
+    return None
 
 
 def _texts(block: Block) -> Iterator[tuple[Block, Attribute | None, str]]:
-    yield from ((block, None, label) for label in block.labels)
+    for label in block.labels:
+        yield block, None, label
     for item in block.body:
         if isinstance(item, Block):
             yield from _texts(item)
@@ -83,23 +110,33 @@ def _placeholder(source: str, block: Block, attribute: Attribute | None, text: s
         start = attribute.offset if attribute else block.offset
         return Sign(tool, found[0], max(source.find(found[0], start), start))
 
-    is_payload = (
-        "\n" in text
-        or (block.kind in ("variable", "variables", "locals") and "left_delimiter" in source)
-        or (attribute is not None and attribute.name == "data")
-    )
     has_own_delimiters = "left_delimiter" in source
-    if not (is_payload and has_own_delimiters) and (action := _GO_ACTION.search(text)):
-        return located("nomad-pack" if _PACK_ACTION.search(source) else "Levant", action)
+    is_payload = _is_payload(block, attribute, text, has_own_delimiters)
+    if is_payload and has_own_delimiters:
+        return None
+    if action := _GO_ACTION.search(text):
+        return located(_go_tool(source), action)
     for found in _jinja_marks(text):
-        name = found["name"] or ""
-        if not is_payload:
-            # Traefik, Docker and shells have braces of their own, without the spaces or underscores of Jinja's.
-            if "_" in name or " " in found[0]:
-                return located("Jinja", found)
-        elif not has_own_delimiters and (_is_foreign_function(name, text) or "raw" in found[0].split()):
+        if _is_jinja(found, text, is_payload):
             return located("Jinja", found)
     return None
+
+
+def _is_payload(block: Block, attribute: Attribute | None, text: str, has_own_delimiters: bool) -> bool:
+    """Whether the text could be the content of a task's own template."""
+    if "\n" in text:
+        return True
+    if attribute and attribute.name == "data":
+        return True
+    return has_own_delimiters and block.kind in ("variable", "variables", "locals")
+
+
+def _is_jinja(mark: re.Match[str], text: str, is_payload: bool) -> bool:
+    name = mark["name"] or ""
+    if is_payload:
+        return _is_foreign_function(name, text) or "raw" in mark[0].split()
+    # Traefik, Docker and shells have braces of their own, without the spaces or underscores of Jinja's.
+    return "_" in name or " " in mark[0]
 
 
 def _is_foreign_function(name: str, text: str) -> bool:
@@ -119,33 +156,47 @@ def _free_names(node: Node, bound: frozenset[str]) -> Iterator[tuple[nodes.Name,
         if not isinstance(child, nodes.Name):
             yield from _free_names(child, bound)
         elif child.name not in bound:
-            yield child, not (isinstance(node, nodes.Traversal) and child is node.start)
+            has_steps = isinstance(node, nodes.Traversal) and child is node.start
+            yield child, not has_steps
 
 
 def _terraform_sign(source: str, file: Block) -> Sign | None:
-    names = [
-        found
-        for block in file.body
-        if isinstance(block, Block) and block.kind == "job"
-        for found in _free_names(block, frozenset())
-    ]
+    names: list[tuple[nodes.Name, bool]] = []
+    for job in file.blocks("job"):
+        names += _free_names(job, frozenset())
     # Terraform would itself have failed on one of Nomad's names inside `${}`.
     if any(_NOMAD_ROOTS.fullmatch(name.name) and source.endswith("${", 0, name.offset) for name, _ in names):
         return None
     for name, is_alone in names:
-        start, end = source.rfind("\n", 0, name.offset) + 1, source.find("\n", name.offset)
-        line = source[start : end if end >= 0 else None].strip()
-        if name.name == "path" and not is_alone:
-            return Sign("Terraform", "${path.module}", name.offset)
-        if _NOMAD_ROOTS.fullmatch(name.name) or not name.name.islower() or _could_be_environment(source, name.name):
-            continue
-        if _TERRAFORM_LOOP.search(line) and "%{" in source[start : name.offset]:
-            return Sign("Terraform", line, name.offset)
-        is_argument = re.match(r'[\w"-]+\s*=\s*[\["]|"', line) and not re.search(r"\$\w", line)
-        fills_a_line = line == f"${{{name.name}}}" or ("_" in name.name and re.search(r'[=:]\s*"?\$\{\w+\}"?$', line))
-        if is_alone and (is_argument or fills_a_line) and "${" in source[start : name.offset]:
-            return Sign("Terraform", f"${{{name.name}}}", name.offset)
+        if placeholder := _terraform_placeholder(source, name, is_alone):
+            return Sign("Terraform", placeholder, name.offset)
     return None
+
+
+def _terraform_placeholder(source: str, name: nodes.Name, is_alone: bool) -> str | None:
+    """The text to blame, if this undefined name is one for Terraform to fill in."""
+    if name.name == "path" and not is_alone:
+        return "${path.module}"
+    if _NOMAD_ROOTS.fullmatch(name.name) or not name.name.islower() or _could_be_environment(source, name.name):
+        return None
+    start, end = _line_around(source, name.offset)
+    line = source[start:end].strip()
+    before = source[start : name.offset]
+    if _TERRAFORM_LOOP.search(line) and "%{" in before:
+        return line
+    if is_alone and "${" in before and _reads_as_placeholder(line, name.name):
+        return f"${{{name.name}}}"
+    return None
+
+
+def _reads_as_placeholder(line: str, name: str) -> bool:
+    """Whether `${name}` is in an argument with no shell variables, or is a whole line or a whole value."""
+    is_argument = re.match(r'[\w"-]+\s*=\s*[\["]|"', line)
+    if is_argument and not re.search(r"\$\w", line):
+        return True
+    if line == f"${{{name}}}":
+        return True
+    return "_" in name and re.search(r'[=:]\s*"?\$\{\w+\}"?$', line) is not None
 
 
 def _could_be_environment(source: str, name: str) -> bool:

@@ -20,7 +20,10 @@ VarFile = Mapping[str, Value] | None  # None: its content is not known yet, so i
 def read_var_file(path: str, content: bytes) -> Mapping[str, Value]:
     source = disk.decode(content, path)
     with explained("syntax", path, source):
-        file = json_syntax.parse_values(source) if discovery.is_json(source) else parse.parse(source)
+        if discovery.is_json(source):
+            file = json_syntax.parse_values(source)
+        else:
+            file = parse.parse(source)
         attributes = file.attributes()
         if len(attributes) < len(file.body):
             block = next(item for item in file.body if item not in attributes)
@@ -36,23 +39,26 @@ def constraint_of(declaration: Declaration) -> Expression | None:
 
 
 class Variables:
+    """The values of one job's variables, each worked out on first use. `consulted` names those that were asked for."""
+
     def __init__(
         self,
         declared: Mapping[str, Declaration],
-        flags: Mapping[str, str],
+        overrides: Mapping[str, str],
         files: Sequence[VarFile],
         environment: Mapping[str, str],
     ) -> None:
         self.declared = declared
         self.consulted: set[str] = set()
-        self._flags, self._files, self._environment = flags, files, environment
+        self._overrides, self._files, self._environment = overrides, files, environment
         self._values: dict[str, Value] = {}
 
     def summary(self) -> dict[str, Variable]:
         summary = {}
         for name, declaration in self.declared.items():
-            is_set = name in self._flags or any(name in file for file in self._files if file)
-            summary[name] = Variable(is_set or declaration.default is not None, not is_set)
+            is_set = name in self._overrides or any(name in file for file in self._files if file)
+            has_value = is_set or declaration.default is not None
+            summary[name] = Variable(has_value, takes_environment=not is_set)
         return summary
 
     def value(self, name: str) -> Value:
@@ -70,15 +76,19 @@ class Variables:
         return self._values[name]
 
     def _given(self, name: str, constraint: Expression | None) -> Value:
-        if name in self._flags:
-            return _from_text(self._flags[name], constraint)
+        if name in self._overrides:
+            return _from_text(self._overrides[name], constraint)
         for file in reversed(self._files):
-            if file is None or name in file:
-                return UNKNOWN if file is None else file[name]
+            if file is None:
+                return UNKNOWN
+            if name in file:
+                return file[name]
         if name in self._environment:
             return _from_text(self._environment[name], constraint)
         default = self.declared[name].default
-        return UNKNOWN if default is None else Evaluator().evaluate(default, {})
+        if default is None:
+            return UNKNOWN
+        return Evaluator().evaluate(default, {})
 
 
 def _from_text(text: str, constraint: Expression | None) -> Value:
