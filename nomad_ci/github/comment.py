@@ -26,6 +26,8 @@ _LONGEST_PAUSE = 60
 
 @dataclass(frozen=True)
 class _Ours:
+    """A comment that nomad-ci wrote, with the facts from its marker."""
+
     id: int
     kind: str
     run: int
@@ -34,10 +36,14 @@ class _Ours:
 
     @property
     def plan(self) -> str:
-        return self.text if self.kind == "plan" else self.text.partition(_PLAN_FOLD)[2].removesuffix(_FOLD_END.rstrip())
+        if self.kind == "plan":
+            return self.text
+        return self.text.partition(_PLAN_FOLD)[2].removesuffix(_FOLD_END.rstrip())
 
 
 class Comments:
+    """Our comments on one repository's pull requests."""
+
     def __init__(self, event: Event, token: str) -> None:
         self._event = event
         # PyGithub's own retry repeats a POST, which doubles the comment, and sleeps for as long as a rate limit lasts.
@@ -60,7 +66,9 @@ class Comments:
 
         def post() -> None:
             existing = self._find(number, env)
-            if not self._is_newer(existing, number, head) if existing else creates:
+            if existing and self._is_newer(existing, number, head):
+                return
+            if existing or creates:
                 marker = self._marker(env, "plan", head)
                 self._write(number, existing, marker + body(self._limit - len(marker)))
 
@@ -69,16 +77,26 @@ class Comments:
     def post_receipt(self, commit: str, env: str, body: Body, *, creates: bool) -> None:
         def post() -> None:
             number = self._merged_pull_request(commit)
-            existing = self._find(number, env) if number else None
+            if not number:
+                return
+            existing = self._find(number, env)
             # A re-run that found nothing to do must not wipe out what the first run did.
-            if number and (creates or (existing and existing.kind == "plan")):
+            replaces_a_plan = existing is not None and existing.kind == "plan"
+            if creates or replaces_a_plan:
                 marker = self._marker(env, "receipt", commit)
                 receipt = marker + body(self._limit - len(marker))
-                plan = existing.plan if existing else ""
-                both = f"{receipt}{_PLAN_FOLD}{plan}{_FOLD_END}"
-                self._write(number, existing, both if plan and comment_length(both) <= self._limit else receipt)
+                self._write(number, existing, self._with_plan(receipt, existing))
 
         self._persistently(post)
+
+    def _with_plan(self, receipt: str, existing: _Ours | None) -> str:
+        """Keeps the earlier plan folded under the receipt, if there is room."""
+        if not existing or not existing.plan:
+            return receipt
+        both = f"{receipt}{_PLAN_FOLD}{existing.plan}{_FOLD_END}"
+        if comment_length(both) > self._limit:
+            return receipt
+        return both
 
     def _marker(self, env: str, kind: str, head: str) -> str:
         return f"<!-- nomad-ci env={env} kind={kind} run={self._event.run_id} head={head} -->\n"
@@ -93,29 +111,29 @@ class Comments:
                 return None
             raise
         merged = [pull for pull in listed if pull.get("merged_at")]
-        exact = [pull for pull in merged if pull.get("merge_commit_sha") == commit]
-        return int((exact or merged)[0]["number"]) if merged else None
+        for pull in merged:
+            if pull.get("merge_commit_sha") == commit:
+                return int(pull["number"])
+        if merged:
+            return int(merged[0]["number"])
+        return None
 
     def _find(self, number: int, env: str) -> _Ours | None:
         if number not in self._listed:
             self._listed[number] = list(self._repository.get_issue(number).get_comments())
-        marked = [(comment, _MARKER.match(comment.body or "")) for comment in self._listed[number]]
-        found = [
-            _Ours(
-                comment.id,
-                marker["kind"],
-                int(marker["run"]),
-                marker["head"],
-                comment.body[marker.end() :].replace("\r\n", "\n").rstrip(),
-            )
-            for comment, marker in marked
-            if marker and marker["env"] == env and comment.user and comment.user.login in self._our_logins
-        ]
+        found = []
+        for comment in self._listed[number]:
+            marker = _MARKER.match(comment.body or "")
+            if marker and marker["env"] == env and comment.user and comment.user.login in self._our_logins:
+                text = comment.body[marker.end() :].replace("\r\n", "\n").rstrip()
+                found.append(_Ours(comment.id, marker["kind"], int(marker["run"]), marker["head"], text))
+        if not found:
+            return None
         found.sort(key=lambda ours: ours.run, reverse=True)
         for double in found[1:]:  # two runs that began together can each have created one
             with contextlib.suppress(GithubException):
                 self._repository.get_issue(number).get_comment(double.id).delete()
-        return found[0] if found else None
+        return found[0]
 
     @cached_property
     def _our_logins(self) -> tuple[str, ...]:
@@ -160,7 +178,8 @@ class Comments:
                 self._listed.clear()
                 pause = _pause_for(error, default_pause or 0)
                 if isinstance(error, GithubException) and error.status == 422 and "too long" in str(error.data):
-                    self._limit, pause = self._limit // 4, 0
+                    self._limit //= 4
+                    pause = 0
                 if default_pause is None or pause is None or pause > _LONGEST_PAUSE:
                     raise _explained(error) from None
                 time.sleep(pause)
@@ -175,15 +194,19 @@ def _pause_for(error: Exception, default: float) -> float | None:
         return float(headers["retry-after"])
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
         return max(float(headers["x-ratelimit-reset"]) - time.time(), default)
-    return default if error.status >= 500 or error.status == 429 else None
+    if error.status >= 500 or error.status == 429:
+        return default
+    return None
 
 
 def _explained(error: Exception) -> Exception:
+    hint = "The job summary has the report."
     if not isinstance(error, GithubException):
-        return failure(
-            "github", f"GitHub cannot be reached ({type(error).__name__})", "The job summary has the report."
-        )
-    said = error.data.get("message", "") if isinstance(error.data, dict) else ""
+        return failure("github", f"GitHub cannot be reached ({type(error).__name__})", hint)
+    said = ""
+    if isinstance(error.data, dict):
+        said = error.data.get("message", "")
     is_forbidden = error.status in (401, 403, 404) and _pause_for(error, 0) is None
-    hint = "Give the job `pull-requests: write`. " * is_forbidden + "The job summary has the report."
+    if is_forbidden:
+        hint = f"Give the job `pull-requests: write`. {hint}"
     return failure("github", f"the comment was not posted: GitHub answered {error.status} {said}".strip(), hint)

@@ -15,6 +15,8 @@ _DEPENDABOT = "dependabot[bot]"
 
 @dataclass(frozen=True)
 class Event:
+    """The event that started a workflow run, with the run's environment variables."""
+
     name: str
     payload: Mapping[str, Any]
     environ: Mapping[str, str]
@@ -22,13 +24,17 @@ class Event:
     def field(self, path: str) -> Any:
         value: Any = self.payload
         for key in path.split("."):
-            value = value.get(key) if isinstance(value, Mapping) else None
+            if not isinstance(value, Mapping):
+                return None
+            value = value.get(key)
         return value
 
     @property
     def pull_request(self) -> int | None:
+        if self.name != "pull_request":
+            return None
         number: int | None = self.field("pull_request.number") or self.field("number")
-        return number if self.name == "pull_request" else None
+        return number
 
     @property
     def is_untrusted(self) -> bool:
@@ -63,7 +69,9 @@ class Event:
         """None for an event that asks for nothing."""
         if self.name == "push":
             ref = self.field("ref") or self.environ.get("GITHUB_REF")
-            return "deploy" if ref == f"refs/heads/{self.field('repository.default_branch')}" else None
+            if ref == f"refs/heads/{self.field('repository.default_branch')}":
+                return "deploy"
+            return None
         if command := {"pull_request": "plan", "merge_group": "plan", "schedule": "status"}.get(self.name):
             return command
         raise failure("usage", f"the `{self.name}` event does not say what to do", "Set the Action's `command` input.")
@@ -73,7 +81,10 @@ class Event:
         head = repository.commit("HEAD")
         if self.name == "pull_request":
             return self._pull_request_commits(repository, head)
-        base = self.field("merge_group.base_sha") if self.name == "merge_group" else self.field("before")
+        if self.name == "merge_group":
+            base = self.field("merge_group.base_sha")
+        else:
+            base = self.field("before")
         if repository.obtain(str(base)):
             return head, base
         if self.name == "merge_group":
@@ -83,14 +94,16 @@ class Event:
     def _pull_request_commits(self, repository: Repository, checkout: str) -> tuple[str, str]:
         tip = self.field("pull_request.head.sha")
         for merge in dict.fromkeys([checkout, self.environ.get("GITHUB_SHA", "")]):
-            parents = repository.parents(merge) if repository.obtain(merge) else []
+            if not repository.obtain(merge):
+                continue
+            parents = repository.parents(merge)
             if parents[1:] == [tip] and repository.obtain(parents[0]):
                 return merge, parents[0]
         # No merge commit: `base.sha` may be ahead of where the branch began, so find that.
         base = str(self.field("pull_request.base.sha"))
         if repository.obtain(base) and repository.is_shallow():
             repository.fetch("--unshallow", "origin", base, checkout)
-        if fork_point := repository.obtain(base) and repository.ask("merge-base", base, checkout):
+        if repository.obtain(base) and (fork_point := repository.ask("merge-base", base, checkout)):
             return checkout, fork_point
         raise _no_base()
 

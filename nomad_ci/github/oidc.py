@@ -22,5 +22,7 @@ def identity_token(environ: Mapping[str, str], audience: str) -> str:
         return str(reply.json()["value"])
     except (requests.RequestException, KeyError, TypeError) as error:
         response = getattr(error, "response", None)
-        why = f"it answered {response.status_code}" if response is not None else type(error).__name__
+        why = type(error).__name__
+        if response is not None:
+            why = f"it answered {response.status_code}"
         raise failure("github", f"GitHub did not issue an OIDC token: {why}", "Run the workflow again.") from None

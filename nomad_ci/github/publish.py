@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class Publisher:
+    """The link from one workflow run's reports to its pull request's comments."""
+
     def __init__(self, event: Event, token: str) -> None:
         self._event, self._token = event, token
 
@@ -25,9 +27,10 @@ class Publisher:
         except Failure as error:
             problem = replace(error.problems[0], severity="warning")
         except Exception as error:
-            hint = (
-                "Install the `github` extra." if isinstance(error, ImportError) else "The job summary has the report."
-            )
+            if isinstance(error, ImportError):
+                hint = "Install the `github` extra."
+            else:
+                hint = "The job summary has the report."
             problem = warning("github", f"the comment was not posted ({type(error).__name__})", hint)
         return replace(report, general=(*report.general, problem))
 

@@ -36,10 +36,11 @@ def _append(variable: str, text: str) -> None:
 
 def set_outputs(outputs: Mapping[str, str]) -> None:
     for name, value in outputs.items():
-        delimiter = secrets.token_hex(16)
-        _append(
-            "GITHUB_OUTPUT", f"{name}<<{delimiter}\n{value}\n{delimiter}\n" if "\n" in value else f"{name}={value}\n"
-        )
+        if "\n" in value:
+            delimiter = secrets.token_hex(16)
+            _append("GITHUB_OUTPUT", f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
+        else:
+            _append("GITHUB_OUTPUT", f"{name}={value}\n")
 
 
 def add_summary(markdown: str) -> None:
@@ -53,9 +54,12 @@ def save_report(text: str) -> str:
     return path
 
 
-def _escaped(text: str, *, is_property: bool = False) -> str:
-    text = printable(text).replace("%", "%25").replace("##[", "##\\[")
-    return text.replace(":", "%3A").replace(",", "%2C") if is_property else text
+def _escaped(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("##[", "##\\[")
+
+
+def _escaped_property(value: object) -> str:
+    return _escaped(str(value)).replace(":", "%3A").replace(",", "%2C")
 
 
 def mask(secret: str) -> None:
@@ -65,11 +69,16 @@ def mask(secret: str) -> None:
 def annotate(problems: Iterable[Problem]) -> None:
     found = wording.notices(problems)
     for severity in ("error", "warning"):
-        for notice in [notice for notice in found if notice.problem.severity == severity][:_MOST_ANNOTATIONS]:
-            problem = notice.problem
-            properties = {"file": problem.path, "line": problem.line, "title": f"nomad-ci: {problem.code}"}
-            written = ",".join(
-                f"{name}={_escaped(str(value), is_property=True)}" for name, value in properties.items() if value
-            )
-            subject = f"{', '.join(notice.jobs)}: " if notice.jobs else ""
-            print(f"::{severity} {written}::{_escaped(subject + problem.message)}%0A{_escaped(problem.hint)}")
+        notices = [notice for notice in found if notice.problem.severity == severity]
+        for notice in notices[:_MOST_ANNOTATIONS]:
+            print(_annotation(notice))
+
+
+def _annotation(notice: wording.Notice) -> str:
+    problem = notice.problem
+    properties = {"file": problem.path, "line": problem.line, "title": f"nomad-ci: {problem.code}"}
+    written = ",".join(f"{name}={_escaped_property(value)}" for name, value in properties.items() if value)
+    message = problem.message
+    if notice.jobs:
+        message = f"{', '.join(notice.jobs)}: {message}"
+    return f"::{problem.severity} {written}::{_escaped(message)}%0A{_escaped(problem.hint)}"

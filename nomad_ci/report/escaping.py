@@ -21,19 +21,25 @@ def inert(output: str) -> str:
 
 
 def _fence(text: str, least: int) -> str:
-    return "`" * max(least, 1 + max(map(len, re.findall(r"`+", text)), default=0))
+    """A run of backticks longer than any in the text."""
+    longest = max(map(len, re.findall(r"`+", text)), default=0)
+    return "`" * max(least, longest + 1)
 
 
 def code(text: str) -> str:
     shown = printable(text) or " "
-    fence, padding = _fence(shown, 1), " " * ("`" in shown)
-    return f"{fence}{padding}{shown}{padding}{fence}"
+    fence = _fence(shown, 1)
+    if "`" in shown:
+        return f"{fence} {shown} {fence}"
+    return f"{fence}{shown}{fence}"
 
 
 def prose(text: str) -> str:
     """A message, in which backticks mark code and nothing else is markup."""
     pieces = re.split(r"(?<!`)`([^`]+)`(?!`)", printable(text))
-    return "".join(code(piece) if at % 2 else _literal(piece) for at, piece in enumerate(pieces))
+    pieces[0::2] = map(_literal, pieces[0::2])
+    pieces[1::2] = map(code, pieces[1::2])
+    return "".join(pieces)
 
 
 def _literal(text: str) -> str:
@@ -43,7 +49,14 @@ def _literal(text: str) -> str:
 
 def cell(markdown: str) -> str:
     """A table splits at a pipe even inside code."""
-    return re.sub(r"(\\*)\|", lambda found: found[0] if len(found[1]) % 2 else f"{found[1]}\\|", markdown)
+    return re.sub(r"(\\*)\|", _escaped_pipe, markdown)
+
+
+def _escaped_pipe(found: re.Match[str]) -> str:
+    backslashes = found[1]
+    if len(backslashes) % 2:  # escaped already
+        return found[0]
+    return f"{backslashes}\\|"
 
 
 def html_code(text: str) -> str:

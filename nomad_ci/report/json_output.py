@@ -25,9 +25,11 @@ def dumps(document: object) -> str:
 
 
 def _problem(problem: Problem) -> dict[str, Any]:
-    message = f"{problem.job}: {problem.message}" if problem.job else problem.message
     fields = ("severity", "code", "message", "path", "line", "hint", "job")
-    return {name: getattr(problem, name) for name in fields} | {"message": message}
+    data = {name: getattr(problem, name) for name in fields}
+    if problem.job:
+        data["message"] = f"{problem.job}: {problem.message}"
+    return data
 
 
 def _job(job: JobReport, report: Report) -> dict[str, Any]:
@@ -35,10 +37,14 @@ def _job(job: JobReport, report: Report) -> dict[str, Any]:
     if job.change:
         data |= {"change": job.change, "because": job.because}
     if report.kind == "plan":
-        data["effect"] = job.effect and vars(job.effect)
+        data["effect"] = vars(job.effect) if job.effect else None
         data["fields"] = [vars(change) for change in job.fields]
         data["diffs"] = [vars(diff) for diff in job.diffs]
         data["backlog"] = job.backlog
     if job.result:
         data |= {"result": job.result, "detail": job.detail}
-    return data | (vars(job.standing) if job.standing else {}) | dict(job.live or {})
+    if job.standing:
+        data |= vars(job.standing)
+    if job.live:
+        data.update(job.live)
+    return data

@@ -18,6 +18,8 @@ _CAUSES_SHOWN = 3
 
 @dataclass(frozen=True)
 class _Detail:
+    """How much a page shows. Each level in `_SHRINKING` is tried in turn, until the page fits."""
+
     diff_lines: int | None = None  # for each job; None: all
     has_table: bool = True
     has_hints: bool = True
@@ -52,23 +54,28 @@ def render(
         if detail != _Detail():
             blocks.append(f"Shortened to fit. For the whole report, see {more_at}.")
         text = inert("\n\n".join(blocks) + "\n")
-        if (len(text.encode()) if in_bytes else comment_length(text)) <= limit:
+        length = len(text.encode()) if in_bytes else comment_length(text)
+        if length <= limit:
             return text
     return text[: limit // 4]
 
 
 class _Page:
+    """A report as blocks of Markdown, at one level of detail."""
+
     def __init__(self, report: Report, detail: _Detail) -> None:
         self._report, self._detail = report, detail
         self._names_envs = wording.names_envs(report)
 
     def blocks(self) -> Iterator[str]:
         report = self._report
-        has_headline = report.kind in ("plan", "deploy", "diff")
-        headline = f": {wording.headline(report)}" if has_headline else ""
-        yield f"### Nomad {prose(wording.title(report))}{headline}"
+        heading = f"### Nomad {prose(wording.title(report))}"
+        if report.kind in ("plan", "deploy", "diff"):
+            heading += f": {wording.headline(report)}"
+        yield heading
         yield from self._alerts()
-        own, backlog = ([job for job in report.jobs if job.backlog == is_backlog] for is_backlog in (False, True))
+        own = [job for job in report.jobs if not job.backlog]
+        backlog = [job for job in report.jobs if job.backlog]
         if own:
             yield self._overview(own)
         if backlog:
@@ -88,58 +95,71 @@ class _Page:
         found = wording.notices(self._report.problems)
         for severity, kind in (("error", "CAUTION"), ("warning", "WARNING")):
             notices = [notice for notice in found if notice.problem.severity == severity]
-            lines = self._merged(notices) if self._detail.merges_by_code else map(self._alert, notices)
-            if notices:
-                yield "\n".join([f"> [!{kind}]", *(f"> - {line}" for line in lines)])
+            if not notices:
+                continue
+            if self._detail.merges_by_code:
+                lines = self._merged(notices)
+            else:
+                lines = map(self._alert, notices)
+            yield "\n".join([f"> [!{kind}]", *(f"> - {line}" for line in lines)])
 
     def _alert(self, notice: Notice) -> str:
-        problem, length = notice.problem, self._detail.message_length
-        subject = code(notice.place) if notice.place else self._names(notice.jobs)
-        message = problem.message if not length or len(problem.message) <= length else f"{problem.message[:length]}…"
-        text = f"{subject}: {prose(message)}" if subject else prose(message[:1].upper() + message[1:])
-        return f"{text.removesuffix('.')}. {prose(problem.hint)}" if self._detail.has_hints else text
+        message = notice.problem.message
+        if self._detail.message_length:
+            message = _cut(message, self._detail.message_length)
+        if notice.place:
+            text = f"{code(notice.place)}: {prose(message)}"
+        elif notice.jobs:
+            text = f"{self._names(notice.jobs)}: {prose(message)}"
+        else:
+            text = prose(message[:1].upper() + message[1:])
+        if not self._detail.has_hints:
+            return text
+        return f"{text.removesuffix('.')}. {prose(notice.problem.hint)}"
 
     def _merged(self, notices: list[Notice]) -> Iterator[str]:
         by_code: dict[str, list[Notice]] = {}
         for notice in notices:
             by_code.setdefault(notice.problem.code, []).append(notice)
         for name, same in by_code.items():
-            subjects = dict.fromkeys(subject for notice in same for subject in notice.jobs or [notice.place or ""])
-            yield f"**{name}** (such as: {prose(same[0].problem.message[:200])}): {self._names(filter(None, subjects))}"
+            subjects: list[str] = []
+            for notice in same:
+                if notice.jobs:
+                    subjects += notice.jobs
+                elif notice.place:
+                    subjects.append(notice.place)
+            example = prose(same[0].problem.message[:200])
+            yield f"**{name}** (such as: {example}): {self._names(dict.fromkeys(subjects))}"
 
     def _label(self, job: JobReport) -> str:
-        return f"{job.name} [{job.env}]" if self._names_envs else job.name
+        if self._names_envs:
+            return f"{job.name} [{job.env}]"
+        return job.name
 
     def _overview(self, jobs: list[JobReport]) -> str:
         kind = self._report.kind
         if not self._detail.has_table:
-            groups: dict[str, list[str]] = {}
-            for job in jobs:
-                word = (
-                    job.effect.kind
-                    if job.effect
-                    else job.result or job.change or (job.standing and job.standing.health)
-                )
-                groups.setdefault(str(word or "jobs").replace("_", " "), []).append(self._label(job))
-            return "\n".join(f"- **{prose(word)}**: {self._names(names)}" for word, names in groups.items())
+            return self._grouped_names(jobs)
         if kind == "status":
             rows = [[code(self._label(job)), *map(prose, wording.status_row(job)[1:])] for job in jobs]
             return _table(wording.STATUS_HEADINGS, rows)
         if kind not in ("plan", "deploy", "diff"):
-            return _table(
-                ["Job", "Jobspec", "Files"],
-                [[code(self._label(job)), code(job.jobspec), self._names(job.files)] for job in jobs],
-            )
+            rows = [[code(self._label(job)), code(job.jobspec), self._names(job.files)] for job in jobs]
+            return _table(["Job", "Jobspec", "Files"], rows)
         rows = [[code(self._label(job)), self._cause(job), prose(wording.outcome(job))] for job in jobs]
         return _table(["Job", "Cause", {"plan": "Effect", "deploy": "Result"}.get(kind, "Change")], rows)
 
+    def _grouped_names(self, jobs: list[JobReport]) -> str:
+        groups: dict[str, list[str]] = {}
+        for job in jobs:
+            groups.setdefault(_group_of(job).replace("_", " "), []).append(self._label(job))
+        return "\n".join(f"- **{prose(word)}**: {self._names(names)}" for word, names in groups.items())
+
     def _cause(self, job: JobReport) -> str:
         causes = some_of(map(code, job.because), _CAUSES_SHOWN)
-        return (
-            f"{job.change}: {causes}"
-            if job.change in ("added", "removed") and causes and self._report.kind != "diff"
-            else causes
-        )
+        if job.change in ("added", "removed") and causes and self._report.kind != "diff":
+            return f"{job.change}: {causes}"
+        return causes
 
     def _details(self) -> Iterator[str]:
         shared = wording.shared_diffs(self._report.jobs)
@@ -148,31 +168,54 @@ class _Page:
             for diff, names in shared.items()
         ]
         for job in self._report.jobs:
-            lines = [
-                *_field_lines(job),
-                *(line for diff in job.diffs if diff not in shared for line in _diff_lines(diff)),
-            ]
-            sections += [(html_code(self._label(job)), lines)] if lines else []
+            lines = list(_field_lines(job))
+            for diff in job.diffs:
+                if diff not in shared:
+                    lines += _diff_lines(diff)
+            if lines:
+                sections.append((html_code(self._label(job)), lines))
         is_short = sum(len(lines) for _, lines in sections) <= _UNFOLDED_LINES
+        opening = "<details open>" if is_short else "<details>"
         for summary, lines in sections:
             block = diff_block(self._shortened(lines))
-            yield f"<details{' open' * is_short}><summary>{summary}</summary>\n\n{block}\n\n</details>"
+            yield f"{opening}<summary>{summary}</summary>\n\n{block}\n\n</details>"
 
     def _shortened(self, lines: list[str]) -> list[str]:
         most = self._detail.diff_lines
         if most is None:
             return lines
-        kept = [line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…" for line in lines[:most]]
-        return kept + [f"# {count_of(len(lines) - most, 'more line')}"] * (len(lines) > most)
+        kept = [_cut(line, _LONGEST_LINE) for line in lines[:most]]
+        if len(lines) > most:
+            kept.append(f"# {count_of(len(lines) - most, 'more line')}")
+        return kept
+
+
+def _cut(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    return f"{text[:length]}…"
+
+
+def _group_of(job: JobReport) -> str:
+    if job.effect:
+        return job.effect.kind
+    if job.result:
+        return job.result
+    if job.change:
+        return job.change
+    if job.standing and job.standing.health:
+        return job.standing.health
+    return "jobs"
 
 
 def _field_lines(job: JobReport) -> Iterator[str]:
     for block, changes in itertools.groupby(job.fields, lambda change: change.block):
         yield f"# {block or 'job'}"
-        yield from (
-            wording.field_text(change).replace("~", "!", 1) if change.old and change.new else wording.field_text(change)
-            for change in changes
-        )
+        for change in changes:
+            line = wording.field_text(change)
+            if change.old and change.new:
+                line = line.replace("~", "!", 1)  # the sign that GitHub colours as a change
+            yield line
 
 
 def _diff_lines(diff: TextDiff) -> list[str]:

@@ -13,6 +13,7 @@ from nomad_ci.results import JobReport, Report, TextDiff
 _STYLES = {"bold": "1", "faint": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _SIGNS = {"added": "+", "changed": "~", "removed": "-", "none": "="}
 _SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
+_SEVERITY_STYLES = {"error": "red", "warning": "yellow"}
 _RESULT_STYLES = {
     "failed": "red",
     "timed_out": "red",
@@ -27,12 +28,16 @@ def wants_colour(stream: TextIO) -> bool:
 
 
 class Text:
+    """A writer of reports and problems as plain text, with or without colour."""
+
     def __init__(self, *, colour: bool) -> None:
         self._colour = colour
 
     def paint(self, text: str, style: str | None = None) -> str:
         shown = printable(text)
-        return f"\x1b[{_STYLES[style]}m{shown}\x1b[0m" if self._colour and style else shown
+        if self._colour and style:
+            return f"\x1b[{_STYLES[style]}m{shown}\x1b[0m"
+        return shown
 
     def problems(self, problems: Iterable[Problem]) -> str:
         return _joined(self._problem_lines(problems))
@@ -55,19 +60,24 @@ class Text:
     def _problem_lines(self, problems: Iterable[Problem]) -> Iterator[str]:
         for notice in wording.notices(problems):
             problem = notice.problem
-            severity = self.paint(f"{problem.severity}:", "red" if problem.severity == "error" else "yellow")
-            subject = notice.place or ", ".join(notice.jobs)
-            message = self.paint(f"{subject}: {problem.message}" if subject else problem.message)
-            yield f"{severity} {message} {self.paint(f'[{problem.code}]', 'faint')}"
+            severity = self.paint(f"{problem.severity}:", _SEVERITY_STYLES[problem.severity])
+            message = problem.message
+            if subject := notice.place or ", ".join(notice.jobs):
+                message = f"{subject}: {message}"
+            yield f"{severity} {self.paint(message)} {self.paint(f'[{problem.code}]', 'faint')}"
             yield f"  {self.paint('hint:', 'cyan')} {self.paint(problem.hint)}"
 
     def _name(self, job: JobReport, report: Report) -> str:
-        return self.paint(job.name, "bold") + (f" [{job.env}]" if report.env is None and job.env != "default" else "")
+        name = self.paint(job.name, "bold")
+        if report.env is None and job.env != "default":
+            return f"{name} [{job.env}]"
+        return name
 
     def _listing(self, report: Report) -> Iterator[str]:
         for job in report.jobs:
             yield f"{self._name(job, report)}  {self.paint(job.jobspec)}"
-            yield from (f"  {self.paint(path)}" for path in job.files)
+            for path in job.files:
+                yield f"  {self.paint(path)}"
 
     def _heading(self, job: JobReport, report: Report) -> Iterator[str]:
         sign = _SIGNS[job.change or "none"]
@@ -89,28 +99,36 @@ class Text:
         shared = wording.shared_diffs(report.jobs)
         for is_backlog, jobs in itertools.groupby(report.jobs, lambda job: job.backlog):
             if is_backlog:
-                yield from (self.paint("The deploy would also apply, from outside this change:", "bold"), "")
+                yield self.paint("The deploy would also apply, from outside this change:", "bold")
+                yield ""
             for job in jobs:
                 yield from self._heading(job, report)
                 yield from self._fields(job)
                 for diff in job.diffs:
-                    yield from [f"    {self.paint(diff.title)}: see below"] if diff in shared else self._diff(diff)
+                    if diff in shared:
+                        yield f"    {self.paint(diff.title)}: see below"
+                    else:
+                        yield from self._diff(diff)
                 yield ""
         for diff, names in shared.items():
             yield self.paint(f"Read by {count_of(len(names), 'job')}: {some_of(names)}", "bold")
-            yield from (*self._diff(diff), "")
+            yield from self._diff(diff)
+            yield ""
         yield self.paint(wording.summary(report), "bold")
 
     def _fields(self, job: JobReport) -> Iterator[str]:
         for block, changes in itertools.groupby(job.fields, lambda change: change.block):
+            indent = "    "
             if block:
-                yield f"    {self.paint(block)}"
+                yield indent + self.paint(block)
+                indent += "  "
             for line in map(wording.field_text, changes):
-                yield " " * (6 if block else 4) + self.paint(line, _SIGN_STYLES[line[0]])
+                yield indent + self.paint(line, _SIGN_STYLES[line[0]])
 
     def _diff(self, diff: TextDiff) -> Iterator[str]:
         yield f"    {self.paint(diff.title)}"
-        yield from (f"    | {self.paint(line, _SIGN_STYLES.get(line[0]))}" for line in diff.lines)
+        for line in diff.lines:
+            yield f"    | {self.paint(line, _SIGN_STYLES.get(line[0]))}"
 
     def _status(self, report: Report) -> Iterator[str]:
         rows = [[heading.upper() for heading in wording.STATUS_HEADINGS]]
@@ -118,7 +136,13 @@ class Text:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             line = "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
-            yield self.paint(line, "bold" if row is rows[0] else None if row[-1] == "none" else "yellow")
+            has_drift = row[-1] != "none"
+            if row is rows[0]:
+                yield self.paint(line, "bold")
+            elif has_drift:
+                yield self.paint(line, "yellow")
+            else:
+                yield self.paint(line)
 
 
 def _joined(lines: Iterable[str]) -> str:

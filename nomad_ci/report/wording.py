@@ -26,45 +26,65 @@ class Notice:
     @property
     def place(self) -> str | None:
         problem = self.problem
-        if not problem.path or (self.jobs and not problem.line):
-            return None
-        return f"{problem.path}:{problem.line}" if problem.line else problem.path
+        if problem.path and problem.line:
+            return f"{problem.path}:{problem.line}"
+        if problem.path and not self.jobs:
+            return problem.path
+        return None
 
 
 def notices(problems: Iterable[Problem]) -> list[Notice]:
     grouped: dict[object, list[Problem]] = {}
     for problem in problems:
-        is_shareable = problem.job and not problem.line
-        key = (problem.severity, problem.code, problem.message, problem.hint) if is_shareable else problem
+        key: object = problem
+        if problem.job and not problem.line:  # several jobs can have this same problem
+            key = (problem.severity, problem.code, problem.message, problem.hint)
         grouped.setdefault(key, []).append(problem)
     found = [Notice(same[0], tuple(dict.fromkeys(item.job for item in same if item.job))) for same in grouped.values()]
     return sorted(found, key=lambda notice: (notice.problem.severity != "error", _harm(notice.problem)))
 
 
 def _harm(problem: Problem) -> int:
-    return _MOST_HARMFUL_FIRST.index(problem.code) if problem.code in _MOST_HARMFUL_FIRST else len(_MOST_HARMFUL_FIRST)
+    if problem.code in _MOST_HARMFUL_FIRST:
+        return _MOST_HARMFUL_FIRST.index(problem.code)
+    return len(_MOST_HARMFUL_FIRST)
 
 
 def headline(report: Report) -> str:
     jobs = [job for job in report.jobs if not job.backlog]
     if report.kind == "plan":
-        kinds = Counter[str](job.effect.kind for job in jobs if job.effect)
-        counts = [f"{kinds[kind]} {words}" for kind, words in _EFFECT_WORDS.items() if kinds[kind]]
+        counts = _effect_counts(jobs)
     else:
-        results = Counter(str(job.result or job.change).replace("_", " ") for job in jobs)
-        counts = [f"{number} {result}" for result, number in sorted(results.items())]
+        counts = _result_counts(jobs)
     if len(counts) == 1:
         return f"{count_of(len(jobs), 'job')} {counts[0].partition(' ')[2]}"
     if counts:
         return ", ".join(counts)
     if any(problem.severity == "error" for problem in report.problems):
         return "failed"
-    return "nothing to deploy" if report.kind == "deploy" else "no job changes"
+    if report.kind == "deploy":
+        return "nothing to deploy"
+    return "no job changes"
+
+
+def _effect_counts(jobs: list[JobReport]) -> list[str]:
+    kinds = Counter[str](job.effect.kind for job in jobs if job.effect)
+    return [f"{kinds[kind]} {words}" for kind, words in _EFFECT_WORDS.items() if kinds[kind]]
+
+
+def _result_counts(jobs: list[JobReport]) -> list[str]:
+    results = Counter(map(_result_words, jobs))
+    return [f"{number} {result}" for result, number in sorted(results.items())]
+
+
+def _result_words(job: JobReport) -> str:
+    return str(job.result or job.change).replace("_", " ")
 
 
 def title(report: Report) -> str:
-    where = f" for {report.env}" if report.env not in (None, "default") else ""
-    return f"{report.kind}{where}"
+    if report.env in (None, "default"):
+        return report.kind
+    return f"{report.kind} for {report.env}"
 
 
 def summary(report: Report) -> str:
@@ -79,13 +99,16 @@ def names_envs(report: Report) -> bool:
 def outcome(job: JobReport) -> str:
     if job.effect:
         return job.effect.summary
-    word = str(job.result or job.change).replace("_", " ")
-    return f"{word} ({job.detail})" if job.detail else word
+    if job.detail:
+        return f"{_result_words(job)} ({job.detail})"
+    return _result_words(job)
 
 
 def field_text(change: FieldDiff) -> str:
-    if change.old is None or change.new is None:
-        return f"+ {change.name}: {change.new}" if change.old is None else f"- {change.name}: {change.old}"
+    if change.old is None:
+        return f"+ {change.name}: {change.new}"
+    if change.new is None:
+        return f"- {change.name}: {change.old}"
     return f"~ {change.name}: {change.old} → {change.new}"
 
 
@@ -93,17 +116,23 @@ def shared_diffs(jobs: Iterable[JobReport]) -> dict[TextDiff, list[str]]:
     """Diffs of files that several jobs read, so that each is shown once."""
     readers: dict[TextDiff, list[str]] = {}
     for job in jobs:
-        for diff in (diff for diff in job.diffs if diff.title in job.files or diff.title in job.because):
-            readers.setdefault(diff, []).append(job.name)
+        for diff in job.diffs:
+            if diff.title in job.files or diff.title in job.because:
+                readers.setdefault(diff, []).append(job.name)
     return {diff: names for diff, names in readers.items() if len(names) > 1}
 
 
 def status_row(job: JobReport) -> list[str]:
     standing = job.standing
     assert standing
-    commit = (standing.commit or "")[:7] or "never"
-    pending = " (behind)" if standing.pending and standing.commit else ""
-    return [job.name, (job.live or {}).get("type") or "-", commit + pending, standing.health, standing.drift or "none"]
+    if not standing.commit:
+        deployed = "never"
+    elif standing.pending:
+        deployed = f"{standing.commit[:7]} (behind)"
+    else:
+        deployed = standing.commit[:7]
+    live = job.live or {}
+    return [job.name, live.get("type") or "-", deployed, standing.health, standing.drift or "none"]
 
 
 STATUS_HEADINGS = ["Job", "Type", "Deployed", "Health", "Drift"]
