@@ -9,7 +9,7 @@ import signal
 import sys
 from argparse import Namespace
 
-from nomad_ci.commands.arguments import build_parser
+from nomad_ci.commands.arguments import parse_arguments
 from nomad_ci.problems import Failure, Problem, exit_code
 from nomad_ci.report.text import Text, wants_colour
 from nomad_ci.results import Report
@@ -18,7 +18,9 @@ _INTERRUPTED = 130
 
 
 def main(argv: list[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    if argv is None:
+        argv = sys.argv[1:]
+    args = parse_arguments(argv)
     _prepare_process()
     try:
         report = _run(args)
@@ -34,7 +36,9 @@ def main(argv: list[str] | None = None) -> int:
             print(f"error: cannot write the output: {error.strerror}", file=sys.stderr)
         return 1
     gc.freeze()  # spares the interpreter a last collection
-    return exit_code(report.problems) if report else 0
+    if not report:
+        return 0
+    return exit_code(report.problems)
 
 
 def _prepare_process() -> None:
@@ -54,12 +58,7 @@ def _run(args: Namespace) -> Report | None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        path = error.filename and os.path.relpath(os.fsdecode(error.filename))
-        problems = (
-            Problem(
-                "io", error.strerror or str(error), "Check the disk's space and permissions, then run again.", path
-            ),
-        )
+        problems = (_io_problem(error),)
     except Exception as error:
         problems = (_bug(error),)
     return Report("error", general=problems)
@@ -72,6 +71,13 @@ def _run_command(args: Namespace) -> Report | None:
     options = command.Options(**{name: value for name, value in vars(args).items() if name in names})
     report: Report | None = command.run(options)
     return report
+
+
+def _io_problem(error: OSError) -> Problem:
+    path = error.filename
+    if path:
+        path = os.path.relpath(os.fsdecode(path))
+    return Problem("io", error.strerror or str(error), "Check the disk's space and permissions, then run again.", path)
 
 
 def _bug(error: Exception) -> Problem:

@@ -21,7 +21,9 @@ def decode(content: bytes, path: str) -> str:
 
 
 def decode_leniently(content: bytes) -> str:
-    return content.decode("utf-16" if content.startswith(_UTF16_MARKS) else "utf-8-sig", "replace")
+    if content.startswith(_UTF16_MARKS):
+        return content.decode("utf-16", "replace")
+    return content.decode("utf-8-sig", "replace")
 
 
 def encode(text: str) -> bytes:

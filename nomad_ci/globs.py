@@ -12,7 +12,7 @@ _INNERMOST_BRACES = re.compile(r"(?<!\\)\{((?:\\.|[^{}\\])*)\}")
 
 
 class GlobError(ValueError):
-    pass
+    """A pattern that is malformed, or that goes past one of our limits."""
 
 
 def is_glob(pattern: str) -> bool:
@@ -53,15 +53,24 @@ def segment_regex(segment: str) -> re.Pattern[str]:
         if stars:
             runs.append("")
         elif members:
-            items = re.findall(r"\\?(.)(?:-\\?(.))?", members, re.DOTALL)
-            ranges = "".join(re.escape(low) + (high and "-" + re.escape(high)) for low, high in items)
-            runs[-1] += f"[{negated}{ranges}]"
+            runs[-1] += f"[{negated}{_class_regex(members)}]"
+        elif plain == "?":
+            runs[-1] += "."
         else:
-            runs[-1] += "." if plain == "?" else re.escape(escaped or plain)
+            runs[-1] += re.escape(escaped or plain)
     try:
         return re.compile(sequence_regex(runs, "."), re.DOTALL)
     except re.error as error:
         raise GlobError(f"`{segment}` has a bad character class") from error
+
+
+def _class_regex(members: str) -> str:
+    regex = ""
+    for low, high in re.findall(r"\\?(.)(?:-\\?(.))?", members, re.DOTALL):
+        regex += re.escape(low)
+        if high:
+            regex += "-" + re.escape(high)
+    return regex
 
 
 def check(segments: list[str]) -> None:
@@ -84,20 +93,24 @@ def _segments_match(segments: list[str], names: list[str]) -> bool:
 
 def rooted(pattern: str) -> str:
     """In the config, a glob without a slash applies in every folder."""
-    return f"**/{pattern}" if "/" not in pattern and is_glob(pattern) else pattern
+    if "/" not in pattern and is_glob(pattern):
+        return f"**/{pattern}"
+    return pattern
 
 
 def matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     """Tests paths against config patterns, each a file, a folder or a glob."""
     exact = set(patterns)
     folders = tuple(f"{pattern}/" for pattern in exact)
-    globs = [option.split("/") for pattern in exact if is_glob(pattern) for option in alternatives(rooted(pattern))]
+    globs = []
+    for pattern in filter(is_glob, exact):
+        globs += [option.split("/") for option in alternatives(rooted(pattern))]
     for segments in globs:
         check(segments)
 
     def matches(path: str) -> bool:
         if path in exact or path.startswith(folders):
             return True
-        return any(_segments_match(segments, path.split("/")) for segments in globs)
+        return bool(globs) and any(_segments_match(segments, path.split("/")) for segments in globs)
 
     return matches

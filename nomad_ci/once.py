@@ -7,7 +7,7 @@ T = TypeVar("T")
 
 
 class computed_once(Generic[T]):
-    """Like `functools.cached_property`, which in Python 3.11 holds one lock for all instances of a class."""
+    """A cached property. Python 3.11's own holds one lock for all instances of a class, which this does not."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute

@@ -71,6 +71,8 @@ Severity = Literal["error", "warning"]
 
 @dataclass(frozen=True)
 class Problem:
+    """An error or a warning for the user: what is wrong, where, and what to do about it."""
+
     code: Code
     message: str
     hint: str
@@ -85,11 +87,13 @@ class Problem:
             return 0
         if self.code == "bug":
             return 3
-        return 2 if self.code in get_args(InputCode) else 1
+        if self.code in get_args(InputCode):
+            return 2
+        return 1
 
 
 class Failure(Exception):
-    """Work cannot go on; the problems say why."""
+    """The exception for work that cannot go on. Its problems say why."""
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__(*problems)
@@ -113,15 +117,21 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     import difflib
 
     close = difflib.get_close_matches(name, list(known), n=1)
-    return f"Did you mean `{close[0]}`? " if close else ""
+    if not close:
+        return ""
+    return f"Did you mean `{close[0]}`? "
 
 
 def count_of(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+    if number == 1:
+        return f"{number} {noun}"
+    return f"{number} {noun}s"
 
 
 def some_of(names: Iterable[str], most: int = 5) -> str:
     """The first few names, and how many more there are."""
     listed = list(names)
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    shown = ", ".join(listed[:most])
+    if len(listed) > most:
+        return f"{shown} and {len(listed) - most} more"
+    return shown

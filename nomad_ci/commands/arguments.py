@@ -1,7 +1,7 @@
 """The command line's grammar."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from nomad_ci import __version__
 
@@ -20,13 +20,10 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _shared(parser: argparse.ArgumentParser, *, is_top: bool) -> None:
+def _shared(parser: argparse.ArgumentParser, *, default_format: str, default_env: str | None) -> None:
     """These may stand before or after the command."""
-    formats = ("text", "markdown", "json")
-    parser.add_argument(
-        "--format", choices=formats, default="text" if is_top else argparse.SUPPRESS, help="what to print"
-    )
-    parser.add_argument("--env", metavar="NAME", default=None if is_top else argparse.SUPPRESS, help="the environment")
+    parser.add_argument("--format", choices=("text", "markdown", "json"), default=default_format, help="what to print")
+    parser.add_argument("--env", metavar="NAME", default=default_env, help="the environment")
 
 
 def _variables(parser: argparse.ArgumentParser) -> None:
@@ -118,17 +115,25 @@ COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None]
 }
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    # The hook runs on every commit, and building the other commands' parsers would take it milliseconds.
+    if argv and argv[0] in COMMANDS:
+        return build_parser(argv[:1]).parse_args(argv)
+    return build_parser().parse_args(argv)
+
+
+def build_parser(names: Iterable[str] = COMMANDS) -> argparse.ArgumentParser:
     description = "Plan and deploy only the Nomad jobs that a commit changes, files and all."
     parser = argparse.ArgumentParser(prog="nomad-ci", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"nomad-ci {__version__}")
-    _shared(parser, is_top=True)
+    _shared(parser, default_format="text", default_env=None)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (summary, add_arguments) in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
-        )
+    for name in names:
+        summary, add_arguments = COMMANDS[name]
+        sentence = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, description=sentence, allow_abbrev=False)
         if add_arguments:
             add_arguments(command)
-        _shared(command, is_top=False)
+        # A default here would overwrite what was given before the command.
+        _shared(command, default_format=argparse.SUPPRESS, default_env=argparse.SUPPRESS)
     return parser

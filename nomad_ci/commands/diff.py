@@ -1,4 +1,4 @@
-"""`diff`."""
+"""`diff`: shows which jobs differ between two commits, and by which file."""
 
 from dataclasses import dataclass, replace
 
@@ -10,6 +10,8 @@ from nomad_ci.results import Report
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The arguments of `diff`."""
+
     env: str | None
     base: str
     head: str | None
@@ -17,13 +19,16 @@ class Options:
 
 def run(options: Options) -> Report:
     with Workspace() as workspace:
-        head = workspace.at(options.head) if options.head else workspace.working_copy()
+        if options.head:
+            head = workspace.at(options.head)
+        else:
+            head = workspace.working_copy()
         return compare(workspace.earlier(options.base, head), head, options.env)
 
 
 def compare(base: Snapshot, head: Snapshot, env: str | None) -> Report:
     if env not in base.config.envs:
-        selection.environments(head.config, env)
+        selection.environments(head.config, env)  # refuses a name that neither side has
     jobs = [
         replace(selection.job_report(item.job), change=item.change, because=item.because)
         for item in diff.diff(base.lock, head.lock)

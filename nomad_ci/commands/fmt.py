@@ -1,4 +1,4 @@
-"""`fmt`, and its pre-commit hook."""
+"""`fmt`: formats jobspecs, by hand or as a pre-commit hook."""
 
 import os
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ _BOM = b"\xef\xbb\xbf"
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The arguments of `fmt`."""
+
     paths: Sequence[str]
     check: bool
 
@@ -28,18 +30,16 @@ def run(options: Options) -> Report:
         jobspecs = {job.spec_file for job in head.lock.jobs if job.syntax == "hcl"}
         if options.paths:
             jobspecs &= {selection.from_root(head, path) for path in options.paths}
-        binary = Binary() if jobspecs else None
-        changed = [
-            path
-            for path in sorted(jobspecs)
-            if binary and _reformat(binary, workspace.repository.root, path, options.check)
-        ]
-    what, hint = (
-        ("is not formatted", "Run `nomad-ci fmt`.")
-        if options.check
-        else ("was reformatted", "Stage it and commit again.")
-    )
-    return Report("fmt", general=tuple(Problem("unformatted", f"the jobspec {what}", hint, path) for path in changed))
+        changed = []
+        if jobspecs:  # otherwise the binary need not be installed
+            binary = Binary()
+            root = workspace.repository.root
+            changed = [path for path in sorted(jobspecs) if _reformat(binary, root, path, options.check)]
+    if options.check:
+        message, hint = "the jobspec is not formatted", "Run `nomad-ci fmt`."
+    else:
+        message, hint = "the jobspec was reformatted", "Stage it and commit again."
+    return Report("fmt", general=tuple(Problem("unformatted", message, hint, path) for path in changed))
 
 
 def _reformat(binary: Binary, root: str, path: str, only_checks: bool) -> bool:
@@ -48,11 +48,10 @@ def _reformat(binary: Binary, root: str, path: str, only_checks: bool) -> bool:
     if not discovery.may_hold_job(path, before):
         return False
     body = before.removeprefix(_BOM)
-    after = (
-        before[: len(before) - len(body)]
-        + binary.format(path, body).rstrip(b"\r\n")
-        + (b"\r\n" if b"\r\n" in body else b"\n")
-    )
+    newline = b"\r\n" if b"\r\n" in body else b"\n"
+    after = binary.format(path, body).rstrip(b"\r\n") + newline
+    if before.startswith(_BOM):
+        after = _BOM + after
     if after != before and not only_checks:
         mode = os.stat(full_path).st_mode
         disk.replace_file(full_path, after)

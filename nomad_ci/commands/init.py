@@ -12,6 +12,7 @@ from nomad_ci import disk, globs
 from nomad_ci.commands.lock import write_lock
 from nomad_ci.commands.source import Source, find_source
 from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.git.repository import Repository
 from nomad_ci.git.tree import LOCK_FILE, Tree
 from nomad_ci.lock import discovery
 from nomad_ci.lock.model import Lock
@@ -28,21 +29,26 @@ ACTION_PLACEHOLDER = "OWNER/nomad-ci@REF"
 
 @dataclass
 class _Setup:
+    """The repository that is being set up, and what there is to tell the user so far."""
+
     root: str
     notes: list[str]
     problems: list[Problem]
 
     def create(self, path: str, text: str) -> bool:
         full_path = os.path.join(self.root, path)
-        is_new = not os.path.lexists(full_path)
-        if is_new:
-            disk.replace_file(full_path, text.encode())
-        self.notes.append(f"Wrote {path}." if is_new else f"Kept {path} as it is.")
-        return is_new
+        if os.path.lexists(full_path):
+            self.notes.append(f"Kept {path} as it is.")
+            return False
+        disk.replace_file(full_path, text.encode())
+        self.notes.append(f"Wrote {path}.")
+        return True
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The arguments of `init`."""
+
     source: str | None
 
 
@@ -59,12 +65,17 @@ def run(options: Options) -> Report:
         if not exit_code(snapshot.lock.problems):
             write_lock(snapshot)
             setup.notes.append(f"Wrote {LOCK_FILE} ({count_of(len(snapshot.lock.jobs), 'job')}).")
-        remote_head = repository.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
-        branch = (remote_head or "").removeprefix("origin/") or repository.ask("branch", "--show-current") or "main"
+        branch = _default_branch(repository)
     _add_hook(setup, source)
     _add_workflow(setup, source, branch)
     setup.notes.append("Next: run `pre-commit install`, give the workflow NOMAD_ADDR and NOMAD_TOKEN, and commit.")
     return Report("init", general=tuple(setup.problems), notes=tuple(setup.notes))
+
+
+def _default_branch(repository: Repository) -> str:
+    if remote_head := repository.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        return remote_head.removeprefix("origin/")
+    return repository.ask("branch", "--show-current") or "main"
 
 
 def _exclusions(lock: Lock) -> Iterator[Problem]:
@@ -85,8 +96,11 @@ def _loose_ends(snapshot: Snapshot) -> Iterator[Problem]:
         yield warning("setup", message, "Make a template plain, then rename it or add it to `include`.")
     elif not jobs:
         yield warning("setup", "no job was locked", "See `include` and `exclude` in the manual.")
-    if unset := sorted({name for job in jobs for name, variable in job.variables.items() if not variable.has_value}):
-        message = f"a deploy will need values for {count_of(len(unset), 'variable')}: {some_of(unset, 10)}"
+    unset = set()
+    for job in jobs:
+        unset |= {name for name, variable in job.variables.items() if not variable.has_value}
+    if unset:
+        message = f"a deploy will need values for {count_of(len(unset), 'variable')}: {some_of(sorted(unset), 10)}"
         yield warning("missing-input", message, "Set them in `vars` or `var_files`, or as NOMAD_VAR_* in the workflow.")
 
 
@@ -95,18 +109,25 @@ def _holds_job(tree: Tree, path: str) -> bool:
         content = tree.read(path)
     except Failure:
         return False
-    return discovery.may_hold_job(path, content) and (not path.endswith(".json") or b'"TaskGroups"' in content)
+    if path.endswith(".json") and b'"TaskGroups"' not in content:
+        return False
+    return discovery.may_hold_job(path, content)
 
 
 def _config_lines(lock: Lock, project: str) -> Iterator[str]:
     yield "# Settings for nomad-ci. All are optional.\n\n"
     yield "# Names the ledger in the cluster. Keep it the same if the repository is renamed.\n"
-    yield f"project = {json.dumps(project, ensure_ascii=False)}\n" if project else '# project = "OWNER/NAME"\n'
+    if project:
+        yield f"project = {json.dumps(project, ensure_ascii=False)}\n"
+    else:
+        yield '# project = "OWNER/NAME"\n'
     if lock.unreadable:
         yield "\nexclude = [\n"
         for job in lock.unreadable:
-            path = job.jobspec
-            pattern = re.sub("[\ud800-\udfff]", "?", globs.escape(path) if globs.is_glob(path) else path)
+            pattern = job.jobspec
+            if globs.is_glob(pattern):
+                pattern = globs.escape(pattern)
+            pattern = re.sub("[\ud800-\udfff]", "?", pattern)  # TOML cannot hold bytes that are not UTF-8
             yield f"  # {printable(job.problems[0].message)}\n  {json.dumps(pattern, ensure_ascii=False)},\n"
         yield "]\n"
 
@@ -156,14 +177,16 @@ def _with_hook(existing: bytes, source: Source | None) -> bytes | None:
     newline = "\r\n" if "\r\n" in text else "\n"
     entry = _hook_entry(source, repos[1])
     before = text[: repos.end()]
-    extended = disk.encode(
-        before + newline * (not before.endswith("\n")) + entry.replace("\n", newline) + text[repos.end() :]
-    )
+    if not before.endswith("\n"):
+        before += newline
+    extended = disk.encode(before + entry.replace("\n", newline) + text[repos.end() :])
     try:
         old = yaml.safe_load(existing)
-        return extended if yaml.safe_load(extended) == old | {"repos": old["repos"] + yaml.safe_load(entry)} else None
+        if yaml.safe_load(extended) == old | {"repos": old["repos"] + yaml.safe_load(entry)}:
+            return extended
     except (yaml.YAMLError, TypeError, KeyError):
-        return None
+        pass
+    return None
 
 
 def _add_workflow(setup: _Setup, source: Source | None, branch: str) -> None:
@@ -171,7 +194,9 @@ def _add_workflow(setup: _Setup, source: Source | None, branch: str) -> None:
     # A wheel carries the example inside the package; a checkout has it beside it.
     places = (os.path.join(folder, "examples/workflows/basic.yml") for folder in (package, os.path.dirname(package)))
     template = next(filter(None, map(disk.read_if_present, places))).decode()
-    action = (source and source.action) or ACTION_PLACEHOLDER
+    action = ACTION_PLACEHOLDER
+    if source and source.action:
+        action = source.action
     workflow = template.replace(ACTION_PLACEHOLDER, action).replace("[main]", f"[{json.dumps(branch)}]")
     if setup.create(WORKFLOW_FILE, workflow) and action == ACTION_PLACEHOLDER:
         message = f"nomad-ci's own address on GitHub is not known, so the workflow says `{ACTION_PLACEHOLDER}`"

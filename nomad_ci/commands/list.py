@@ -1,15 +1,18 @@
-"""`list`."""
+"""`list`: shows jobs and the files that they read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nomad_ci.commands import selection
+from nomad_ci.lock.model import Job, Lock
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.results import Report
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The arguments of `list`."""
+
     env: str | None
     paths: Sequence[str]
 
@@ -20,11 +23,22 @@ def run(options: Options) -> Report:
         lock, envs = snapshot.lock, selection.environments(snapshot.config, options.env)
         paths = [selection.from_root(snapshot, path) for path in options.paths]
         paths += [snapshot.tree.resolve(path).path or "." for path in paths]
-        jobs = [job for job in (*lock.jobs, *(item.job for item in lock.unreadable if item.job)) if job.env in envs]
-        chosen = [job for job in jobs if not paths or any(map(job.is_made_from, paths))]
-        chosen.sort(key=lambda job: (job.env, job.jobspec))
-        nothing = (
-            "No job is made from that." if paths else "No jobs found. Check `include` and `exclude` in nomad-ci.toml."
-        )
-        notes = () if chosen or lock.unreadable else (nothing,)
-        return Report("list", tuple(map(selection.job_report, chosen)), tuple(lock.problems), notes, options.env)
+        jobs = [job for job in _known_jobs(lock) if job.env in envs]
+        if paths:
+            jobs = [job for job in jobs if any(map(job.is_made_from, paths))]
+        jobs.sort(key=lambda job: (job.env, job.jobspec))
+        notes: tuple[str, ...] = ()
+        if not jobs and not lock.unreadable:
+            notes = (_nothing_found(paths),)
+        return Report("list", tuple(map(selection.job_report, jobs)), tuple(lock.problems), notes, options.env)
+
+
+def _known_jobs(lock: Lock) -> list[Job]:
+    """Includes the jobs that were analysed but cannot be used, such as two with one address."""
+    return [*lock.jobs, *(item.job for item in lock.unreadable if item.job)]
+
+
+def _nothing_found(paths: list[str]) -> str:
+    if paths:
+        return "No job is made from that."
+    return "No jobs found. Check `include` and `exclude` in nomad-ci.toml."

@@ -1,4 +1,4 @@
-"""`lock`, and the pre-commit hook."""
+"""`lock`: rewrites the lock, by hand or as the pre-commit hook."""
 
 import os
 from dataclasses import dataclass, replace
@@ -17,13 +17,15 @@ _VERBS = {"added": "adds", "changed": "changes", "removed": "removes"}
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The arguments of `lock`."""
+
     check: bool
     hook: bool
 
 
 def run(options: Options) -> Report:
     with Workspace() as workspace:
-        snapshot = workspace.working_copy(_hook_scope() if options.hook else "all")
+        snapshot = workspace.working_copy(_scope(options))
         problems = snapshot.lock.problems
         report = Report("lock", tuple(map(job_report, snapshot.lock.jobs)), tuple(problems))
         if exit_code(problems):
@@ -42,9 +44,12 @@ def write_lock(snapshot: Snapshot) -> bool:
     return snapshot.is_stale
 
 
-def _hook_scope() -> Scope:
-    """During a commit git names the index that it will commit. `pre-commit run --all-files` means the working copy."""
-    return "staged" if "GIT_INDEX_FILE" in os.environ else "tracked"
+def _scope(options: Options) -> Scope:
+    if not options.hook:
+        return "all"
+    if "GIT_INDEX_FILE" in os.environ:  # during a commit, git names the index that it will commit
+        return "staged"
+    return "tracked"  # as for `pre-commit run --all-files`
 
 
 def _unstaged(snapshot: Snapshot) -> list[Problem]:
@@ -52,8 +57,10 @@ def _unstaged(snapshot: Snapshot) -> list[Problem]:
     assert isinstance(tree, WorkingCopy)
     if file_format.is_same(tree.read_staged_lock(), snapshot.lock_text):
         return []
-    is_ignored = not tree.lock_entry and tree.repository.ask("check-ignore", "--quiet", LOCK_FILE) is not None
-    hint = f"Run `git add {'--force ' * is_ignored}{LOCK_FILE}` and commit again."
+    command = "git add"
+    if not tree.lock_item and tree.repository.ask("check-ignore", "--quiet", LOCK_FILE) is not None:
+        command = "git add --force"
+    hint = f"Run `{command} {LOCK_FILE}` and commit again."
     return [Problem("stale-lock", "the lock is now up to date, but not staged", hint, LOCK_FILE)]
 
 
@@ -64,4 +71,6 @@ def _summary(workspace: Workspace, snapshot: Snapshot) -> tuple[str, ...]:
         found = [item for item in differences if item.change == change]
         if names := dict.fromkeys(f"{item.job.id} ({some_of(item.because, 3)})" for item in found):
             clauses.append(f"{verb} {some_of(names, 10)}")
-    return (f"This commit {'; '.join(clauses)}.",) if clauses else ()
+    if not clauses:
+        return ()
+    return (f"This commit {'; '.join(clauses)}.",)

@@ -12,10 +12,12 @@ from nomad_ci.results import JobReport
 
 
 def environments(config: Config, name: str | None) -> list[str]:
-    if name and name not in config.envs:
+    if not name:
+        return config.envs
+    if name not in config.envs:
         hint = f"{suggestion(name, config.envs)}The environments are: {', '.join(config.envs)}."
         raise failure("usage", f"there is no environment `{name}`", hint)
-    return [name] if name else config.envs
+    return [name]
 
 
 def one_environment(config: Config, name: str | None) -> str:
@@ -40,12 +42,13 @@ def jobspecs(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
     for name in names:
         found = known.get(name) or known.get(from_root(snapshot, name))
         if not found:
-            where = f" in `{env}`" if len(snapshot.config.envs) > 1 else ""
-            raise failure("usage", f"there is no job `{name}`{where}", f"{suggestion(name, known)}See `nomad-ci list`.")
+            message = f"there is no job `{name}`"
+            if len(snapshot.config.envs) > 1:
+                message += f" in `{env}`"
+            raise failure("usage", message, f"{suggestion(name, known)}See `nomad-ci list`.")
         if len(found) > 1:
-            raise failure(
-                "usage", f"more than one job has the ID `{name}`", f"Name its jobspec instead: {some_of(found)}."
-            )
+            hint = f"Name its jobspec instead: {some_of(found)}."
+            raise failure("usage", f"more than one job has the ID `{name}`", hint)
         chosen += found
     return list(dict.fromkeys(chosen))
 

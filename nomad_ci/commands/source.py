@@ -16,6 +16,8 @@ _SHORTHAND = re.compile(r"[\w-]+/[\w.-]+")
 
 @dataclass(frozen=True)
 class Source:
+    """A git repository that holds nomad-ci, and the revision to pin."""
+
     url: str
     revision: str
 
@@ -23,28 +25,45 @@ class Source:
     def action(self) -> str | None:
         """What `uses:` takes. A folder on this machine has no such name."""
         is_hosted = re.match(r"(https?|ssh|git)://|[\w.-]+@[\w.-]+:", self.url)
-        return f"{slug(self.url)}@{self.revision}" if is_hosted else None
+        if not is_hosted:
+            return None
+        return f"{slug(self.url)}@{self.revision}"
 
 
 def find_source(given: str | None) -> Source | None:
-    return _parse(given) if given else _from_installation()
+    if given:
+        return _parse(given)
+    return _from_installation()
 
 
 def _parse(text: str) -> Source:
     """URL, path or OWNER/NAME, each with an optional @REF."""
-    address = text.removeprefix("git+")
-    # An `@` before the path belongs to a user name.
-    found = re.fullmatch(r"((?:\w+://[^/]*|[^/]*)/[^@]*|[^/@]*)@([^:]+)", address)
-    is_pinned = found and not re.fullmatch(r"\w+://[^/]*", found[1])
-    url, revision = found.groups() if found and is_pinned else (address, None)
-    folder = unquote(urlsplit(url).path) if url.startswith("file://") else url
+    url, revision = _split_revision(text.removeprefix("git+"))
+    is_file_url = url.startswith("file://")
+    folder = url
+    if is_file_url:
+        folder = unquote(urlsplit(url).path)
     if os.path.isdir(folder):
-        return Source(url if folder != url else os.path.abspath(url), revision or Repository(folder).commit("HEAD"))
-    url = _without_credentials(f"https://github.com/{url}" if _SHORTHAND.fullmatch(url) else url)
+        if not is_file_url:
+            url = os.path.abspath(url)
+        return Source(url, revision or Repository(folder).commit("HEAD"))
+    if _SHORTHAND.fullmatch(url):
+        url = f"https://github.com/{url}"
+    url = _without_credentials(url)
     installed = _from_installation()
-    if revision := revision or (installed and installed.revision):
+    if revision:
         return Source(url, revision)
+    if installed and installed.revision:
+        return Source(url, installed.revision)
     raise failure("usage", "--source names no version to pin", f"Add a tag or commit: --source {url}@REF")
+
+
+def _split_revision(text: str) -> tuple[str, str | None]:
+    found = re.fullmatch(r"((?:\w+://[^/]*|[^/]*)/[^@]*|[^/@]*)@([^:]+)", text)
+    # An `@` before the path belongs to a user name.
+    if not found or re.fullmatch(r"\w+://[^/]*", found[1]):
+        return text, None
+    return found[1], found[2]
 
 
 def _without_credentials(url: str) -> str:

@@ -16,11 +16,24 @@ if TYPE_CHECKING:
 _TOML_WORDS = {"array": "a list", "object": "a table", "string": "a string", "boolean": "true or false"}
 _GLOB_OPTIONS = ("include", "exclude", "extra_files", "runtime_files", "trigger_files")
 
-Finding = tuple[tuple[str, ...], str, str]  # keys, message, hint
+Mistake = tuple[tuple[str, ...], str, str]  # the keys that lead to it, message, hint
 
 
 def parse(text: str) -> dict[str, Any]:
     """The config as plain JSON data, checked."""
+    data = _load(text)
+    mistakes: list[Mistake] = []
+    for error in schemas.violations("config", data):
+        mistakes += _explain(error)
+    if not mistakes:
+        mistakes += _beyond_the_schema(data)
+    if mistakes:
+        problems = [Problem("config", what, fix, CONFIG_FILE, line_of(text, keys)) for keys, what, fix in mistakes]
+        raise Failure(*sorted(problems, key=lambda problem: problem.line or 0))
+    return data
+
+
+def _load(text: str) -> dict[str, Any]:
     try:
         text.encode()
         data: dict[str, Any] = json.loads(json.dumps(tomllib.loads(text), default=str))
@@ -28,20 +41,17 @@ def parse(text: str) -> dict[str, Any]:
         line = text.count("\n", 0, error.start) + 1
         raise failure("encoding", "this line is not UTF-8", "Save the file as UTF-8.", CONFIG_FILE, line) from None
     except (ValueError, RecursionError) as error:
-        place = re.search(r" \(at line (\d+), column \d+\)", str(error))
-        message = str(error).replace(place[0], "") if place else str(error)
+        message = str(error)
+        line = len(text.splitlines())
+        if place := re.search(r" \(at line (\d+), column \d+\)", message):
+            message = message.replace(place[0], "")
+            line = int(place[1])
         hint = 'Fix the TOML. Quote strings, and paths in table names: [jobs."jobs/web.nomad.hcl"].'
-        line = int(place[1]) if place else len(text.splitlines())
         raise failure("config", f"not valid TOML: {message}", hint, CONFIG_FILE, line) from None
-    findings = [finding for error in schemas.violations("config", data) for finding in _explain(error)]
-    findings = findings or list(_mistakes(data))
-    if findings:
-        problems = [Problem("config", what, fix, CONFIG_FILE, line_of(text, keys)) for keys, what, fix in findings]
-        raise Failure(*sorted(problems, key=lambda problem: problem.line or 0))
     return data
 
 
-def _explain(error: "ValidationError") -> Iterator[Finding]:
+def _explain(error: "ValidationError") -> Iterator[Mistake]:
     keys = tuple(key for key in error.absolute_path if isinstance(key, str))
     schema: Any = error.schema
     instance: Any = error.instance
@@ -49,12 +59,19 @@ def _explain(error: "ValidationError") -> Iterator[Finding]:
         for key in instance.keys() - schema["properties"].keys():
             yield (*keys, key), f"unknown key `{key}`", _where_it_belongs(key, keys, list(schema["properties"]))
         return
-    subject = f"each item of `{keys[-1]}`" if isinstance(error.absolute_path[-1], int) else f"`{keys[-1]}`"
+    subject = f"`{keys[-1]}`"
+    if isinstance(error.absolute_path[-1], int):
+        subject = f"each item of {subject}"
     if error.validator == "type":
-        types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
+        types = schema["type"]
+        if isinstance(types, str):
+            types = [types]
         wanted = " or ".join(_TOML_WORDS[name] for name in types)
-        example = f" Write {keys[-1]} = [{json.dumps(instance)}]." if "array" in types else ""
-        yield keys, f"{subject} must be {wanted}", example.strip() or f"Write it as {wanted}."
+        if "array" in types:
+            hint = f"Write {keys[-1]} = [{json.dumps(instance)}]."
+        else:
+            hint = f"Write it as {wanted}."
+        yield keys, f"{subject} must be {wanted}", hint
     else:
         yield keys, f"{subject} cannot be {json.dumps(instance)}", schema.get("description", "Give it a value.")
 
@@ -70,19 +87,30 @@ def _where_it_belongs(key: str, table: tuple[str, ...], allowed: list[str]) -> s
     return suggestion(key, allowed).strip() or f"The keys here are: {', '.join(allowed)}."
 
 
-def _mistakes(data: dict[str, Any]) -> Iterator[Finding]:
+def _beyond_the_schema(data: dict[str, Any]) -> Iterator[Mistake]:
     """What a schema cannot see: bad globs and names of environments that do not exist."""
     envs = list(data.get("envs") or [DEFAULT_ENV])
     tables: dict[tuple[str, ...], dict[str, Any]] = {(): data, ("defaults",): data.get("defaults", {})}
-    tables |= {(kind, name): table for kind in ("jobs", "envs") for name, table in data.get(kind, {}).items()}
+    for kind in ("jobs", "envs"):
+        for name, table in data.get(kind, {}).items():
+            tables[kind, name] = table
     for keys, table in tables.items():
-        patterns = [pattern for option in _GLOB_OPTIONS for pattern in table.get(option, ())]
-        for pattern in patterns + list(table.get("jobs", ())):
+        yield from _bad_patterns(keys, table)
+        if keys:  # at the top of the file, `envs` declares them
+            yield from _unknown_envs(keys, table, envs)
+
+
+def _bad_patterns(keys: tuple[str, ...], table: dict[str, Any]) -> Iterator[Mistake]:
+    for option in (*_GLOB_OPTIONS, "jobs"):
+        for pattern in table.get(option, ()):
             try:
                 globs.matcher([pattern])
             except globs.GlobError as error:
                 yield (*keys, pattern), f"bad pattern `{pattern}`: {error}", "Correct or simplify the pattern."
-        for name in table.get("envs", ()) if keys else ():
-            if name not in envs:
-                hint = f"{suggestion(name, envs)}Declare it with [envs.{name}]."
-                yield (*keys, "envs"), f"there is no environment `{name}`", hint
+
+
+def _unknown_envs(keys: tuple[str, ...], table: dict[str, Any], envs: list[str]) -> Iterator[Mistake]:
+    for name in table.get("envs", ()):
+        if name not in envs:
+            hint = f"{suggestion(name, envs)}Declare it with [envs.{name}]."
+            yield (*keys, "envs"), f"there is no environment `{name}`", hint

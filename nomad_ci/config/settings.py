@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ CONFIG_FILE = "nomad-ci.toml"
 DEFAULT_ENV = "default"
 JOBSPEC_SUFFIXES = (".nomad", ".hcl", ".job", ".nomad.json")
 
-_PATH_LISTS = ("var_files", "extra_files", "runtime_files", "trigger_files")
+_PATH_LISTS = ("extra_files", "runtime_files", "trigger_files")
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
@@ -60,7 +60,7 @@ class JobOptions(SourceOptions):
 
 
 class Config:
-    """Takes data that has passed the schema."""
+    """A repository's settings, from data that has passed the schema."""
 
     def __init__(self, data: Mapping[str, Any], text: str = "") -> None:
         self.data = data
@@ -68,7 +68,9 @@ class Config:
         self.project: str | None = data.get("project")
         self.envs: list[str] = list(data.get("envs") or [DEFAULT_ENV])
         self.tables: list[tuple[str, Mapping[str, Any]]] = list(data.get("jobs", {}).items())
-        self._included = globs.matcher(map(posixpath.normpath, data["include"])) if "include" in data else None
+        self._included: Callable[[str], bool] = _has_jobspec_suffix
+        if "include" in data:
+            self._included = globs.matcher(map(posixpath.normpath, data["include"]))
         self._excluded = globs.matcher(map(posixpath.normpath, data.get("exclude", ())))
         self._tables_by_path: dict[str, list[int]] = {}
         self._table_globs = []
@@ -80,8 +82,7 @@ class Config:
         self._options: dict[tuple[str, tuple[int, ...]], JobOptions] = {}
 
     def selects(self, path: str) -> bool:
-        included = self._included(path) if self._included else path.endswith(JOBSPEC_SUFFIXES)
-        return included and not self._excluded(path)
+        return self._included(path) and not self._excluded(path)
 
     def tables_for(self, jobspec: str) -> tuple[int, ...]:
         if not self.tables:
@@ -108,6 +109,10 @@ class Config:
         return table
 
 
+def _has_jobspec_suffix(path: str) -> bool:
+    return path.endswith(JOBSPEC_SUFFIXES)
+
+
 def line_of(text: str, keys: tuple[str, ...]) -> int | None:
     """Where a nested key is written, as near as a search can tell: tomllib keeps no positions."""
     uncommented = re.sub(r"(?m)^[ \t]*#.*", "", text)
@@ -115,7 +120,9 @@ def line_of(text: str, keys: tuple[str, ...]) -> int | None:
     for key in keys:
         if found := re.compile(rf"(?<![\w-]){re.escape(key)}(?![\w-])").search(uncommented, position or 0):
             position = found.start()
-    return None if position is None else uncommented.count("\n", 0, position) + 1
+    if position is None:
+        return None
+    return uncommented.count("\n", 0, position) + 1
 
 
 def _merge(layers: list[Mapping[str, Any]]) -> JobOptions:
@@ -123,16 +130,19 @@ def _merge(layers: list[Mapping[str, Any]]) -> JobOptions:
     for layer in layers:
         for name, value in layer.items():
             if name == "vars":
-                merged[name] = merged.get(name, {}) | {key: _flag_text(item) for key, item in value.items()}
+                merged[name] = merged.get(name, {}) | {key: _variable_text(item) for key, item in value.items()}
+            elif name == "var_files":  # the only list that adds to those of earlier layers
+                merged[name] = (*merged.get(name, ()), *map(posixpath.normpath, value))
             elif name in _PATH_LISTS:
-                earlier = merged.get(name, ()) if name == "var_files" else ()
-                merged[name] = (*earlier, *map(posixpath.normpath, value))
+                merged[name] = tuple(map(posixpath.normpath, value))
+            elif isinstance(value, list):
+                merged[name] = tuple(value)
             elif name != "ledger_namespace":
-                merged[name] = tuple(value) if isinstance(value, list) else value
+                merged[name] = value
     return JobOptions(**merged)
 
 
-def _flag_text(value: object) -> str:
+def _variable_text(value: object) -> str:
     """A TOML value as `-var` takes it: a string as it is, anything else as an HCL expression."""
     if isinstance(value, str):
         return value

@@ -21,8 +21,13 @@ def _run(directory: str, env: Mapping[str, str], *args: str, stdin: bytes = b"")
 
 
 def _complaint(process: subprocess.CompletedProcess[bytes]) -> str:
-    lines = process.stderr.decode(errors="replace").strip().splitlines() or [f"exit {process.returncode}"]
-    return next((line for line in lines if line.startswith("fatal: ")), lines[-1]).removeprefix("fatal: ")
+    lines = process.stderr.decode(errors="replace").strip().splitlines()
+    for line in lines:
+        if line.startswith("fatal: "):
+            return line.removeprefix("fatal: ")
+    if lines:
+        return lines[-1]
+    return f"exit {process.returncode}"
 
 
 def split_records(output: bytes) -> list[str]:
@@ -34,8 +39,12 @@ def join_records(paths: list[str]) -> bytes:
 
 
 class Repository:
+    """A git checkout, and the commands that we run in it."""
+
     def __init__(self, directory: str = ".", env: Mapping[str, str] | None = None) -> None:
-        self.env = {**(os.environ if env is None else env), "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+        if env is None:
+            env = os.environ
+        self.env = {**env, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
         asked = ("--show-toplevel", "--git-dir", "--git-path", "index", "--git-path", "objects")
         found = _run(directory, self.env, "rev-parse", "--path-format=absolute", *asked)
         if found.returncode:
@@ -54,9 +63,11 @@ class Repository:
         return process.stdout
 
     def ask(self, *args: str, env: Mapping[str, str] | None = None) -> str | None:
-        """The output of a command whose failure is an answer too."""
+        """The command's output, or None if it fails: for commands whose failure is an answer too."""
         process = _run(self.root, {**self.env, **(env or {})}, *args)
-        return None if process.returncode else os.fsdecode(process.stdout).strip()
+        if process.returncode:
+            return None
+        return os.fsdecode(process.stdout).strip()
 
     def submodule(self, path: str) -> Self | None:
         directory = os.path.join(self.root, path)
@@ -68,7 +79,9 @@ class Repository:
     def smudge(self, oid: str, path: str) -> bytes | None:
         """A blob as a checkout at that path would hold it, or None if its filter fails."""
         process = _run(self.root, self.env, "cat-file", "--filters", f"--path={path}", oid)
-        return None if process.returncode else process.stdout
+        if process.returncode:
+            return None
+        return process.stdout
 
     def find_commit(self, revision: str) -> str | None:
         return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
@@ -100,7 +113,9 @@ class Repository:
             return False
         if self.find_commit(commit):
             return True
-        return self.fetch(*(["--depth=1"] if self.is_shallow() else []), "origin", commit)
+        if self.is_shallow():
+            return self.fetch("--depth=1", "origin", commit)
+        return self.fetch("origin", commit)
 
     def is_ancestor(self, older: str, newer: str) -> bool | None:
         """None when the history that would tell cannot be had."""
@@ -115,7 +130,9 @@ class Repository:
             return None
         if self.ask("merge-base", "--is-ancestor", older, newer) is not None:
             return True
-        return None if self.is_shallow() else False
+        if self.is_shallow():
+            return None
+        return False
 
     @cached_property
     def origin_slug(self) -> str:

@@ -21,18 +21,23 @@ Item = tuple[str, str]  # mode, object ID
 
 
 class Resolved(NamedTuple):
+    """Where a path leads, and the symlinks on the way there."""
+
     kind: Literal["file", "folder", "missing", "outside", "loop"]
     path: str
     links: tuple[str, ...] = ()
 
 
 class Tree:
-    """The lock is kept apart from the other entries, so that it can never be an input to itself."""
+    """The files of one commit or working copy, each with its mode and object ID.
+
+    The lock is kept apart from the other files, so that it can never be an input to itself.
+    """
 
     def __init__(self, repository: Repository, entries: dict[str, Item], commit: str | None = None) -> None:
         self.repository = repository
         self.commit = commit
-        self.lock_entry = entries.pop(LOCK_FILE, None)
+        self.lock_item = entries.pop(LOCK_FILE, None)
         self.entries = entries
         self._git_env: dict[str, str] = {}
         self._reader: BlobReader | None = None
@@ -70,8 +75,9 @@ class Tree:
         """Says which object IDs will be asked for, so that a working copy can hash them together."""
 
     def oid(self, path: str) -> str:
-        if (entry := self.entries.get(path)) and entry[1]:
-            return entry[1]
+        item = self.entries.get(path)
+        if item and item[1]:
+            return item[1]
         owner, inner = self._owner(path)
         return owner.entries[inner][1] or owner._fresh_oid(inner)
 
@@ -82,11 +88,14 @@ class Tree:
 
     def read_object(self, oid: str, path: str) -> bytes:
         with self._guard:
-            self._reader = self._reader or BlobReader(self.repository, self._git_env)
+            if self._reader is None:
+                self._reader = BlobReader(self.repository, self._git_env)
             return self._reader.read(oid, path)
 
     def read_lock(self) -> bytes | None:
-        return self.read_object(self.lock_entry[1], LOCK_FILE) if self.lock_entry else None
+        if not self.lock_item:
+            return None
+        return self.read_object(self.lock_item[1], LOCK_FILE)
 
     def is_filtered(self, path: str) -> bool:
         owner, inner = self._owner(path)
@@ -97,16 +106,23 @@ class Tree:
         """A filtered file as a checkout holds it, or None while it is ciphertext or an LFS pointer."""
         owner, inner = self._owner(path)
         stored, content = owner.read(inner), owner._checked_out(inner)
-        return None if stored and content == stored else content
+        if stored and content == stored:
+            return None
+        return content
 
     def resolve(self, path: str) -> Resolved:
         """Follows a root-relative path to the file or folder that it names."""
-        entry = self.entries.get(path)
-        if entry and entry[0] in REGULAR_MODES:
+        item = self.entries.get(path)
+        if item and item[0] in REGULAR_MODES:
             return Resolved("file", path)
         if path.startswith("/"):
             return Resolved("outside", path)
-        current, pending, links = "", path.split("/")[::-1], list[str]()
+        return self._follow(path)
+
+    def _follow(self, path: str) -> Resolved:
+        current = ""
+        pending = path.split("/")[::-1]
+        links: list[str] = []
         while pending:
             name = pending.pop()
             if name == "..":
@@ -127,14 +143,17 @@ class Tree:
                 if target.startswith("/"):
                     return Resolved("outside", "/".join([target, *pending[::-1]]), tuple(links))
                 pending += target.split("/")[::-1]
-        return Resolved("folder" if self._mode(current) in (None, SUBMODULE_MODE) else "file", current, tuple(links))
+        if self._mode(current) in (None, SUBMODULE_MODE):
+            return Resolved("folder", current, tuple(links))
+        return Resolved("file", current, tuple(links))
 
     def glob(self, pattern: str) -> dict[str, Resolved]:
         """What matches, by the name it matched under. Links that lead astray are included; folders are not."""
         found: dict[str, Resolved] = {}
         for option in globs.alternatives(pattern):
             segments = posixpath.normpath(option).split("/")
-            segments += ["*"] * (segments[-1] == "**")
+            if segments[-1] == "**":
+                segments.append("*")
             globs.check(segments)
             for name, resolved in self._match("", Resolved("folder", ""), segments, set()):
                 found[name] = resolved
@@ -150,29 +169,41 @@ class Tree:
         seen.add((name, len(segments)))
         if len(seen) > limits.EVALUATION_STEPS:
             raise globs.GlobError(f"matching it takes more than {limits.EVALUATION_STEPS:,} steps")
-        if place.kind != "folder":
-            if place.kind != "missing" and (not segments or place.kind != "file"):
-                yield name, place
-            return
-        if not segments:
-            return
+        leads_astray = place.kind in ("outside", "loop")
+        if leads_astray or (place.kind == "file" and not segments):
+            yield name, place
+        elif place.kind == "folder" and segments:
+            yield from self._match_inside(name, place, segments, seen)
+
+    def _match_inside(
+        self, name: str, folder: Resolved, segments: list[str], seen: set[tuple[str, int]]
+    ) -> Iterator[tuple[str, Resolved]]:
         segment, rest = segments[0], segments[1:]
-        children: Iterable[str] = sorted(self._children(place.path)) if globs.is_glob(segment) else [segment]
-        if segment == "**":
-            yield from self._match(name, place, rest, seen)
-            rest = segments
+        children = [segment]
+        if globs.is_glob(segment):
+            children = sorted(self._children(folder.path))
+        if segment != "**":
+            for child in filter(globs.segment_regex(segment).fullmatch, children):
+                yield from self._match(posixpath.join(name, child), self._enter(folder, child), rest, seen)
+            return
+        yield from self._match(name, folder, rest, seen)
         for child in children:
-            if segment == "**" or globs.segment_regex(segment).fullmatch(child):
-                inner = self.resolve(posixpath.join(place.path, child))
-                inner = inner._replace(links=place.links + inner.links)
-                if len(set(inner.links)) < len(inner.links) and segment == "**":
-                    yield posixpath.join(name, child), Resolved("loop", inner.links[-1])
-                elif segment != "**" or inner.kind == "folder":
-                    yield from self._match(posixpath.join(name, child), inner, rest, seen)
+            inner = self._enter(folder, child)
+            repeats_a_link = len(set(inner.links)) < len(inner.links)
+            if repeats_a_link:
+                yield posixpath.join(name, child), Resolved("loop", inner.links[-1])
+            elif inner.kind == "folder":
+                yield from self._match(posixpath.join(name, child), inner, segments, seen)
+
+    def _enter(self, folder: Resolved, child: str) -> Resolved:
+        inner = self.resolve(posixpath.join(folder.path, child))
+        return inner._replace(links=folder.links + inner.links)
 
     def _mode(self, path: str) -> str | None:
         owner, inner = self._owner(path)
-        return owner.entries[inner][0] if inner in owner.entries else None
+        if inner not in owner.entries:
+            return None
+        return owner.entries[inner][0]
 
     def _children(self, folder: str) -> set[str]:
         owner, inner = self._owner(f"{folder}/")
@@ -249,5 +280,6 @@ class Tree:
     def _scratch(self, name: str) -> str:
         import tempfile
 
-        self._scratch_dir = self._scratch_dir or tempfile.mkdtemp(prefix="nomad-ci-")
+        if self._scratch_dir is None:
+            self._scratch_dir = tempfile.mkdtemp(prefix="nomad-ci-")
         return os.path.join(self._scratch_dir, name)

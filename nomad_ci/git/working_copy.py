@@ -19,7 +19,7 @@ _EMPTY_BLOBS = (
 
 
 class WorkingCopy(Tree):
-    """Entries that differ from the index have no object ID until one is asked for."""
+    """The tree that a commit would take now. A file that differs from the index is hashed only when asked for."""
 
     def __init__(self, repository: Repository, scope: Scope = "all") -> None:
         self._index = _read_index(repository, {})
@@ -34,7 +34,7 @@ class WorkingCopy(Tree):
                     entries[path] = (mode, "")
         super().__init__(repository, entries)
         self.scope = scope
-        self.lock_entry = self._index.get(LOCK_FILE)
+        self.lock_item = self._index.get(LOCK_FILE)
 
     def sibling(self, commit: str) -> Tree:
         """Undoes the staged changes, which git lists far faster than it lists a whole commit."""
@@ -54,7 +54,9 @@ class WorkingCopy(Tree):
         return disk.read_if_present(os.path.join(self.repository.root, LOCK_FILE))
 
     def read_staged_lock(self) -> bytes | None:
-        return super().read_lock() if self.lock_entry and self.lock_entry[1] else None
+        if not self.lock_item or not self.lock_item[1]:
+            return None
+        return super().read_lock()
 
     def prepare(self, paths: Iterable[str]) -> None:
         unhashed = sorted({path for path in paths if path in self.entries and not self.entries[path][1]})
@@ -68,7 +70,10 @@ class WorkingCopy(Tree):
             self.repository.run(*settings, *update, stdin=join_records(unhashed), env=env)
             hashed = _read_index(self.repository, env)
             for path in unhashed:
-                self.entries[path] = self._index[path] if self._only_reencrypted(path, hashed[path]) else hashed[path]
+                if self._only_reencrypted(path, hashed[path]):
+                    self.entries[path] = self._index[path]
+                else:
+                    self.entries[path] = hashed[path]
 
     def _only_reencrypted(self, path: str, hashed: Item) -> bool:
         """A salting filter gives an untouched file a new ID each time; the staged one is the stable answer."""
@@ -101,7 +106,9 @@ def _read_index(repository: Repository, env: Mapping[str, str]) -> dict[str, Ite
     for record in split_records(repository.run("ls-files", "--stage", "-z", env=env)):
         description, _, path = record.partition("\t")
         mode, oid, stage = description.split(" ")
-        entries[path] = (mode, oid if stage == "0" else "")
+        if stage != "0":  # a merge conflict
+            oid = ""
+        entries[path] = (mode, oid)
     return entries
 
 
@@ -124,6 +131,10 @@ def _mode_on_disk(path: str, staged: Item | None) -> str | None:
         mode = os.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return None
-    if stat.S_ISDIR(mode):
-        return SUBMODULE_MODE if staged and staged[0] == SUBMODULE_MODE else None
-    return SYMLINK_MODE if stat.S_ISLNK(mode) else FILE_MODE if stat.S_ISREG(mode) else None
+    if stat.S_ISREG(mode):
+        return FILE_MODE
+    if stat.S_ISLNK(mode):
+        return SYMLINK_MODE
+    if stat.S_ISDIR(mode) and staged and staged[0] == SUBMODULE_MODE:
+        return SUBMODULE_MODE
+    return None
