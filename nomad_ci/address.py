@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-Kind = Literal["job"]
+# A jobspec that cannot be read defines no job, and so is known by its path.
+Kind = Literal["job", "jobspec"]
 
 
 class Address(NamedTuple):

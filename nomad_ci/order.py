@@ -33,20 +33,24 @@ def side_by_side(
 
 
 def in_order(
-    work: Callable[[str], None],
-    graph: Mapping[str, Iterable[str]],
-    slow: Container[str],
+    work: Callable[[T], None],
+    graph: Mapping[T, Iterable[T]],
+    slow: Container[T],
     workers: int,
     halt: threading.Event | None = None,
 ) -> None:
-    """Only the `slow` nodes get a thread. On an error or Ctrl-C, `halt` tells those under way to give up."""
+    """Nodes that are ready together start in the graph's own order, and only the `slow` ones get a thread.
+
+    On an error or Ctrl-C, `halt` tells those under way to give up.
+    """
+    positions = {node: position for position, node in enumerate(graph)}
     sorter = graphlib.TopologicalSorter(graph)
     sorter.prepare()
     finished = queue.SimpleQueue[Future[None]]()
-    running: dict[Future[None], str] = {}
+    running: dict[Future[None], T] = {}
     with _pool(workers, halt) as pool:
         while sorter.is_active():
-            ready = sorted(sorter.get_ready())
+            ready = sorted(sorter.get_ready(), key=positions.__getitem__)
             for node in ready:
                 if node in slow:
                     future = pool.submit(work, node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from nomad_ci.address import display_name
 from nomad_ci.problems import Problem
@@ -45,9 +45,21 @@ FAILURES: tuple[Result, ...] = ("failed", "timed_out", "blocked")
 HIDDEN = "(hidden)"
 
 
+class Outcome(NamedTuple):
+    """How one change ended, or in a plan how it is expected to."""
+
+    result: Result
+    detail: str = ""
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def has_errors(self) -> bool:
+        return any(problem.severity == "error" for problem in self.problems)
+
+
 @dataclass(frozen=True)
 class Effect:
-    """The numbers count allocations, over the whole rollout."""
+    """What a change will do to a job. The numbers count allocations, over the whole rollout."""
 
     kind: EffectKind
     summary: str
@@ -60,7 +72,7 @@ class Effect:
 
 @dataclass(frozen=True)
 class FieldDiff:
-    """`old` and `new` are ready to print; None means that the field is absent."""
+    """One field that differs. `old` and `new` are ready to print; None means that the field is absent."""
 
     block: str
     name: str
@@ -78,6 +90,8 @@ class TextDiff:
 
 @dataclass(frozen=True)
 class Standing:
+    """One job's row in a status."""
+
     commit: str | None
     health: str
     drift: str | None
@@ -86,6 +100,8 @@ class Standing:
 
 @dataclass(frozen=True)
 class JobReport:
+    """One job's part of a report. Each command fills in what it knows."""
+
     id: str
     namespace: str
     env: str
@@ -100,7 +116,7 @@ class JobReport:
     result: Result | None = None
     detail: str = ""
     standing: Standing | None = None
-    live: Mapping[str, Any] | None = None
+    attributes: Mapping[str, Any] | None = None  # of the live job
     problems: tuple[Problem, ...] = ()
 
     @property
@@ -118,6 +134,8 @@ class JobReport:
 
 @dataclass(frozen=True)
 class Report:
+    """All that one command has to say."""
+
     kind: ReportKind
     jobs: tuple[JobReport, ...] = ()
     general: tuple[Problem, ...] = ()

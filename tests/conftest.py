@@ -11,6 +11,14 @@ from tests.helpers.repository import Repo
 from tests.helpers.site import Site
 
 LONGEST = ("test_every_write", "in_1000_jobs", "test_pull_request_to_deploy", "test_story.py", "never_show")
+QUICK = (
+    "test_config.py",
+    "test_decision.py",
+    "test_discovery.py",
+    "test_docs.py",
+    "test_paths.py",
+    "test_structure.py",
+)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,8 +26,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest go first, spaced out so that no worker is handed two at once."""
+    for item in items:
+        needs_agent = not {"agent", "any_site"}.isdisjoint(item.fixturenames)
+        if (item.path.parent.name == "hcl" or item.path.name in QUICK) and not needs_agent:
+            item.add_marker("quick")
     longest = [item for item in items if any(name in item.nodeid for name in LONGEST)]
     others = [item for item in items if item not in longest]
     spacers = [[others.pop()] if others else [] for _ in longest]

@@ -15,10 +15,11 @@ from nomad_ci.github.event import Event, read_event
 from nomad_ci.github.publish import Publisher
 from nomad_ci.lock import diff as lock_diff
 from nomad_ci.lock.snapshot import Snapshot, Workspace
-from nomad_ci.nomad.api import Cluster, ClusterError
+from nomad_ci.nomad.api import ClusterError
+from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.problems import Failure, Problem, failure, suggestion, warning
 from nomad_ci.report import json_output, markdown
-from nomad_ci.results import Report, ReportKind
+from nomad_ci.results import JobReport, Report, ReportKind
 
 _COMMANDS: dict[str, ReportKind] = {
     "plan": "plan",
@@ -38,26 +39,33 @@ class Options:
 def run(_: Options) -> Report:
     try:
         event = read_event(os.environ)
-        command = runner.text_input("command") or event.default_command()
-        if command and command not in _COMMANDS:
-            raise failure(
-                "usage",
-                f"`{command}` is not a command",
-                f"{suggestion(command, _COMMANDS)}Use one of: {', '.join(_COMMANDS)}.",
-            )
-        if not command or event.field("deleted"):
-            report = Report(
-                "action", notes=("Nothing to do: only the default branch deploys, unless `command` says so.",)
-            )
-        else:
+        command = _command(event)
+        if command and not event.field("deleted"):
             report = _Run(event).perform(command)
+        else:
+            note = "Nothing to do: only the default branch deploys, unless `command` says so."
+            report = Report("action", notes=(note,))
     except Failure as error:
         report = Report("error", general=error.problems)
     return _handed_to_runner(report)
 
 
+def _command(event: Event) -> str | None:
+    command = runner.text_input("command") or event.default_command()
+    if command and command not in _COMMANDS:
+        hint = f"{suggestion(command, _COMMANDS)}Use one of: {', '.join(_COMMANDS)}."
+        raise failure("usage", f"`{command}` is not a command", hint)
+    return command
+
+
+def _counts_as_changed(job: JobReport) -> bool:
+    if job.standing:
+        return job.standing.drift is not None
+    return job.is_touched
+
+
 def _handed_to_runner(report: Report) -> Report:
-    touched = [job.id for job in report.jobs if (job.standing.drift if job.standing else job.is_touched)]
+    touched = [job.id for job in report.jobs if _counts_as_changed(job)]
     try:
         outputs = {"changed": json.dumps(bool(touched)), "jobs": json.dumps(list(dict.fromkeys(touched)))}
         runner.set_outputs(outputs | {"report": runner.save_report(json_output.render(report))})
@@ -104,6 +112,8 @@ def _named_jobs() -> list[str]:
 
 
 class _Run:
+    """One run of the Action, for one event."""
+
     def __init__(self, event: Event) -> None:
         directory = runner.text_input("working-directory") or "."
         if not os.path.isdir(directory):
@@ -183,7 +193,8 @@ def _caused_staleness(base: Snapshot | None, head: Snapshot) -> list[Problem]:
     """A lock that a bot left stale on the base branch is not this pull request's fault."""
     if base and base.is_stale and head.is_stale:
         touched = {(item.job.env, item.job.jobspec) for item in lock_diff.diff(base.lock, head.lock)}
-        stale = touched if head.stale_jobs is None else {(item.job.env, item.job.jobspec) for item in head.stale_jobs}
-        if touched.isdisjoint(stale):
+        if head.stale_jobs is not None:  # otherwise the lock is corrupt, and so stale for every job
+            touched &= {(item.job.env, item.job.jobspec) for item in head.stale_jobs}
+        if not touched:
             return []
     return head.staleness("error")

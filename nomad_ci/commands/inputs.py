@@ -6,58 +6,65 @@ from collections.abc import Iterable, Mapping
 
 from nomad_ci.commands import selection
 from nomad_ci.git.repository import Repository
-from nomad_ci.ledger.store import Ledger, Owner
+from nomad_ci.ledger.owner import Owner
+from nomad_ci.ledger.store import Ledger
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.nomad.api import Cluster
+from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.connection import connect
-from nomad_ci.plan.survey import Origin
+from nomad_ci.plan.request import Origin
 from nomad_ci.problems import failure, suggestion
-from nomad_ci.render.target import ENV_PREFIX, Runtime, VarFlag
+from nomad_ci.render.runtime import ENV_PREFIX, Override, Runtime
 
-_VAR_FLAG = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
+_OVERRIDE = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
 
 
-def var_flags(
+def overrides(
     head: Snapshot, envs: list[str], assignments: Iterable[str], drops: Iterable[str] = ()
-) -> tuple[VarFlag, ...]:
-    """A flag for one job outranks a flag for all."""
-    flags = [_var_flag(head, envs, text, is_drop=True) for text in drops]
-    flags += [_var_flag(head, envs, text, is_drop=False) for text in assignments]
-    return tuple(sorted(flags, key=lambda flag: flag.job is not None))
+) -> tuple[Override, ...]:
+    """In the order in which they apply: one for a single job outranks one for all."""
+    parsed = [_override(head, envs, text, is_drop=True) for text in drops]
+    parsed += [_override(head, envs, text, is_drop=False) for text in assignments]
+    return tuple(sorted(parsed, key=lambda override: override.job is not None))
 
 
-def _var_flag(head: Snapshot, envs: list[str], text: str, *, is_drop: bool) -> VarFlag:
-    found = _VAR_FLAG.fullmatch(text)
+def _override(head: Snapshot, envs: list[str], text: str, *, is_drop: bool) -> Override:
+    found = _OVERRIDE.fullmatch(text)
     if not found or (found["value"] is None) != is_drop:
         form = "--drop-var takes [JOB:]NAME" if is_drop else "--var takes [JOB:]NAME=VALUE"
         raise failure("usage", form, "For example: --var web:image_tag=1.4.2")
-    jobs, scope = [job for job in head.lock.jobs if job.env in envs], found["job"]
+    scope = _job_name(head, found["job"]) if found["job"] else None
+    override = Override(scope, found["name"], found["value"])
+    jobs = [job for job in head.lock.jobs if job.env in envs]
+    if any(map(override.applies_to, jobs)) or head.lock.unreadable:
+        return override
+    declared = {name for job in jobs if scope in (None, job.id, job.jobspec) for name in job.variables}
+    who = f"`{found['job']}` declares no" if scope else "no job declares a"
+    hint = f"{suggestion(override.name, declared)}Declare it, or drop the flag."
+    raise failure("usage", f"{who} variable `{override.name}`", hint)
+
+
+def _job_name(head: Snapshot, typed: str) -> str:
     known = {name for job in head.lock.everything for name in (job.id, job.jobspec)}
-    if scope and scope not in known and (scope := selection.from_root(head, scope)) not in known:
-        raise failure(
-            "usage", f"there is no job `{found['job']}`", f"{suggestion(found['job'], known)}See `nomad-ci list`."
-        )
-    flag = VarFlag(scope, found["name"], found["value"])
-    if not any(map(flag.applies_to, jobs)) and not head.lock.unreadable:
-        declared = {name for job in jobs if scope in (None, job.id, job.jobspec) for name in job.variables}
-        who = f"`{found['job']}` declares no" if scope else "no job declares a"
-        raise failure(
-            "usage", f"{who} variable `{flag.name}`", f"{suggestion(flag.name, declared)}Declare it, or drop the flag."
-        )
-    return flag
+    if typed in known:
+        return typed
+    path = selection.from_root(head, typed)
+    if path not in known:
+        raise failure("usage", f"there is no job `{typed}`", f"{suggestion(typed, known)}See `nomad-ci list`.")
+    return path
 
 
-def runtime(flags: tuple[VarFlag, ...], cluster: Cluster | None) -> Runtime:
+def runtime(given: tuple[Override, ...], cluster: Cluster | None) -> Runtime:
+    region = os.environ.get("NOMAD_REGION") or DEFAULT_REGION
+    if cluster:
+        region = cluster.region
     namespace = os.environ.get("NOMAD_NAMESPACE", "")
-    return Runtime(
-        region=cluster.region if cluster else os.environ.get("NOMAD_REGION") or DEFAULT_REGION,
-        namespace=DEFAULT_NAMESPACE if namespace in ("", "*") else namespace,
-        flags=flags,
-        environment={
-            name.removeprefix(ENV_PREFIX): text for name, text in os.environ.items() if name.startswith(ENV_PREFIX)
-        },
-    )
+    if namespace in ("", "*"):
+        namespace = DEFAULT_NAMESPACE
+    variables = {
+        name.removeprefix(ENV_PREFIX): text for name, text in os.environ.items() if name.startswith(ENV_PREFIX)
+    }
+    return Runtime(region, namespace, given, variables)
 
 
 def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:
@@ -65,11 +72,8 @@ def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:
 
 
 def ledger_of(cluster: Cluster, head: Snapshot, env: str) -> Ledger:
-    return Ledger(
-        cluster,
-        head.config.ledger_namespace(env),
-        Owner(head.config.project or default_project(head.tree.repository), env),
-    )
+    project = head.config.project or default_project(head.tree.repository)
+    return Ledger(cluster, head.config.ledger_namespace(env), Owner(project, env))
 
 
 def default_project(repository: Repository) -> str:

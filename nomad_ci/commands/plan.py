@@ -21,5 +21,7 @@ def run(options: Options) -> Report:
         base = workspace.repository.find_commit("HEAD") if assumes_base else options.base
         session = Session(workspace, workspace.working_copy(), base, options)
         report = results.combine(session.plans(None if options.offline else inputs.open_cluster()))
+        if not assumes_base or not base:
+            return report
         note = "This compares the working copy with HEAD. To compare with another commit, pass --base."
-        return replace(report, notes=(*report.notes, note)) if assumes_base and base else report
+        return replace(report, notes=(*report.notes, note))

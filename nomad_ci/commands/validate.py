@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nomad_ci import order
 from nomad_ci.commands import inputs, selection
@@ -12,7 +12,8 @@ from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.problems import Failure, count_of, exit_code, failure, suggestion
 from nomad_ci.render import validation
-from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.renders import Render
+from nomad_ci.render.runtime import Runtime
 from nomad_ci.render.target import make_target
 from nomad_ci.results import JobReport, Report
 
@@ -31,24 +32,25 @@ def run(options: Options) -> Report:
 
 def validate(head: Snapshot, options: Options) -> Report:
     envs = selection.environments(head.config, options.env)
-    runtime = inputs.runtime(inputs.var_flags(head, envs, options.var), None)
+    runtime = inputs.runtime(inputs.overrides(head, envs, options.var), None)
     jobs = _chosen(head, [job for job in head.lock.jobs if job.env in envs], options.jobs)
-    binary = Binary() if jobs else None
+    rows, note = [], "No job to validate. `nomad-ci list` shows what jobs read."
+    if jobs:
+        binary = Binary()
+        rows = order.side_by_side(lambda job: _check(head, job, runtime, binary), jobs)
+        note = f"{count_of(sum(not row.problems for row in rows), 'job')} valid."
+    report = Report("validate", tuple(rows), tuple(head.lock.problems), env=options.env)
+    if exit_code(report.problems):
+        return report
+    return replace(report, notes=(note,))
 
-    def check(job: Job) -> JobReport:
-        assert binary
-        try:
-            problems = validation.validate(Rendering(make_target(head, job, runtime, None), binary))
-        except Failure as error:
-            problems = list(error.problems)
-        return selection.job_report(job).with_problems(*problems)
 
-    reports = order.side_by_side(check, jobs)
-    valid = sum(not report.problems for report in reports)
-    is_clean = not exit_code([*head.lock.problems, *(problem for report in reports for problem in report.problems)])
-    note = f"{count_of(valid, 'job')} valid." if jobs else "No job to validate. `nomad-ci list` shows what jobs read."
-    notes = (note,) if is_clean else ()
-    return Report("validate", tuple(reports), tuple(head.lock.problems), notes, options.env)
+def _check(head: Snapshot, job: Job, runtime: Runtime, binary: Binary) -> JobReport:
+    try:
+        problems = validation.validate(Render(make_target(head, job, runtime, None), binary))
+    except Failure as error:
+        problems = list(error.problems)
+    return selection.job_report(job).with_problems(*problems)
 
 
 def _chosen(head: Snapshot, jobs: list[Job], names: Sequence[str]) -> list[Job]:

@@ -1,106 +1,168 @@
-"""What the ledger remembers about one job: its last attempt."""
+"""What the ledger remembers about one job. These classes, as JSON, are format 2 of an entry.
 
-import json
+A field with a default can be added without raising the format, as long as a release that ignores it does no harm.
+No field can be renamed or moved.
+"""
+
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
-from typing import Any, Literal, get_args
+from typing import Literal
 
-from nomad_ci.address import Address
+import msgspec
+
+from nomad_ci.address import Address, Kind
+from nomad_ci.shape import Shape
 
 State = Literal[
     "pending",  # nothing of ours has reached Nomad
     "submitting",  # about to register; it may or may not have happened
     "launching",  # likewise, for one run of a periodic job
-    "watching",
+    "watching",  # Nomad has it, and the outcome is not known yet
     "awaiting_promotion",
     "deployed",
     "failed",
     "unknown",  # a one-shot job may have run, and Nomad no longer says
     "dormant",  # not running when it was adopted
     "stopping",
-    "released",
+    "released",  # no longer ours, and remembered in case it comes back
 ]
-UNSETTLED: tuple[State, ...] = ("pending", "submitting", "launching", "watching", "awaiting_promotion", "stopping")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Stored(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A value that the ledger holds."""
+
+
+class SpecDigest(Stored, frozen=True, array_like=True):
+    """A digest of a rendered job, in two strengths."""
+
+    portable: str  # holds across versions of the nomad binary
+    binary_version: str
+    exact: str
+
+    def is_same(self, other: "SpecDigest | None") -> bool:
+        if other is None:
+            return False
+        if self.binary_version == other.binary_version:
+            return self == other
+        return self.portable == other.portable
+
+
+class Given(Stored, frozen=True, array_like=True):
+    """A run-time input that must be supplied to every deploy."""
+
+    digest: str  # salted; empty for an empty value
+    is_override: bool = False  # it came by --var, and so outranked the var files
+
+
+class Registration(Stored, frozen=True):
+    """The version of a job that Nomad made from what we sent."""
+
+    version: int = 0
+    created: int = 0  # tells a job from a later one of the same ID
+    index: int = 0
+    digests: Mapping[str, str] = {}  # to find drift by
+    differed_at_adoption: bool = False
+
+
+class Record(Stored, frozen=True):
+    """A job as one commit had it: what it was made from, what it rendered to, and what Nomad made of that."""
+
+    commit: str = ""
+    fingerprint: str = ""
+    inputs: Mapping[str, str] = {}  # the parts of the fingerprint, to say which of them changed
+    supplied: Mapping[str, Given] = {}
+    run_key: Mapping[str, str] = {}  # the state of each of its triggers
+
+    shape: Shape | None = None
+    spec: SpecDigest | None = None
+    public_spec: str = ""  # leaves secrets out; only for one-shot jobs that have any
+    revision: str = ""  # changes only with the spec, for `trigger_jobs`
+
+    registration: Registration | None = None
+    child: str = ""  # the run of a periodic job that we launched
+
+    @property
+    def is_one_shot(self) -> bool:
+        return self.shape is not None and self.shape.is_one_shot
+
+    @property
+    def differed_at_adoption(self) -> bool:
+        return self.registration is not None and self.registration.differed_at_adoption
+
+
+class Intent(Stored, frozen=True):
+    """What is noted before a job is registered, from which a later run can tell whether it arrived."""
+
+    began: int = 0
+    old_version: int = -1  # of the job that it replaces, if there is one
+    old_index: int = 0
+    last_job_change: int = 0  # in the whole cluster; only for a one-shot job that is absent
+    old_state: State = "pending"  # with `old_attempt`, what the entry goes back to if it did not arrive
+    old_attempt: "Attempt | None" = None
+
+
+class Attempt(Stored, frozen=True):
+    """A deploy of one job that is under way, or that ended without success."""
+
+    record: Record
+    id: str = ""
+    is_forced: bool = False
+    must_launch: bool = False
+    earlier_launches: int = 0
+    intent: Intent | None = None  # only while submitting
+
+
+class Entry(Stored, frozen=True):
+    """One job in the ledger. Only `ledger/transitions.py` changes its `state`, `deployed` and `attempt`."""
+
     region: str
     namespace: str
     id: str
     jobspec: str
     state: State
-    commit: str = ""
+    kind: Kind = "job"
+
+    # These outlast the run that set them, and the jobspec and its config too.
     repository: str = ""
-    shape: str = ""  # the job's type, and whether it is periodic or parameterized
+    vars: Mapping[str, str] = {}  # each --var, which holds until it is replaced
+    stop_options: Mapping[str, bool] = {}
 
-    # What it was made from.
-    fingerprint: str = ""
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    supplied: Mapping[str, str] = field(default_factory=dict)  # salted digests of run-time inputs
-    vars: Mapping[str, str] = field(default_factory=dict)  # each --var, which holds until it is replaced
-    run_key: Mapping[str, str] = field(default_factory=dict)
+    deployed: Record | None = None  # the last that succeeded or was adopted
+    attempt: Attempt | None = None  # what has been tried since
 
-    # What it rendered to.
-    spec: str = ""
-    public_spec: str = ""  # leaves secrets out; only for one-shot jobs that have any
-    revision: str = ""  # changes only with the spec, for `trigger_jobs`
-
-    # What Nomad made of it.
-    version: int = -1
-    created: int = 0  # tells a job from a later one of the same ID
-    index: int = 0
-    live: Mapping[str, str] = field(default_factory=dict)  # digests to find drift by
-    was_healthy: bool = False
-    child: str = ""
-
-    # Needed after the jobspec and its config are gone.
-    stop_options: Mapping[str, bool] = field(default_factory=dict)
-
-    # Only while an attempt is under way.
-    attempt: str = ""
-    is_forced: bool = False
-    must_launch: bool = False
-    launches: int = 0
-    began: int = 0
-    last_job_change: int = 0
-    previous: "Entry | None" = None
-
-    serial: int = 0  # the later of two copies, should a move between pages be cut short
+    serial: int = 0  # marks the later of two copies, should a move between pages be cut short
 
     @property
     def address(self) -> Address:
-        return Address(self.region, self.namespace, self.id)
+        return Address(self.region, self.namespace, self.id, self.kind)
 
+    @property
+    def latest(self) -> Record:
+        """What was last tried, whether or not it succeeded."""
+        if self.attempt:
+            return self.attempt.record
+        return self.deployed or Record()
 
-_DEFAULTS = {
-    item.name: item.default if item.default_factory is MISSING else item.default_factory() for item in fields(Entry)
-}
+    @property
+    def was_healthy(self) -> bool:
+        return self.deployed is not None
 
+    @property
+    def is_known(self) -> bool:
+        """Whether it describes something that Nomad was given, and has not been told to stop."""
+        return self.state not in ("pending", "stopping")
 
-def _as_data(entry: Entry) -> dict[str, Any]:
-    data = {name: value for name, value in vars(entry).items() if value != _DEFAULTS[name]}
-    return data | ({"previous": _as_data(entry.previous)} if entry.previous else {})
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.state in ("submitting", "launching")
 
+    @property
+    def is_under_way(self) -> bool:
+        return self.is_in_doubt or self.state in ("watching", "awaiting_promotion")
 
-def dumps(entry: Entry) -> str:
-    return json.dumps(_as_data(entry), separators=(",", ":"), sort_keys=True)
+    @property
+    def has_failed(self) -> bool:
+        return self.state in ("failed", "unknown")
 
-
-def loads(text: str) -> Entry:
-    """Raises ValueError for anything that `dumps` would not have written."""
-    return _from_data(json.loads(text))
-
-
-def _from_data(data: Any) -> Entry:
-    if not isinstance(data, dict) or data.get("state") not in get_args(State):
-        raise ValueError("it has no known state")
-    for name, value in data.items():
-        expected = dict if name == "previous" else str if _DEFAULTS.get(name) is MISSING else type(_DEFAULTS.get(name))
-        if name not in _DEFAULTS or not isinstance(value, expected):
-            raise ValueError(f"`{name}` is unknown, or of the wrong type")
-    if missing := [name for name, default in _DEFAULTS.items() if default is MISSING and name not in data]:
-        raise ValueError(f"`{missing[0]}` is missing")
-    if "previous" in data:
-        data["previous"] = _from_data(data["previous"])
-    return Entry(**data)
+    @property
+    def must_launch(self) -> bool:
+        return self.attempt is not None and self.attempt.must_launch

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Self
 
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.nomad.api import Conflict, Variable
+from nomad_ci.nomad.cluster import Conflict, Variable
 from nomad_ci.problems import Failure, failure
 
 LEASE_SECONDS = 30.0
@@ -16,6 +16,8 @@ LONGEST_WAIT_SECONDS = 2 * 3600
 
 
 class Lease:
+    """The right to write to a ledger, renewed in the background for as long as it is held."""
+
     def __init__(self, ledger: Ledger, purpose: str, announce: Callable[[str], None]) -> None:
         self._cluster, self._place, self._path = ledger.cluster, ledger.place, f"{ledger.owner.folder}/lease"
         self._items = {"holder": secrets.token_hex(8), "purpose": purpose, "seconds": str(LEASE_SECONDS)}

@@ -1,60 +1,58 @@
 """The ledger in Nomad Variables: a header, and as many pages of entries as the jobs need."""
 
-import json
-import re
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+
+from msgspec.structs import replace
 
 from nomad_ci.address import Address
 from nomad_ci.digests import digest
-from nomad_ci.ledger import entry as entry_format
+from nomad_ci.ledger import formats
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.nomad.api import Cluster, Conflict, Place
+from nomad_ci.ledger.formats import FORMAT, Header
+from nomad_ci.ledger.owner import Owner
+from nomad_ci.nomad.api import Place
+from nomad_ci.nomad.cluster import Cluster, Conflict
 from nomad_ci.problems import Failure, failure
 
-FORMAT = 1
+Page = dict[str, str]  # entries as text, by key
 
 _PAGE_LIMIT = 63_000  # Nomad allows 64 KiB
 _PAGE_FILL = 36_000  # leaves room for entries to grow where they are
-_BLANK_PAGE = {"format": str(FORMAT)}  # Nomad refuses a variable without items
 
 
-@dataclass(frozen=True)
-class Owner:
-    project: str
-    env: str
-
-    @property
-    def folder(self) -> str:
-        """Variable paths allow few characters; the digest keeps apart names that differ in the others."""
-        readable = (re.sub(r"[^A-Za-z0-9_-]", "-", name)[:36] for name in (self.project, self.env))
-        return f"nomad-ci/ledgers/{'~'.join(readable)}~{digest([self.project, self.env], 8)}"
+def _key(address: Address) -> str:
+    return digest([address.region, address.namespace, address.id], 16)
 
 
-@dataclass(frozen=True)
-class Header:
-    commit: str = ""
-    unadopted: tuple[str, ...] = ()  # jobspecs that were unreadable when the rest were adopted
-
-
-def _key(job: Address) -> str:
-    return digest(job[:3], 16)
-
-
-def _size(items: Mapping[str, str]) -> int:
-    return sum(len(key) + len(value) for key, value in items.items())
+def _size(page: Page) -> int:
+    return sum(len(key) + len(text) for key, text in page.items())
 
 
 def _require_fit(entry: Entry) -> None:
-    if (size := len(entry_format.dumps(entry))) > _PAGE_LIMIT - 100:
+    size = len(formats.write_entry(entry))
+    if size > _PAGE_LIMIT - 100:
         message = f"the ledger's entry for `{entry.id}` would have {size:,} bytes; the limit is {_PAGE_LIMIT:,}"
         raise failure("limit", message, "Pass large values in a file rather than with --var.", entry.jobspec)
 
 
+def _page_for(pages: list[Page], key: str, text: str) -> int:
+    """The page that the entry is on, if it still fits; or else the last one with room; or else a new one."""
+    for number, page in enumerate(pages):
+        if key in page and _size(page | {key: text}) <= _PAGE_LIMIT:
+            return number
+    for number in reversed(range(len(pages))):
+        if _size(pages[number]) + len(text) <= _PAGE_FILL:
+            return number
+    return len(pages)
+
+
 class Ledger:
-    """Every write is a compare-and-set, so a run that has lost its lease cannot overwrite another's work."""
+    """One environment's entries, in memory and in the cluster.
+
+    Every write is a compare-and-set, so a run that has lost its lease cannot overwrite another's work.
+    """
 
     def __init__(self, cluster: Cluster, namespace: str, owner: Owner) -> None:
         self.cluster, self.owner = cluster, owner
@@ -62,46 +60,52 @@ class Ledger:
         self.header: Header | None = None
         self.entries: dict[Address, Entry] = {}
         self.before_write: Callable[[], None] = lambda: None
-        self._pages: list[dict[str, str]] = []
+        self._header_format = FORMAT
+        self._outdated: set[Address] = set()  # entries with a copy in an older format
+        self._pages: list[Page] = []
         self._indexes: dict[str, int] = {}
         self._guard = threading.RLock()
         self._waiting: dict[int, tuple[Entry, ...]] = {}  # by thread
 
     def load(self) -> None:
+        """Reads a ledger of any known format, and writes nothing."""
         stored = self.cluster.variable(self.place, self._path("header"))
         if stored is None:
             return
         self._indexes["header"] = stored.index
         try:
-            if int(stored.items["format"]) > FORMAT:
-                message = (
-                    f"the ledger has format {stored.items['format']}, and this nomad-ci knows only format {FORMAT}"
-                )
-                raise failure("newer-format", message, "Upgrade nomad-ci. Nothing was changed.")
-            header = Header(stored.items["commit"], tuple(json.loads(stored.items["unadopted"])))
-            count = int(stored.items["pages"])
-            if not re.fullmatch(r"([0-9a-f]{40,64})?", header.commit) or not 0 <= count < 10_000:
-                raise ValueError("its commit or its count of pages is impossible")
-        except (KeyError, ValueError, TypeError) as error:
+            self._header_format = formats.format_of(stored.items)
+            header, count = formats.read_header(stored.items)
+        except (KeyError, ValueError) as error:
             raise self._damaged("header", f"cannot be read ({error})") from None
         with ThreadPoolExecutor(4) as pool:
             self._pages = list(pool.map(self._load_page, range(count)))
         for number, page in enumerate(self._pages):
-            for text in (text for key, text in page.items() if key not in _BLANK_PAGE):
-                try:
-                    entry = entry_format.loads(text)
-                except (ValueError, RecursionError) as error:
-                    raise self._damaged(f"page-{number}", f"holds an entry that cannot be read ({error})") from None
-                if entry.serial >= self.entries.get(entry.address, entry).serial:
-                    self.entries[entry.address] = entry
+            for text in page.values():
+                self._load_entry(number, text)
         self.header = header
 
-    def _load_page(self, number: int) -> dict[str, str]:
+    def _load_page(self, number: int) -> Page:
         stored = self.cluster.variable(self.place, self._path(f"page-{number}"))
-        if stored is None or not _BLANK_PAGE.items() <= stored.items.items():
+        if stored is None:
             raise self._damaged(f"page-{number}", "is missing or overwritten")
+        try:
+            formats.format_of(stored.items)
+        except (KeyError, ValueError):
+            raise self._damaged(f"page-{number}", "is missing or overwritten") from None
         self._indexes[f"page-{number}"] = stored.index
-        return dict(stored.items)
+        return {key: text for key, text in stored.items.items() if key != "format"}
+
+    def _load_entry(self, page_number: int, text: str) -> None:
+        try:
+            entry, entry_format = formats.read_entry(text)
+        except ValueError as error:
+            raise self._damaged(f"page-{page_number}", f"holds an entry that cannot be read ({error})") from None
+        if entry_format < FORMAT:
+            self._outdated.add(entry.address)
+        other_copy = self.entries.get(entry.address)
+        if not other_copy or entry.serial >= other_copy.serial:
+            self.entries[entry.address] = entry
 
     def _damaged(self, name: str, fault: str) -> Failure:
         return failure(
@@ -111,16 +115,21 @@ class Ledger:
             f"{self._path('header')}` and the next deploy will adopt the cluster afresh.",
         )
 
+    def migrate(self) -> None:
+        """Rewrites the ledger in the newest format. If that is cut short, it still reads, and the next run goes on.
+
+        The header goes first, so that an older release refuses the ledger before it can meet a newer entry.
+        """
+        with self._guard:
+            if self.header and self._header_format < FORMAT:
+                self.write_header(self.header)
+            self._store([self.entries[address] for address in sorted(self._outdated)])
+            self._outdated.clear()
+
     def write_header(self, header: Header) -> None:
         with self._guard:
-            items = {"format": str(FORMAT), "project": self.owner.project, "env": self.owner.env}
-            items |= {
-                "commit": header.commit,
-                "pages": str(len(self._pages)),
-                "unadopted": json.dumps(header.unadopted),
-            }
-            self._write("header", items)
-            self.header = header
+            self._write("header", formats.write_header(header, self.owner, len(self._pages)))
+            self.header, self._header_format = header, FORMAT
 
     def record(self, *entries: Entry) -> None:
         """Returns once they are stored. Entries that wait for another's write to end share the next one."""
@@ -129,65 +138,63 @@ class Ledger:
         us = threading.get_ident()
         self._waiting[us] = entries
         with self._guard:
-            if us in self._waiting:
-                batch = dict(self._waiting)
-                del self._waiting[us]  # if the write fails, each of the others tries for itself
-                self._store([entry for group in batch.values() for entry in group])
-                for thread in batch.keys() - {us}:
-                    del self._waiting[thread]
+            if us not in self._waiting:
+                return
+            batch = dict(self._waiting)
+            del self._waiting[us]  # if the write fails, each of the others tries for itself
+            self._store([entry for group in batch.values() for entry in group])
+            for thread in batch.keys() - {us}:
+                del self._waiting[thread]
+
+    def forget(self, address: Address) -> None:
+        with self._guard:
+            self._remove_strays({_key(address): None})
+            self.entries.pop(address, None)
 
     def _store(self, entries: list[Entry]) -> None:
-        pages = dict(enumerate(self._pages))
         numbered = [replace(entry, serial=self.entries.get(entry.address, entry).serial + 1) for entry in entries]
-        homes = {_key(entry.address): self._put(pages, entry) for entry in numbered}
+        pages, homes = list(self._pages), {}
+        for entry in numbered:
+            key, text = _key(entry.address), formats.write_entry(entry)
+            homes[key] = number = _page_for(pages, key, text)
+            if number == len(pages):
+                pages.append({})
+            pages[number] = pages[number] | {key: text}
         # An entry that moves is written to its new page before it leaves the old one.
-        self._write_pages({number: pages[number] for number in sorted(set(homes.values()))})
+        for number in sorted(set(homes.values())):
+            self._write_page(number, pages[number])
         self.entries |= {entry.address: entry for entry in numbered}
-        self._remove(homes)
+        self._remove_strays(homes)
 
-    def forget(self, job: Address) -> None:
-        with self._guard:
-            self._remove({_key(job): -1})
-            self.entries.pop(job, None)
-
-    def _put(self, pages: dict[int, dict[str, str]], entry: Entry) -> int:
-        key, text = _key(entry.address), entry_format.dumps(entry)
-        own: Iterable[int] = (
-            n for n, page in pages.items() if key in page and _size(page | {key: text}) <= _PAGE_LIMIT
-        )
-        roomy = (n for n in reversed(pages) if _size(pages[n]) + len(text) <= _PAGE_FILL)
-        number = next(iter(own), None)
-        number = next(roomy, len(pages)) if number is None else number
-        pages[number] = pages.get(number, _BLANK_PAGE) | {key: text}
-        return number
-
-    def _remove(self, homes: Mapping[str, int]) -> None:
+    def _remove_strays(self, homes: Mapping[str, int | None]) -> None:
         """Takes each key off every page but its home."""
         for number, page in enumerate(self._pages):
-            if strays := {key for key in page.keys() & homes.keys() if homes[key] != number}:
-                self._write_pages({number: {key: text for key, text in page.items() if key not in strays}})
+            strays = {key for key in page.keys() & homes.keys() if homes[key] != number}
+            if strays:
+                self._write_page(number, {key: text for key, text in page.items() if key not in strays})
 
-    def _write_pages(self, pages: Mapping[int, dict[str, str]]) -> None:
-        for number, page in pages.items():
-            is_new = number == len(self._pages)
-            self._write(f"page-{number}", page)
-            self._pages[number : number + 1] = [page]
-            if is_new and self.header:
-                try:
-                    self.write_header(self.header)
-                except Failure:
-                    self._pages.pop()  # no later run would read it
-                    raise
+    def _write_page(self, number: int, page: Page) -> None:
+        name = f"page-{number}"
+        if name not in self._indexes:  # a run that was cut short may have left this page
+            leftover = self.cluster.variable(self.place, self._path(name))
+            self._indexes[name] = leftover.index if leftover else 0
+        self._write(name, {"format": str(FORMAT), **page})
+        if number < len(self._pages):
+            self._pages[number] = page
+            return
+        self._pages.append(page)
+        if self.header:
+            try:
+                self.write_header(self.header)
+            except Failure:
+                self._pages.pop()  # no later run would read it
+                raise
 
     def _write(self, name: str, items: Mapping[str, str]) -> None:
         self.before_write()
-        if name not in self._indexes and name != "header":  # a run that was cut short may have left this page
-            leftover = self.cluster.variable(self.place, self._path(name))
-            self._indexes[name] = leftover.index if leftover else 0
+        index = self._indexes.get(name, 0)
         try:
-            self._indexes[name] = self.cluster.put_variable(
-                self.place, self._path(name), items, self._indexes.get(name, 0)
-            )
+            self._indexes[name] = self.cluster.put_variable(self.place, self._path(name), items, index)
         except Conflict:
             message = "the ledger was changed by something else during this run"
             raise failure("lease", message, "Run the deploy again; it takes up where this one stopped.") from None

@@ -1,6 +1,7 @@
 """Running the nomad binary on a job's files alone, with nothing from our environment."""
 
 import contextlib
+import hashlib
 import json
 import os
 import posixpath
@@ -10,18 +11,18 @@ import subprocess
 import sys
 import tempfile
 import threading
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from nomad_ci import limits
-from nomad_ci.problems import Code, Failure, Problem, failure
-
-JobData = dict[str, Any]
+from nomad_ci.nomad.job import JobData
+from nomad_ci.problems import Failure, Problem, failure
 
 _DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|\S*?/var-files/(\d+)\S*?|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
 _HINT = "Fix the jobspec. The message is Nomad's own."
+_MOST_BYTES_REMEMBERED = 64 * 2**20
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,15 @@ class Sources:
     files: Mapping[str, bytes] = field(default_factory=dict)
     links: Mapping[str, str] = field(default_factory=dict)
     var_files: Sequence[tuple[str, bytes]] = ()
-    flags: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)  # as -var
     secrets: Mapping[str, str] = field(default_factory=dict)  # outrank var files, yet stay off the command line
     environment: Mapping[str, str] = field(default_factory=dict)
     home: str | None = None
 
 
 class Binary:
+    """The nomad binary on PATH. It remembers its renders, since a job is looked at more than once in a run."""
+
     def __init__(self) -> None:
         path = shutil.which("nomad")
         if not path:
@@ -52,6 +55,8 @@ class Binary:
             )
         self.path = os.path.abspath(path)
         self._cores = threading.Semaphore((os.cpu_count() or 1) + 1)
+        self._renders: dict[bytes, bytes] = {}
+        self._bytes_remembered = 0
 
     @cached_property
     def version(self) -> str:
@@ -61,19 +66,30 @@ class Binary:
         return found[1]
 
     def render(self, sources: Sources) -> JobData:
+        job: JobData = json.loads(self._output(sources))["Job"]
+        return job
+
+    def _output(self, sources: Sources) -> bytes:
+        key = _digest(sources)
+        if key in self._renders:
+            return zlib.decompress(self._renders[key])
         process = self._run_on(sources, ["job", "run", "-output"])
         if process.returncode:
-            raise Failure(*_diagnostics("render", process.stderr.decode(errors="replace"), sources))
-        job: JobData = json.loads(process.stdout)["Job"]
-        return job
+            raise Failure(*_diagnostics(process.stderr.decode(errors="replace"), sources))
+        if self._bytes_remembered < _MOST_BYTES_REMEMBERED:
+            self._renders[key] = zlib.compress(process.stdout, 1)
+            self._bytes_remembered += len(self._renders[key])
+        return process.stdout
 
     def validate(self, sources: Sources) -> list[str]:
         """Nomad's structural complaints, as a tree of lines. Driver settings are checked only by a client."""
         process = self._run_on(sources, ["job", "validate"])
+        if not process.returncode:
+            return []
         output = process.stderr.decode(errors="replace")
-        if process.returncode and "validation errors" not in output:
-            raise Failure(*_diagnostics("render", output, sources))
-        return output.splitlines() if process.returncode else []
+        if "validation errors" not in output:
+            raise Failure(*_diagnostics(output, sources))
+        return output.splitlines()
 
     def format(self, path: str, text: bytes) -> bytes:
         process = self._run(["fmt", "-list=false", "-"], text, None, {})
@@ -94,7 +110,7 @@ class Binary:
             if sources.secrets:
                 _write(f"{scratch}/var-files/secrets", json.dumps(sources.secrets).encode())
                 arguments.append(f"-var-file={scratch}/var-files/secrets")
-            arguments += [f"-var={name}={value}" for name, value in sources.flags.items()]
+            arguments += [f"-var={name}={value}" for name, value in sources.variables.items()]
             env = {f"NOMAD_VAR_{name}": value for name, value in sources.environment.items()}
             if sources.home:
                 env["HOME"] = sources.home
@@ -126,6 +142,10 @@ class Binary:
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
 
 
+def _digest(sources: Sources) -> bytes:
+    return hashlib.sha256(repr(sources).encode(errors="backslashreplace")).digest()
+
+
 def _limit_memory(pid: int) -> None:
     if sys.platform == "linux":
         import resource
@@ -155,17 +175,28 @@ def _lay_out(sources: Sources, scratch: str) -> str:
     return workdir
 
 
-def _diagnostics(code: Code, output: str, sources: Sources) -> list[Problem]:
+def _diagnostics(output: str, sources: Sources) -> list[Problem]:
     if re.search(r"out of memory|cannot allocate memory", output[:2000]):
         message = f"Nomad needs more than {limits.RENDER_MEMORY_BYTES // 2**20:,} MB for this jobspec"
         return [Problem("limit", message, "Simplify its expressions.", sources.jobspec)]
     problems: list[Problem] = []
     for found in filter(None, map(_DIAGNOSTIC.search, output.splitlines())):
-        place, var_file, line, message = found.groups()
-        path = sources.var_files[int(var_file)][0] if var_file else sources.jobspec
+        problem = _diagnostic(found, sources)
         # After any failed expression Nomad adds this one, which says nothing new.
-        if not (problems and "value must be known" in message):
-            message = message.replace("stdin:", f"{sources.jobspec}:")
-            problems.append(Problem(code, message, _HINT, path, int(line) if line and place[0] != "<" else None))
+        is_echo = bool(problems) and "value must be known" in problem.message
+        if not is_echo:
+            problems.append(problem)
+    if problems:
+        return problems
     summary = re.sub(r"^Error getting job struct: (Error parsing job file from -:)?", "", output.strip())
-    return problems or [Problem(code, " ".join(summary.split())[:500] or "nomad failed", _HINT, sources.jobspec)]
+    return [Problem("render", " ".join(summary.split())[:500] or "nomad failed", _HINT, sources.jobspec)]
+
+
+def _diagnostic(found: re.Match[str], sources: Sources) -> Problem:
+    place, var_file, line, message = found.groups()
+    path = sources.jobspec
+    if var_file:
+        path, _ = sources.var_files[int(var_file)]
+    is_in_a_file = line and not place.startswith("<")
+    message = message.replace("stdin:", f"{sources.jobspec}:")
+    return Problem("render", message, _HINT, path, int(line) if is_in_a_file else None)

@@ -20,6 +20,8 @@ MOST_CONNECTIONS = 20  # an agent allows 100 from one address
 
 @dataclass(frozen=True)
 class Connection:
+    """An agent's address, with the session and token for calling it."""
+
     address: str  # as shown to people, without credentials
     base_url: str
     session: requests.Session
@@ -33,13 +35,9 @@ def connect(environ: Mapping[str, str]) -> Connection:
     session = requests.Session()
     session.trust_env = False
     session.max_redirects = 0  # a redirect would carry the token elsewhere
-    try:
-        url = urlsplit(address)
-        is_valid = url.scheme == "unix" or (url.scheme in ("http", "https") and url.hostname and url.port != 0)
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    if not _is_address(address):
         raise failure("usage", "NOMAD_ADDR is not an address", "Write it as https://HOST:4646 or unix:///PATH.")
+    url = urlsplit(address)
     if url.username:
         session.auth = (unquote(url.username), unquote(url.password or ""))
         address = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
@@ -57,6 +55,16 @@ def connect(environ: Mapping[str, str]) -> Connection:
     if token and not (token.isascii() and token.isprintable()):
         raise failure("usage", "NOMAD_TOKEN holds characters that no token has", "Set it to the token's secret ID.")
     return Connection(address, "http://nomad" if url.scheme == "unix" else address, session, token)
+
+
+def _is_address(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        if url.scheme in ("http", "https"):
+            return bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+    return url.scheme == "unix"
 
 
 def _tls_settings(settings: Mapping[str, str]) -> dict[str, Any]:
@@ -80,12 +88,14 @@ def _tls_settings(settings: Mapping[str, str]) -> dict[str, Any]:
     if settings.get("NOMAD_SKIP_VERIFY", "").lower() in ("1", "t", "true"):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    host = settings.get("NOMAD_TLS_SERVER_NAME")
-    return {"ssl_context": context, "cert_reqs": context.verify_mode, **({"server_hostname": host} if host else {})}
+    tls: dict[str, Any] = {"ssl_context": context, "cert_reqs": context.verify_mode}
+    if "NOMAD_TLS_SERVER_NAME" in settings:
+        tls["server_hostname"] = settings["NOMAD_TLS_SERVER_NAME"]
+    return tls
 
 
 class _TlsAdapter(HTTPAdapter):
-    """Our own TLS context decides everything, whatever a caller passes as `verify`."""
+    """HTTP with our own TLS context, which decides everything whatever a caller passes as `verify`."""
 
     def __init__(self, tls: dict[str, Any]) -> None:
         self._tls = tls
@@ -99,6 +109,8 @@ class _TlsAdapter(HTTPAdapter):
 
 
 class _UnixAdapter(HTTPAdapter):
+    """HTTP over a unix socket."""
+
     def __init__(self, path: str) -> None:
         class UnixConnection(urllib3.connection.HTTPConnection):
             def _new_conn(self) -> socket.socket:

@@ -1,6 +1,12 @@
-"""Reading Nomad's allocations and deployments. Pure."""
+"""Views of what Nomad does with a job: its evaluations, deployments and allocations."""
 
-from nomad_ci.nomad.api import Data
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec import field
+
+from nomad_ci.nomad.scheduling import PlacementFailure
+from nomad_ci.nomad.view import View
 
 _TELLING_EVENTS = (
     "Terminated",
@@ -10,65 +16,157 @@ _TELLING_EVENTS = (
     "Failed Artifact Download",
     "Template",
     "Task hook failed",
-    "Killing",
     "Not Restarting",
     "Alloc Unhealthy",
 )
+_MOST_EVENTS_SHOWN = 3
 
 
-def current_allocations(allocations: list[Data]) -> list[Data]:
+class Evaluation(View, frozen=True):
+    status: str
+    job_id: str = ""
+    modify_index: int = 0
+    wait: int = 0
+    wait_until: str = ""
+    placement_failures: Mapping[str, PlacementFailure] = field(default_factory=dict, name="FailedTGAllocs")
+
+    @property
+    def is_being_decided(self) -> bool:
+        """One that waits for a later time is a retry, not a decision in the making."""
+        has_later_time = self.wait_until.startswith("2")  # an unset time is in the year 1
+        return self.status == "pending" and not self.wait and not has_later_time
+
+
+class GroupProgress(View, frozen=True):
+    """One group's part in a deployment."""
+
+    desired_total: int = 0
+    desired_canaries: int = 0
+    healthy_allocs: int = 0
+    promoted: bool = False
+    auto_promote: bool = False
+
+
+class Deployment(View, frozen=True):
+    id: str
+    status: str
+    status_description: str = ""
+    job_version: int = 0
+    create_index: int = 0
+    groups: Mapping[str, GroupProgress] = field(default_factory=dict, name="TaskGroups")
+
+    @property
+    def _unpromoted(self) -> list[GroupProgress]:
+        return [group for group in self.groups.values() if group.desired_canaries and not group.promoted]
+
+    @property
+    def awaits_promotion(self) -> bool:
+        if self.status != "running" or not self._unpromoted:
+            return False
+        if all(group.auto_promote for group in self.groups.values() if group.desired_canaries):
+            return False
+        return all(group.healthy_allocs >= group.desired_canaries for group in self._unpromoted)
+
+    @property
+    def progress(self) -> str:
+        if self._unpromoted:
+            healthy = sum(group.healthy_allocs for group in self._unpromoted)
+            wanted = sum(group.desired_canaries for group in self._unpromoted)
+            return f"{healthy}/{wanted} canaries healthy"
+        healthy = sum(group.healthy_allocs for group in self.groups.values())
+        wanted = sum(group.desired_total for group in self.groups.values())
+        if self.status == "paused":
+            return f"{healthy}/{wanted} healthy, paused"
+        return f"{healthy}/{wanted} healthy"
+
+
+class TaskEvent(View, frozen=True):
+    type: str = ""
+    display_message: str = ""
+    fails_task: bool = False
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it helps to explain a failure."""
+        if self.type == "Killing":
+            return self.fails_task
+        return self.type in _TELLING_EVENTS
+
+
+class TaskState(View, frozen=True):
+    failed: bool = False
+    restarts: int = 0
+    events: tuple[TaskEvent, ...] = ()
+
+
+class Reschedule(View, frozen=True):
+    prev_alloc_id: str = ""
+
+
+class RescheduleTracker(View, frozen=True):
+    events: tuple[Reschedule, ...] = ()
+
+
+class Allocation(View, frozen=True):
+    id: str
+    client_status: str
+    desired_status: str
+    name: str = ""
+    node_id: str = ""
+    job_type: str = ""
+    job_version: int = 0
+    create_index: int = 0
+    task_states: Mapping[str, TaskState] = {}
+    reschedule_tracker: RescheduleTracker = RescheduleTracker()
+
+    @property
+    def is_active(self) -> bool:
+        return self.client_status in ("pending", "running")
+
+    @property
+    def is_per_node(self) -> bool:
+        return self.job_type in ("system", "sysbatch")
+
+
+class Culprit(NamedTuple):
+    """The task that best explains a failure, with its telling events."""
+
+    allocation: Allocation
+    task: str
+    events: list[str]
+
+
+def current_allocations(allocations: list[Allocation]) -> list[Allocation]:
     """Those that Nomad still wants and has not replaced."""
-    replaced = {
-        event["PrevAllocID"]
-        for item in allocations
-        for event in (item.get("RescheduleTracker") or {}).get("Events") or ()
-    }
+    replaced = {event.prev_alloc_id for item in allocations for event in item.reschedule_tracker.events}
     latest = {}
-    for item in sorted(allocations, key=lambda item: item["CreateIndex"]):
-        if item["ID"] not in replaced and (item["DesiredStatus"] == "run" or item["ClientStatus"] == "failed"):
-            is_per_node = item.get("JobType", "").startswith("sys")
-            latest[item["Name"], item["NodeID"] if is_per_node else item["ID"] if is_active(item) else ""] = item
-    active_names = {
-        item["Name"] for item in latest.values() if is_active(item) and not item.get("JobType", "").startswith("sys")
-    }
-    return [item for item in latest.values() if is_active(item) or item["Name"] not in active_names]
+    for item in sorted(allocations, key=lambda item: item.create_index):
+        is_wanted = item.desired_status == "run" or item.client_status == "failed"
+        if is_wanted and item.id not in replaced:
+            latest[_slot(item)] = item
+    active_names = {item.name for item in latest.values() if item.is_active and not item.is_per_node}
+    return [item for item in latest.values() if item.is_active or item.name not in active_names]
 
 
-def is_active(allocation: Data) -> bool:
-    return allocation["ClientStatus"] in ("pending", "running")
+def _slot(allocation: Allocation) -> tuple[str, str]:
+    """A later allocation in the same slot takes an earlier one's place."""
+    if allocation.is_per_node:
+        return allocation.name, allocation.node_id
+    if allocation.is_active:
+        return allocation.name, allocation.id
+    return allocation.name, ""
 
 
-def awaits_promotion(deployment: Data) -> bool:
-    canaried = [group for group in deployment["TaskGroups"].values() if group["DesiredCanaries"]]
-    waiting = [group for group in canaried if not group["Promoted"]]
-    is_ready = all(group["HealthyAllocs"] >= group["DesiredCanaries"] for group in waiting)
-    is_automatic = all(group["AutoPromote"] for group in canaried)
-    return deployment["Status"] == "running" and bool(waiting) and is_ready and not is_automatic
-
-
-def progress(deployment: Data) -> str:
-    groups = deployment["TaskGroups"].values()
-    if waiting := [group for group in groups if group["DesiredCanaries"] and not group["Promoted"]]:
-        healthy, wanted = (sum(group[name] for group in waiting) for name in ("HealthyAllocs", "DesiredCanaries"))
-        return f"{healthy}/{wanted} canaries healthy"
-    healthy, wanted = (sum(group[name] for group in groups) for name in ("HealthyAllocs", "DesiredTotal"))
-    return f"{healthy}/{wanted} healthy" + (", paused" if deployment["Status"] == "paused" else "")
-
-
-def worst_task(allocations: list[Data]) -> tuple[Data, str, list[str]] | None:
-    """The allocation and task that best explain a failure, with that task's telling events."""
+def find_culprit(allocations: Iterable[Allocation]) -> Culprit | None:
     candidates = []
     for allocation in allocations:
-        for task, state in (allocation.get("TaskStates") or {}).items():
-            events = [event for event in state.get("Events") or () if _is_telling(event)]
-            if events:
-                rank = (bool(state.get("Failed")), bool(state.get("Restarts")), allocation["CreateIndex"])
-                texts = list(dict.fromkeys(f"{event['Type']}: {event['DisplayMessage']}" for event in events))
-                candidates.append((rank, allocation, task, texts[-3:]))
-    return max(candidates, key=lambda candidate: candidate[0])[1:] if candidates else None
+        for task, state in allocation.task_states.items():
+            texts = [f"{event.type}: {event.display_message}" for event in state.events if event.is_telling]
+            if texts:
+                candidates.append(Culprit(allocation, task, list(dict.fromkeys(texts))[-_MOST_EVENTS_SHOWN:]))
+    return max(candidates, key=_suspicion, default=None)
 
 
-def _is_telling(event: Data) -> bool:
-    if event["Type"] == "Killing":
-        return bool(event.get("FailsTask"))
-    return event["Type"] in _TELLING_EVENTS
+def _suspicion(culprit: Culprit) -> tuple[bool, bool, int]:
+    state = culprit.allocation.task_states[culprit.task]
+    return state.failed, state.restarts > 0, culprit.allocation.create_index

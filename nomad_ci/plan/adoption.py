@@ -1,110 +1,146 @@
-"""The first ledger of an environment: entries that describe the cluster as it is, so that nothing restarts."""
+"""Entries for jobs that were there before the ledger. They describe the cluster as it is, so that nothing restarts."""
 
 import contextlib
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from nomad_ci import order
-from nomad_ci.ledger.claims import Claim, read_claim
-from nomad_ci.ledger.entry import Entry
-from nomad_ci.ledger.store import Owner
-from nomad_ci.nomad import specs
-from nomad_ci.nomad.api import Cluster
-from nomad_ci.nomad.binary import Binary, JobData
-from nomad_ci.plan import drift, examine
-from nomad_ci.plan.decide import Want
-from nomad_ci.plan.roster import Roster
-from nomad_ci.plan.survey import Origin, describe
+from nomad_ci.address import Address
+from nomad_ci.ledger import claims, digests, transitions
+from nomad_ci.ledger.entry import Entry, Record, Registration
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.nomad.job import NomadJob
+from nomad_ci.plan import matching
+from nomad_ci.plan.comparison import Comparison
+from nomad_ci.plan.inventory import Inventory, take_inventory
+from nomad_ci.plan.model import Adoptee
+from nomad_ci.plan.request import Request
+from nomad_ci.plan.settings import with_settings
 from nomad_ci.problems import Failure
-from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.renders import Render
 from nomad_ci.render.target import Target
 
 
-@dataclass(frozen=True)
-class Adoptee:
-    entry: Entry
-    claim: Claim
+class Adoption(NamedTuple):
+    """The jobs to adopt now, and the jobspecs to adopt once they can be read."""
+
+    adoptees: list[Adoptee]
+    postponed: list[str]
 
 
-def assumed_entry(roster: Roster, target: Target, head: Roster, origin: Origin) -> Entry:
-    """The entry that the job would have if it had been deployed from this roster's commit. Needs no cluster."""
-    want = Want(target.fingerprint, target.supplied, roster.run_key(target, {}, origin.commit))
-    # A job that is already gone from HEAD was never ours, and the lack of a repository holds its stop.
-    repository = origin.repository if target.address in head.by_address else ""
-    entry = describe(None, target, want, Origin(roster.snapshot.tree.commit or origin.commit, repository))
-    return replace(entry, state="deployed", was_healthy=True)
-
-
-def with_live(entry: Entry, live: JobData) -> Entry:
-    position = {"version": live["Version"], "created": live["CreateIndex"], "index": live["JobModifyIndex"]}
-    return replace(entry, live=drift.live_digests(live), **position)
+def assumed_entries(request: Request, inventory: Inventory) -> dict[Address, Entry]:
+    """The ledger that a deploy of this inventory would have left, as far as can be told without a cluster."""
+    comparison = Comparison(request, inventory, {})
+    commit = inventory.snapshot.tree.commit or request.origin.commit
+    return {
+        address: transitions.adopted(
+            with_settings(None, target, request.origin.repository), replace(comparison.wanted(target), commit=commit)
+        )
+        for address, target in inventory.targets.items()
+    }
 
 
 class Adopter:
-    def __init__(
-        self, cluster: Cluster, binary: Binary, us: Owner, head: Roster, origin: Origin, *, takes_over: bool
-    ) -> None:
-        self._cluster, self._binary, self._us, self._head, self._origin = cluster, binary, us, head, origin
-        self._takes_over = takes_over
+    """Works out what one run adopts. It reads the cluster, and writes nothing."""
 
-    def from_base(self, base: Roster, jobspecs: Collection[str]) -> list[Adoptee]:
-        """Takes the base commit for what was last deployed. Its differences from HEAD then deploy as usual."""
+    def __init__(self, request: Request, ledger: Ledger, head: Inventory) -> None:
+        self._request, self._ledger, self._cluster, self._head = request, ledger, ledger.cluster, head
 
-        def adopt(target: Target) -> Adoptee | None:
-            live = self._cluster.job(target.address)
-            is_gone = target.address not in self._head.by_address and target.job.jobspec not in self._head.unreadable
-            if is_gone and (not live or live["Stop"]):
-                return None
-            return self._adopt(base, target, live, leaves_running_alone=True)
+    def adopt(self, skipped: Collection[Address] = ()) -> Adoption:
+        """`skipped` are jobs of the base that are not worth the render, since nothing will be said of them."""
+        if self._ledger.header:
+            return self._adopt_postponed(self._ledger.header.unadopted)
+        if self._request.base:
+            base = take_inventory(self._request.base, self._request.env, self._request.runtime, {})
+            return self._adopt_base(base, skipped)
+        return self._adopt_cluster()
 
-        return [item for item in order.side_by_side(adopt, [base.targets[path] for path in jobspecs]) if item]
-
-    def from_cluster(self, jobspecs: Collection[str], *, is_whole: bool) -> list[Adoptee] | None:
-        """Adopts what is not running; running jobs are then brought in line. None: the cluster is a fresh one."""
-        targets = [self._head.targets[path] for path in jobspecs]
-        live = order.side_by_side(lambda target: self._cluster.job(target.address), targets)
-        if is_whole and not any(live):
-            return None
-        pairs = zip(targets, live, strict=True)
-        found = order.side_by_side(lambda pair: self._adopt(self._head, *pair, leaves_running_alone=False), pairs)
-        return [item for item in found if item]
-
-    def _adopt(
-        self, roster: Roster, target: Target, live: JobData | None, *, leaves_running_alone: bool
-    ) -> Adoptee | None:
-        entry = replace(
-            assumed_entry(roster, target, self._head, self._origin), shape=specs.shape_of(live) if live else ""
+    def _adopt_postponed(self, jobspecs: Collection[str]) -> Adoption:
+        readable = [self._head.by_jobspec[path] for path in jobspecs if path in self._head.by_jobspec]
+        unknown = [target for target in readable if target.address not in self._ledger.entries]
+        return Adoption(
+            self._idle(self._look_up(unknown)), [path for path in jobspecs if path in self._head.unreadable]
         )
-        is_running = live is not None and not live["Stop"]
-        if is_running and not leaves_running_alone and not specs.is_one_shot(entry.shape):
-            return None
-        claim = read_claim(self._cluster, target.address)
-        if claim.rival_of(self._us) and not self._takes_over:
-            return None
-        rendering = Rendering(target, self._binary)
-        with contextlib.suppress(Failure):  # a job that is left as it is need not render
-            shape = specs.shape_of(rendering.real)
-            entry = replace(entry, shape=shape, spec=rendering.spec, public_spec=rendering.public_spec)
+
+    def _adopt_base(self, base: Inventory, skipped: Collection[Address]) -> Adoption:
+        """Takes the base commit for what was last deployed. Its differences from HEAD then deploy as usual."""
+        head = self._head
+        looked_up = self._look_up([target for target in base.targets.values() if target.address not in skipped])
+        adoptees = self._adopt_each(base, [pair for pair in looked_up if not self._has_left_no_trace(*pair)])
+        # The base says nothing about a jobspec that it could not read.
+        mended = [target for target in head.targets.values() if target.jobspec in base.unreadable]
+        adoptees += self._idle(self._look_up([target for target in mended if target.address not in base.targets]))
+        return Adoption(adoptees, [path for path in head.unreadable if path in base.unreadable])
+
+    def _adopt_cluster(self) -> Adoption:
+        looked_up = self._look_up(list(self._head.targets.values()))
+        is_fresh_cluster = bool(looked_up) and not any(live for _, live in looked_up)
+        if is_fresh_cluster:
+            return Adoption([], [])
+        return Adoption(self._idle(looked_up), list(self._head.unreadable))
+
+    def _look_up(self, targets: list[Target]) -> list[tuple[Target, NomadJob | None]]:
+        return order.side_by_side(lambda target: (target, self._cluster.job(target.address)), targets)
+
+    def _has_left_no_trace(self, target: Target, live: NomadJob | None) -> bool:
+        is_in_head = target.address in self._head.targets or target.jobspec in self._head.unreadable
+        return not is_in_head and not _is_running(live)
+
+    def _idle(self, looked_up: list[tuple[Target, NomadJob | None]]) -> list[Adoptee]:
+        """Adopts one-shot jobs, and what is not running. The rest are left to be brought in line with HEAD."""
+        return self._adopt_each(self._head, [(target, live) for target, live in looked_up if not _is_serving(live)])
+
+    def _adopt_each(self, inventory: Inventory, looked_up: list[tuple[Target, NomadJob | None]]) -> list[Adoptee]:
+        if not looked_up:
+            return []
+        assumed = assumed_entries(self._request, inventory)
+
+        def adopt(pair: tuple[Target, NomadJob | None]) -> Adoptee | None:
+            target, live = pair
+            claim = claims.read(self._cluster, target.address)
+            if claim.rival_of(self._ledger.owner) and not self._request.switches.adopt:
+                return None
+            return Adoptee(self._entry(assumed[target.address], target, live), claim)
+
+        return [adoptee for adoptee in order.side_by_side(adopt, looked_up) if adoptee]
+
+    def _entry(self, assumed: Entry, target: Target, live: NomadJob | None) -> Entry:
+        if target.address not in self._head.targets:
+            assumed = replace(assumed, repository="")  # it was never ours, and the lack of a repository holds its stop
+        record = self._record(assumed.latest, target, live)
+        if record.is_one_shot:
+            return transitions.adopted(assumed, record)
+        if not _is_running(live):
+            return transitions.adopted_dormant(assumed, record)
+        if target.overrides:
+            return transitions.adopted(assumed, _before_overrides(record, target))
+        return transitions.adopted(assumed, record)
+
+    def _record(self, record: Record, target: Target, live: NomadJob | None) -> Record:
         if live:
-            entry = with_live(entry, live)
-            if entry.spec and is_running and not examine.matches_live(self._cluster, rendering, live):
-                entry = replace(entry, live=drift.ADOPTED_DIFFERENT)
-        if not specs.is_one_shot(entry.shape):
-            if not is_running:
-                entry = replace(entry, state="dormant")
-            elif target.flags:  # a --var is this run's request, not what was deployed before
-                entry = replace(entry, fingerprint="", spec="", live={}, inputs=_without_flags(entry, target))
-        return Adoptee(entry, claim)
+            record = replace(record, shape=live.shape, registration=digests.registration_of(live))
+        render = Render(target, self._request.binary)
+        with contextlib.suppress(Failure):  # a job that is left as it is need not render
+            record = replace(record, shape=render.job.shape, spec=render.spec, public_spec=render.public_spec)
+        if live and _is_running(live) and record.spec and not matching.matches_live(self._cluster, render, live):
+            different = Registration(live.version, live.create_index, live.job_modify_index, differed_at_adoption=True)
+            record = replace(record, registration=different)
+        return record
 
 
-def _without_flags(entry: Entry, target: Target) -> dict[str, str]:
-    return {name: value for name, value in entry.inputs.items() if name.removeprefix("vars.") not in target.flags}
+def _is_running(live: NomadJob | None) -> bool:
+    return live is not None and not live.is_stopped
 
 
-def unknown_to(base: Roster, head: Roster) -> list[str]:
-    """Jobs of HEAD about which the base says nothing, since it could not read them."""
-    return [
-        path
-        for path, target in head.targets.items()
-        if path in base.unreadable and target.address not in base.by_address
-    ]
+def _is_serving(live: NomadJob | None) -> bool:
+    return live is not None and not live.is_stopped and not live.shape.is_one_shot
+
+
+def _before_overrides(record: Record, target: Target) -> Record:
+    """A --var is this run's request, not what was deployed before."""
+    inputs = {
+        name: value for name, value in record.inputs.items() if name.removeprefix("vars.") not in target.overrides
+    }
+    return replace(record, fingerprint="", inputs=inputs, spec=None, registration=None)

@@ -1,44 +1,20 @@
 """What to do with one job. Pure, and shared by `plan` and `deploy` so that they cannot disagree."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
-from nomad_ci.ledger.claims import owned_elsewhere
-from nomad_ci.ledger.entry import UNSETTLED, Entry
-from nomad_ci.ledger.store import Owner
-from nomad_ci.nomad.specs import is_one_shot, is_same_spec, is_template
+from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.owner import Owner, owned_elsewhere
+from nomad_ci.plan.model import Decision
+from nomad_ci.plan.request import Switches
 from nomad_ci.problems import Problem, warning
+from nomad_ci.shape import Shape
 
 
 @dataclass(frozen=True)
-class Flags:
-    force: bool = False
-    retry: bool = False
-    repair: bool = False
-    adopt: bool = False
-    allow_removals: bool = False
-    is_rerun: bool = False  # of a workflow: it retries what failed, but not what may have succeeded
-    rerun_if_dead: bool = False  # the job's own option
+class Sighting:
+    """What was seen of a job in the cluster. `matches` is worked out only where `needs_comparison` says so."""
 
-
-@dataclass(frozen=True)
-class Want:
-    """A job as HEAD has it. The last three are known only once it has been rendered."""
-
-    fingerprint: str
-    supplied: Mapping[str, str] = field(default_factory=dict)
-    run_key: Mapping[str, str] = field(default_factory=dict)
-    spec: str = ""
-    public_spec: str = ""
-    shape: str = ""
-
-
-@dataclass(frozen=True)
-class Live:
-    """A job as Nomad has it. `matches` is worked out only where `needs_comparison` says so."""
-
-    shape: str
+    shape: Shape
     is_stopped: bool = False
     is_dead: bool = False
     is_drifted: bool = False
@@ -46,108 +22,186 @@ class Live:
 
 
 @dataclass(frozen=True)
-class Decision:
-    # resume: take up the last attempt. follow: Nomad already has this spec, so see how it is doing.
-    action: Literal["nothing", "adopt", "resume", "follow", "submit", "hold", "refuse"]
-    registers: bool = False
-    restamps: bool = False
-    launches: bool = False
-    is_new_spec: bool = False
-    problem: Problem | None = None
+class Situation:
+    """All that the decision about one job rests on."""
+
+    wanted: Record
+    shape: Shape
+    entry: Entry | None
+    sighting: Sighting | None
+    switches: Switches
+    renders_as_recorded: bool
+    rival: Owner | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self.sighting is not None and not self.sighting.is_stopped
+
+    @property
+    def is_already_there(self) -> bool:
+        return self.sighting is not None and self.is_running and self.sighting.matches
 
 
-def is_known(entry: Entry | None) -> bool:
-    """Whether the entry describes something of ours that Nomad was given and has not been told to stop."""
-    return entry is not None and entry.state not in ("pending", "stopping")
-
-
-def has_failed(entry: Entry | None) -> bool:
-    return entry is not None and entry.state in ("failed", "unknown")
-
-
-def fired_triggers(want: Want, entry: Entry) -> list[str]:
+def fired_triggers(wanted: Record, last: Record) -> list[str]:
     """Dropping a trigger is no reason to run."""
-    return [name for name, value in want.run_key.items() if entry.run_key.get(name) != value]
+    return [name for name, value in wanted.run_key.items() if last.run_key.get(name) != value]
 
 
-def is_selected(want: Want, entry: Entry | None, flags: Flags) -> bool:
-    """Whether the job is worth rendering and looking up at all."""
-    if entry is None or entry.state in (*UNSETTLED, "released") or has_failed(entry):
+def has_same_inputs(wanted: Record, last: Record) -> bool:
+    return wanted.fingerprint == last.fingerprint and wanted.supplied == last.supplied
+
+
+def is_worth_a_look(wanted: Record, entry: Entry | None, switches: Switches) -> bool:
+    """Whether the job should be rendered and looked up at all."""
+    if entry is None or entry.state not in ("deployed", "dormant"):
         return True
-    differs = (want.fingerprint, want.supplied, want.run_key) != (entry.fingerprint, entry.supplied, entry.run_key)
-    return differs or flags.force or flags.repair or flags.adopt or flags.rerun_if_dead
+    if not has_same_inputs(wanted, entry.latest) or wanted.run_key != entry.latest.run_key:
+        return True
+    return switches.force or switches.repair or switches.adopt or switches.rerun_if_dead
 
 
 def needs_comparison(entry: Entry | None, *, is_drifted: bool) -> bool:
     """Otherwise the ledger already says what the live job is."""
-    return entry is None or entry.state != "deployed" or not entry.spec or is_drifted
+    if entry is None or is_drifted:
+        return True
+    return entry.state != "deployed" or entry.latest.spec is None
 
 
-def has_new_spec(want: Want, entry: Entry) -> bool:
-    is_rotation = want.supplied != entry.supplied and (want.supplied.keys() == entry.supplied.keys() or not entry.spec)
-    ignores_rotation = is_rotation and is_one_shot(want.shape) and not has_failed(entry)
-    if want.fingerprint == entry.fingerprint and (want.supplied == entry.supplied or ignores_rotation):
-        return False
-    if ignores_rotation and is_same_spec(want.public_spec, entry.public_spec):
-        return False
-    return not is_same_spec(want.spec, entry.spec)
-
-
-def decide(want: Want, entry: Entry | None, live: Live | None, rival: Owner | None, flags: Flags) -> Decision:
-    if rival and not flags.adopt:
-        return Decision("refuse", problem=owned_elsewhere(rival))
-    if entry and is_known(entry):
-        decision = _for_known_job(want, entry, live, flags)
+def decide(situation: Situation) -> Decision:
+    entry, sighting = situation.entry, situation.sighting
+    if situation.rival and not situation.switches.adopt:
+        return Decision("fail", problems=(owned_elsewhere(situation.rival),))
+    if entry and entry.is_known:
+        decision = _for_known_job(situation, entry)
     else:
-        decision = _for_new_job(want, live, flags, is_takeover=rival is not None, is_first_sight=entry is None)
-    if decision.registers and live and live.shape != want.shape:
-        return Decision("refuse", problem=_type_change(live.shape, want.shape))
+        decision = _for_new_job(situation)
+    if decision.registers and sighting and sighting.shape != situation.shape:
+        return Decision("fail", problems=(_type_change(sighting.shape, situation.shape),))
     return decision
 
 
-def _for_new_job(want: Want, live: Live | None, flags: Flags, *, is_takeover: bool, is_first_sight: bool) -> Decision:
-    if not flags.force:
-        if live and live.matches and not live.is_stopped:
-            return Decision("adopt" if is_first_sight else "follow")
-        if is_takeover and is_one_shot(want.shape) and not live:  # its last owner ran it
-            return Decision("adopt")
-    return _submission(want, live, is_new_spec=True, again=flags.force)
+def without_launch(decision: Decision) -> Decision:
+    """For a periodic job whose schedule is turned off, which Nomad refuses to launch."""
+    if decision.registers:
+        return replace(decision, launches=False)
+    return Decision("nothing")
 
 
-def _for_known_job(want: Want, entry: Entry, live: Live | None, flags: Flags) -> Decision:
-    one_shot, failed = is_one_shot(want.shape), has_failed(entry)
-    is_new_spec, is_triggered = has_new_spec(want, entry), bool(fired_triggers(want, entry))
-    # Running a forced one-shot job again after a crash would run it twice for one request.
-    is_forced = flags.force and not (entry.is_forced and (one_shot or is_template(want.shape)))
-    if entry.state in UNSETTLED and not (is_new_spec or is_triggered or is_forced):
+def _for_new_job(situation: Situation) -> Decision:
+    if situation.switches.force:
+        return _submit(situation, is_new_spec=True, runs_again=True)
+    if situation.is_already_there:
+        return Decision("follow" if situation.entry else "adopt")
+    if situation.rival and situation.shape.is_one_shot and not situation.sighting:  # its last owner ran it
+        return Decision("adopt")
+    return _submit(situation, is_new_spec=True, runs_again=False)
+
+
+def _for_known_job(situation: Situation, entry: Entry) -> Decision:
+    is_new_spec = _has_new_spec(situation, entry)
+    if entry.is_under_way and not is_new_spec and not _is_asked_for_anew(situation, entry):
         return Decision("resume")
-    is_retry = (failed and flags.retry) or (entry.state == "failed" and flags.is_rerun)
-    again = is_triggered or flags.force or is_retry or entry.must_launch
-    again |= flags.rerun_if_dead and one_shot and (not live or live.is_dead)
-    was_long_lived = bool(entry.shape) and not is_one_shot(entry.shape)
-    if live.is_stopped if live else (was_long_lived or not one_shot):
-        if flags.force or flags.rerun_if_dead or (flags.repair and (failed or not one_shot)):
-            return replace(_submission(want, live, is_new_spec=is_new_spec, again=again), registers=True)
-        if is_new_spec or again:
-            return Decision("hold", problem=_not_running(entry, live))
-    elif is_new_spec and not again and live and live.matches:
-        return Decision("follow", is_new_spec=bool(entry.spec))
-    elif is_new_spec or (again and "parameterized" not in want.shape):
-        return _submission(want, live, is_new_spec=is_new_spec, again=again)
-    elif flags.repair and live and live.is_drifted and not one_shot and not failed:
+    runs_again = _must_run_again(situation, entry)
+    if _was_taken_down(situation, entry):
+        return _for_job_that_is_down(situation, entry, is_new_spec=is_new_spec, runs_again=runs_again)
+    if is_new_spec and not runs_again and situation.is_already_there:
+        return Decision("follow", is_new_spec=entry.latest.spec is not None)
+    if is_new_spec or (runs_again and not situation.shape.is_parameterized):
+        return _submit(situation, is_new_spec=is_new_spec, runs_again=runs_again)
+    if _needs_repair(situation, entry):
         return Decision("submit", registers=True)
-    return Decision("hold", problem=held_after_failure(entry)) if failed else Decision("nothing")
+    return _leave_alone(entry)
 
 
-def _submission(want: Want, live: Live | None, *, is_new_spec: bool, again: bool) -> Decision:
-    if is_template(want.shape):
-        launches = again and "parameterized" not in want.shape
+def _for_job_that_is_down(situation: Situation, entry: Entry, *, is_new_spec: bool, runs_again: bool) -> Decision:
+    """An edit never starts a job that someone stopped."""
+    if _may_start(situation, entry):
+        return replace(_submit(situation, is_new_spec=is_new_spec, runs_again=runs_again), registers=True)
+    if is_new_spec or runs_again:
+        return Decision("hold", problems=(_not_running(entry, situation.sighting),))
+    return _leave_alone(entry)
+
+
+def _leave_alone(entry: Entry) -> Decision:
+    if entry.has_failed:
+        return Decision("hold", problems=(held_after_failure(entry),))
+    return Decision("nothing")
+
+
+def _submit(situation: Situation, *, is_new_spec: bool, runs_again: bool) -> Decision:
+    if situation.shape.is_parent:
+        launches = runs_again and not situation.shape.is_parameterized
         return Decision("submit", registers=is_new_spec, launches=launches, is_new_spec=is_new_spec)
-    restamps = again and live is not None and not live.is_stopped
+    restamps = runs_again and situation.is_running
     return Decision("submit", registers=True, restamps=restamps, is_new_spec=is_new_spec)
 
 
-def _type_change(old: str, new: str) -> Problem:
+def _has_new_spec(situation: Situation, entry: Entry) -> bool:
+    wanted, last = situation.wanted, entry.latest
+    if has_same_inputs(wanted, last):
+        return False
+    if _is_spared_a_rotation(situation, entry):
+        if wanted.fingerprint == last.fingerprint:
+            return False
+        if wanted.public_spec and wanted.public_spec == last.public_spec:
+            return False
+    return not situation.renders_as_recorded
+
+
+def _is_spared_a_rotation(situation: Situation, entry: Entry) -> bool:
+    """Whether it is a finished one-shot job whose secrets have new values, which is no reason to run it again."""
+    wanted, last = situation.wanted, entry.latest
+    if not situation.shape.is_one_shot or entry.has_failed or wanted.supplied == last.supplied:
+        return False
+    was_adopted_without_them = last.spec is None
+    return wanted.supplied.keys() == last.supplied.keys() or was_adopted_without_them
+
+
+def _is_asked_for_anew(situation: Situation, entry: Entry) -> bool:
+    """Whether a job with an attempt under way needs another."""
+    if fired_triggers(situation.wanted, entry.latest):
+        return True
+    was_forced = entry.attempt is not None and entry.attempt.is_forced
+    if was_forced and (situation.shape.is_one_shot or situation.shape.is_parent):
+        return False  # forcing it again after a crash would run it twice for one request
+    return situation.switches.force
+
+
+def _must_run_again(situation: Situation, entry: Entry) -> bool:
+    """Whether it is to restart or rerun even if its spec is the same."""
+    switches = situation.switches
+    if switches.force or entry.must_launch or fired_triggers(situation.wanted, entry.latest):
+        return True
+    if switches.retry and entry.has_failed:
+        return True
+    if switches.is_rerun and entry.state == "failed":
+        return True
+    is_over = situation.sighting is None or situation.sighting.is_dead
+    return switches.rerun_if_dead and situation.shape.is_one_shot and is_over
+
+
+def _was_taken_down(situation: Situation, entry: Entry) -> bool:
+    """Whether it was stopped or has vanished. Nomad forgets a finished one-shot job by itself."""
+    if situation.sighting:
+        return situation.sighting.is_stopped
+    was_long_lived = entry.latest.shape is not None and not entry.latest.is_one_shot
+    return was_long_lived or not situation.shape.is_one_shot
+
+
+def _may_start(situation: Situation, entry: Entry) -> bool:
+    switches = situation.switches
+    if switches.force or switches.rerun_if_dead:
+        return True
+    return switches.repair and (entry.has_failed or not situation.shape.is_one_shot)
+
+
+def _needs_repair(situation: Situation, entry: Entry) -> bool:
+    if not situation.switches.repair or situation.shape.is_one_shot or entry.has_failed:
+        return False
+    return situation.sighting is not None and situation.sighting.is_drifted
+
+
+def _type_change(old: Shape, new: Shape) -> Problem:
     return Problem(
         "type-change",
         f"Nomad cannot turn a {old} job into a {new} job",
@@ -156,14 +210,13 @@ def _type_change(old: str, new: str) -> Problem:
     )
 
 
-def _not_running(entry: Entry, live: Live | None) -> Problem:
-    why = (
-        "was not running when it was adopted"
-        if entry.state == "dormant"
-        else "was stopped"
-        if live
-        else "is gone from the cluster"
-    )
+def _not_running(entry: Entry, sighting: Sighting | None) -> Problem:
+    if entry.state == "dormant":
+        why = "was not running when it was adopted"
+    elif sighting:
+        why = "was stopped"
+    else:
+        why = "is gone from the cluster"
     hint = "To start it, run `nomad-ci deploy --force` with its name, or `nomad-ci deploy --repair`."
     return warning("held", f"the change is held, because the job {why}", hint)
 
@@ -171,8 +224,8 @@ def _not_running(entry: Entry, live: Live | None) -> Problem:
 def held_after_failure(entry: Entry) -> Problem:
     if entry.state == "unknown":
         message = "the job is held: a deploy was cut short, and Nomad no longer knows whether it ran"
-        return warning(
-            "held", message, "If it did not run, use `nomad-ci deploy --retry`. Its next change also runs it."
-        )
-    message = f"the job is held: it failed at commit {entry.commit[:7]} and has not changed since"
-    return warning("held", message, "Fix it, or try it again as it is with `nomad-ci deploy --retry`.")
+        hint = "If it did not run, use `nomad-ci deploy --retry`. Its next change also runs it."
+    else:
+        message = f"the job is held: it failed at commit {entry.latest.commit[:7]} and has not changed since"
+        hint = "Fix it, or try it again as it is with `nomad-ci deploy --retry`."
+    return warning("held", message, hint)

@@ -1,95 +1,125 @@
 """What to do with jobs that the ledger has and HEAD does not. Pure."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import replace
 
+from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.problems import Problem, some_of, warning
+from nomad_ci.plan.inventory import Entries, Inventory
+from nomad_ci.plan.model import Fate, Removal
+from nomad_ci.plan.request import Request
+from nomad_ci.plan.settings import STOP_DEFAULTS, stop_options
+from nomad_ci.problems import some_of, warning
+from nomad_ci.render.target import Target
 
 MOST_STOPS = 5
 _ALLOW = "If that is what you want, run `nomad-ci deploy --allow-removals`."
 
-# What became of the jobspec. "displaced": it resolves elsewhere without saying so, as when NOMAD_NAMESPACE changes.
-Fate = Literal["deleted", "renamed", "displaced", "deselected", "emptied"]
+
+def find(inventory: Inventory, entries: Entries) -> list[Removal]:
+    """Each as the config asks for it, before any guard."""
+    removals = []
+    for address, entry in sorted(entries.items()):
+        if address in inventory.targets or entry.jobspec in inventory.unreadable:
+            continue
+        fate = _fate(inventory, entry)
+        if entry.state != "released" or fate == "deleted":
+            removals.append(_as_configured(inventory, entry, fate))
+    return removals
 
 
-@dataclass(frozen=True)
-class Orphan:
-    entry: Entry
-    fate: Fate
-    options: Mapping[str, bool]
+def _fate(inventory: Inventory, entry: Entry) -> Fate:
+    config, jobspec = inventory.snapshot.config, entry.jobspec
+    if successor := inventory.by_jobspec.get(jobspec):
+        return "renamed" if _says_where_it_moved(successor, entry) else "displaced"
+    if inventory.snapshot.tree.resolve(jobspec).kind != "file":
+        return "deleted"
+    envs = config.options(jobspec, inventory.env).envs
+    is_in_this_env = envs is None or inventory.env in envs
+    return "emptied" if config.selects(jobspec) and is_in_this_env else "deselected"
 
 
-@dataclass(frozen=True)
-class Circumstances:
-    repository: str
-    jobs_remaining: int
-    unreadable: Sequence[str] = ()
-    allow_removals: bool = False
+def _says_where_it_moved(successor: Target, entry: Entry) -> bool:
+    job, address = successor.job, successor.address
+    if job.region and address.region != entry.region:
+        return True
+    if job.namespace and address.namespace != entry.namespace:
+        return True
+    return address.id != entry.id
 
 
-@dataclass(frozen=True)
-class Removal:
-    orphan: Orphan
-    action: Literal["stop", "release", "hold"]
-    problem: Problem | None = None
+def _as_configured(inventory: Inventory, entry: Entry, fate: Fate) -> Removal:
+    # Its table in the config may have gone with it, so either the old or the new setting can spare it.
+    now = stop_options(inventory.snapshot.config.options(entry.jobspec, inventory.env))
+    options = {**STOP_DEFAULTS, **entry.stop_options, **now}
+    release = Removal(entry, fate, "release", purges=options["purge_on_destroy"])
+    if fate == "deselected" or entry.state in ("pending", "released"):
+        return release
+    option = "deregister_on_id_change" if release.has_successor else "deregister_on_destroy"
+    return replace(release, action="stop") if options[option] else release
 
 
-def decide_removals(orphans: Sequence[Orphan], circumstances: Circumstances) -> list[Removal]:
-    removals = [Removal(orphan, "stop" if _asks_for_stop(orphan) else "release") for orphan in orphans]
+def guarded(request: Request, inventory: Inventory, removals: list[Removal]) -> list[Removal]:
+    """Holds each stop that may be an accident."""
     stops = sum(removal.action == "stop" for removal in removals)
-    return [_guarded(removal, stops, circumstances) if removal.action == "stop" else removal for removal in removals]
+    return [_guard(request, inventory, removal, stops) for removal in removals]
 
 
-def _asks_for_stop(orphan: Orphan) -> bool:
-    if orphan.fate == "deselected" or orphan.entry.state in ("pending", "released"):
-        return False
-    option = "deregister_on_id_change" if orphan.fate in ("renamed", "displaced") else "deregister_on_destroy"
-    return orphan.options[option]
-
-
-def _guarded(removal: Removal, stops: int, circumstances: Circumstances) -> Removal:
-    entry, fate = removal.orphan.entry, removal.orphan.fate
-    if circumstances.unreadable:
-        return held(
-            removal, f"{some_of(circumstances.unreadable, 2)} cannot be read, and may define it", "Fix that first."
-        )
-    if circumstances.allow_removals:
-        return removal
-    reasons = {
-        "its jobspec is still there but holds no job": fate == "emptied",
-        "only NOMAD_NAMESPACE, NOMAD_REGION, a variable or a default says where it now belongs": fate == "displaced",
-        "it was deployed from another repository": is_foreign(entry.repository, circumstances.repository),
-        "its jobspec was deleted before nomad-ci first deployed": not entry.repository,
-        "no job would remain": not circumstances.jobs_remaining,
-        f"more than {MOST_STOPS} jobs would stop at once": stops > MOST_STOPS,
-    }
-    reason = next((reason for reason, applies in reasons.items() if applies), None)
-    return held(removal, reason, _ALLOW) if reason else removal
-
-
-def after_rollouts(removal: Removal, never_healthy: Sequence[str], *, is_replaced: bool, allowed: bool) -> Removal:
-    """Holds a stop until its replacement is healthy. For a deleted jobspec, any new job could be that."""
+def _guard(request: Request, inventory: Inventory, removal: Removal, stops: int) -> Removal:
     if removal.action != "stop":
         return removal
-    if removal.orphan.fate in ("renamed", "displaced"):
-        if not is_replaced:
-            return held(removal, "its replacement is not healthy yet", "It stops in the deploy in which that succeeds.")
-    elif never_healthy and not allowed:
-        return held(removal, f"{some_of(never_healthy, 3)}, which may replace it, has never been healthy", _ALLOW)
-    return removal
+    if inventory.unreadable:
+        reason = f"{some_of(inventory.unreadable, 2)} cannot be read, and may define it"
+        return held(removal, reason, "Fix that first.")
+    if request.switches.allow_removals:
+        return removal
+    suspicion = _suspicion(request, inventory, removal, stops)
+    return held(removal, suspicion, _ALLOW) if suspicion else removal
+
+
+def _suspicion(request: Request, inventory: Inventory, removal: Removal, stops: int) -> str | None:
+    if removal.fate == "emptied":
+        return "its jobspec is still there but holds no job"
+    if removal.fate == "displaced":
+        return "only NOMAD_NAMESPACE, NOMAD_REGION, a variable or a default says where it now belongs"
+    if request.origin.is_foreign(removal.entry.repository):
+        return "it was deployed from another repository"
+    if not removal.entry.repository:
+        return "its jobspec was deleted before nomad-ci first deployed"
+    if not inventory.targets:
+        return "no job would remain"
+    if stops > MOST_STOPS:
+        return f"more than {MOST_STOPS} jobs would stop at once"
+    return None
+
+
+class StopGate:
+    """The last word on each stop, once the rollouts are over.
+
+    A deploy gives it the ledger as that stands. A plan adds the jobs that it expects to have succeeded by then.
+    """
+
+    def __init__(
+        self, request: Request, inventory: Inventory, entries: Entries, succeeding: Collection[Address] = ()
+    ) -> None:
+        self._inventory, self._allows_removals = inventory, request.switches.allow_removals
+        self._deployed = {*succeeding, *(address for address, entry in entries.items() if entry.state == "deployed")}
+        once_healthy = {*succeeding, *(address for address, entry in entries.items() if entry.was_healthy)}
+        self._never_healthy = [address.id for address in inventory.targets if address not in once_healthy]
+
+    def pass_through(self, removal: Removal) -> Removal:
+        """Holds a stop until its replacement is healthy. For a deleted jobspec, any new job could be that."""
+        if removal.action != "stop":
+            return removal
+        if removal.has_successor:
+            if self._inventory.address_of(removal.entry.jobspec) not in self._deployed:
+                reason = "its replacement is not healthy yet"
+                return held(removal, reason, "It stops in the deploy in which that succeeds.")
+        elif self._never_healthy and not self._allows_removals:
+            reason = f"{some_of(self._never_healthy, 3)}, which may replace it, has never been healthy"
+            return held(removal, reason, _ALLOW)
+        return removal
 
 
 def held(removal: Removal, reason: str, hint: str) -> Removal:
     return replace(removal, action="hold", problem=warning("held", f"the stop is held, because {reason}", hint))
-
-
-def is_foreign(recorded: str, current: str) -> bool:
-    """Each is `origin@root commit`, with either part unknown. One part in common makes them one repository."""
-    comparable = [
-        (old, new)
-        for old, new in zip(recorded.rpartition("@")[::2], current.rpartition("@")[::2], strict=True)
-        if old and new
-    ]
-    return bool(comparable) and all(old.lower() != new.lower() for old, new in comparable)

@@ -1,56 +1,43 @@
 """The job as it is sent to Nomad: the rendered one, plus what is kept from the live one."""
 
-import json
 import re
 from collections.abc import Callable
 from typing import Any
 
-from nomad_ci.address import Address
-from nomad_ci.config.settings import JobOptions
-from nomad_ci.nomad import specs
-from nomad_ci.nomad.binary import JobData
-from nomad_ci.nomad.fields import STAMP
+from nomad_ci.nomad import edits
+from nomad_ci.nomad.job import STAMP, JobData, NomadJob
 from nomad_ci.plan import drift
+from nomad_ci.render.redaction import Redacted
+from nomad_ci.render.target import Target
 
 _RANDOM_TEXT = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
 _LONGEST_DERIVED = 128
 
 
-def prepare(rendered: JobData, address: Address, live: JobData | None, options: JobOptions, stamp: str = "") -> JobData:
-    """Without a new `stamp` the live one is kept, since dropping it would restart the job."""
-    job: JobData = json.loads(json.dumps(rendered))
-    job |= {"Region": address.region, "Namespace": address.namespace, "ID": address.id}
-    if stamp := stamp or ((live or {}).get("Meta") or {}).get(STAMP, ""):
-        job["Meta"] = (job.get("Meta") or {}) | {STAMP: stamp}
-    if live:
-        _keep_sizes(job, live, options)
+def prepare(rendered: JobData, target: Target, live: NomadJob | None, new_stamp: str | None = None) -> JobData:
+    """Without a new stamp the live one is kept, since dropping it would restart the job."""
+    job = edits.placed_at(rendered, target.address)
+    if new_stamp:
+        job = edits.stamped(job, new_stamp)
+    elif live and live.meta.get(STAMP):
+        job = edits.stamped(job, live.meta[STAMP])
+    if not live:
+        return job
+    # Done here because Nomad's dry run ignores its own PreserveCounts, which is also all or nothing.
+    if kept := drift.groups_with_kept_counts(NomadJob.of(job), target.options):
+        job = edits.with_counts(job, {name: count for name, count in live.counts.items() if name in kept})
+    if target.options.preserve_resources:
+        job = edits.with_resources_of(job, live.data)
     return job
 
 
-def _keep_sizes(job: JobData, live: JobData, options: JobOptions) -> None:
-    """Done here because Nomad's plan ignores its own PreserveCounts, which is also all or nothing."""
-    counts = {group["Name"]: group["Count"] for group in specs.groups(live)}
-    for group in (group for group in drift.preserved_groups(job, options) if group["Name"] in counts):
-        count = counts[group["Name"]]
-        if scaling := group.get("Scaling"):
-            # The least allowed follows the jobspec's count, and must not follow the live one up.
-            if scaling.get("Min") is None:
-                scaling["Min"] = 1 if group.get("Count") is None else group["Count"]
-            count = max(scaling["Min"], min(count, count if scaling.get("Max") is None else scaling["Max"]))
-        group["Count"] = count
-    if options.preserve_resources:
-        resources = {(group["Name"], task["Name"]): task["Resources"] for group, task in specs.tasks(live)}
-        for group, task in specs.tasks(job):
-            task["Resources"] = resources.get((group["Name"], task["Name"]), task.get("Resources"))
-
-
-def with_live_secrets(first: JobData, second: JobData, live: JobData) -> JobData:
-    """A render with placeholders, with the live values in their place, so that Nomad can plan it."""
-    job: JobData = _merge(first, second, live, lambda ours, theirs: True)
+def with_live_secrets(redacted: Redacted, live: NomadJob) -> JobData:
+    """A redacted job with the live values in place of its placeholders, so that Nomad can do a dry run of it."""
+    job: JobData = _merge(redacted.first, redacted.second, live.data, lambda ours, theirs: True)
     return job
 
 
-def with_live_randomness(real: JobData, steady: JobData, live: JobData) -> JobData:
+def with_live_randomness(real: JobData, steady: JobData, live: NomadJob) -> JobData:
     """The real job with the live one's random values, where nothing but those differs."""
 
     def is_only_random(ours: Any, theirs: Any) -> bool:
@@ -60,11 +47,12 @@ def with_live_randomness(real: JobData, steady: JobData, live: JobData) -> JobDa
             return _RANDOM_TEXT.sub("", ours) == _RANDOM_TEXT.sub("", theirs)
         return len(ours) == len(theirs) <= _LONGEST_DERIVED
 
-    job: JobData = _merge(real, steady, live, is_only_random)
+    job: JobData = _merge(real, steady, live.data, is_only_random)
     return job
 
 
 def _merge(first: Any, second: Any, live: Any, accepts: Callable[[Any, Any], bool]) -> Any:
+    """`first`, with the live value wherever it differs from `second` and `accepts` agrees."""
     if first == second or live is None:
         return first
     if isinstance(first, dict) and isinstance(second, dict) and isinstance(live, dict):
@@ -75,7 +63,10 @@ def _merge(first: Any, second: Any, live: Any, accepts: Callable[[Any, Any], boo
 
 
 def _counterpart(item: Any, position: int, live: list[Any]) -> Any:
-    for label in ("Name", "DestPath") if isinstance(item, dict) else ():
-        if item.get(label) and (named := [other for other in live if other.get(label) == item[label]]):
-            return named[0]
+    """The live block with the same label, or else whatever is in the same position."""
+    if isinstance(item, dict):
+        for label in ("Name", "DestPath"):
+            namesakes = [other for other in live if other.get(label) == item.get(label)]
+            if item.get(label) and namesakes:
+                return namesakes[0]
     return live[position] if position < len(live) else None

@@ -13,13 +13,14 @@ from nomad_ci.lock.analysis import Analysis
 from nomad_ci.lock.variables import constraint_of, read_var_file
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.render import rewriting
+from nomad_ci.render.runtime import ENV_PREFIX
 from nomad_ci.render.secrecy import looks_secret
-from nomad_ci.render.target import ENV_PREFIX, Target
+from nomad_ci.render.target import Target
 
 
 @dataclass(frozen=True)
 class Style:
-    """Two renders in different variants differ exactly where a hidden value reaches."""
+    """One way of making placeholders. Renders in two variants differ exactly where a hidden value reaches."""
 
     variant: int
     is_numeric: bool = False  # for variables without a type that are used as numbers
@@ -34,27 +35,49 @@ class Style:
 
 def hidden_variables(target: Target, analysis: Analysis, supplied: Mapping[str, str]) -> dict[str, str]:
     """Each variable to hide, with a revision that changes when its value does."""
-    job, tree = target.resolved, target.snapshot.tree
-    declared, hidden = analysis.outline.variables, {}
-    for name, declaration in declared.items():
-        is_text = types.type_name(constraint_of(declaration)) not in ("bool", "number")
-        if looks_secret(name) and is_text and name not in job.path_variables and name not in target.secret_values:
-            hidden[name] = _committed_revision(analysis, name)
-    flagged = {*job.vars, *target.flags}
-    from_files: dict[str, str | None] = {}
-    for path in job.var_files:
-        is_private = path in job.runtime_files or tree.is_filtered(path)
-        content = target.private_files.get(path, b"") if is_private else tree.read(path)
-        for name, value in read_var_file(path, content).items():
-            revision = supplied.get(path, "") if path in job.runtime_files else digest(repr(value))
-            from_files[name] = revision if is_private else None
-    hidden |= {name: revision for name, revision in from_files.items() if revision is not None and name not in flagged}
-    locked = [path for path in job.var_files if path not in target.private_files and path not in job.runtime_files]
-    locked_revision = "".join(tree.oid(path) for path in locked if tree.is_filtered(path))
+    hidden = _with_secret_names(target, analysis) | _from_private_var_files(target, supplied)
     absent = [name.removeprefix(ENV_PREFIX) for name in target.absent if name.startswith(ENV_PREFIX)]
-    hidden |= {name: supplied.get(ENV_PREFIX + name, "") for name in (*target.secret_values, *absent)}
-    hidden |= {name: hidden.get(name, "") + locked_revision for name in target.unset_variables}
-    return {name: revision for name, revision in hidden.items() if name in declared}
+    for name in (*target.secret_values, *absent):
+        hidden[name] = supplied.get(ENV_PREFIX + name, "")
+    for name in target.unset_variables:
+        hidden[name] = hidden.get(name, "") + _locked_var_files_revision(target)
+    return {name: revision for name, revision in hidden.items() if name in analysis.outline.variables}
+
+
+def _with_secret_names(target: Target, analysis: Analysis) -> dict[str, str]:
+    """Committed variables whose names look secret."""
+    hidden = {}
+    for name, declaration in analysis.outline.variables.items():
+        if not looks_secret(name) or name in target.resolved.path_variables or name in target.secret_values:
+            continue
+        if types.type_name(constraint_of(declaration)) not in ("bool", "number"):
+            hidden[name] = _committed_revision(analysis, name)
+    return hidden
+
+
+def _from_private_var_files(target: Target, supplied: Mapping[str, str]) -> dict[str, str]:
+    """Variables whose last word comes from a run-time or filtered var file."""
+    job, tree = target.resolved, target.snapshot.tree
+    hidden: dict[str, str] = {}
+    for path in job.var_files:
+        if path in job.runtime_files:
+            given = read_var_file(path, target.private_files.get(path, b""))
+            hidden |= dict.fromkeys(given, supplied.get(path, ""))
+        elif tree.is_filtered(path):
+            given = read_var_file(path, target.private_files.get(path, b""))
+            hidden |= {name: digest(repr(value)) for name, value in given.items()}
+        else:
+            for name in read_var_file(path, tree.read(path)):
+                hidden.pop(name, None)
+    outranked = {*job.vars, *target.overrides}
+    return {name: revision for name, revision in hidden.items() if name not in outranked}
+
+
+def _locked_var_files_revision(target: Target) -> str:
+    """A variable with no value may have one in a var file that is still encrypted."""
+    tree = target.snapshot.tree
+    unread = [path for path in target.resolved.committed_var_files if path not in target.private_files]
+    return "".join(tree.oid(path) for path in unread if tree.is_filtered(path))
 
 
 def _committed_revision(analysis: Analysis, name: str) -> str:
@@ -69,20 +92,20 @@ def disguise(
 ) -> Sources:
     """`sources` must hold nothing private. `supplied` gives the revisions of run-time inputs."""
     job, tree, declared = target.resolved, target.snapshot.tree, analysis.outline.variables
-    flags = dict(sources.flags)
+    variables = dict(sources.variables)
     for name, revision in hidden_variables(target, analysis, supplied).items():
         constraint = constraint_of(declared[name])
         value = _value(constraint, name, revision, style)
         is_plain_text = constraint is None or types.type_name(constraint) in ("string", "number")
-        flags[name] = str(value) if is_plain_text else json.dumps(value)
+        variables[name] = str(value) if is_plain_text else json.dumps(value)
     revisions = {path: tree.oid(path) for path in job.files if tree.is_filtered(path)}
     named = [path for path in job.runtime_files if not globs.is_glob(path)]
-    revisions |= {
-        path: supplied.get(path, "") for path in (*named, *target.supplied) if not path.startswith(ENV_PREFIX)
-    }
+    for path in (*named, *target.supplied):
+        if not path.startswith(ENV_PREFIX):
+            revisions[path] = supplied.get(path, "")
     files = {path: style.text(path, revision).encode() for path, revision in revisions.items()}
     text = disk.encode(rewriting.steady(analysis.outline, keeps_validation=False))
-    return replace(sources, text=text, flags=flags, files={**sources.files, **files})
+    return replace(sources, text=text, variables=variables, files={**sources.files, **files})
 
 
 def _value(constraint: Expression | None, name: str, revision: str, style: Style) -> Any:

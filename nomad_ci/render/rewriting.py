@@ -19,16 +19,24 @@ def steady(outline: Outline, *, keeps_validation: bool) -> str:
     """
     if outline.syntax != "hcl":
         document = _steady_json(json.loads(outline.source))
-        for declaration in document.get("variable", {}).values() if isinstance(document.get("variable"), dict) else ():
-            if not keeps_validation and isinstance(declaration, dict):
-                declaration.pop("validation", None)
+        if not keeps_validation:
+            _drop_json_validation(document)
         return json.dumps(document)
     edits = _random_edits(outline.source, outline.random_calls)
-    for start, end in (span for variable in outline.variables.values() for span in variable.validations):
-        if not keeps_validation:
-            edits = [edit for edit in edits if not start <= edit[0] < end]
-            edits.append((start, end, "\n" * outline.source.count("\n", start, end)))
+    if not keeps_validation:
+        for variable in outline.variables.values():
+            for start, end in variable.validations:
+                edits = [edit for edit in edits if not start <= edit[0] < end]
+                edits.append((start, end, "\n" * outline.source.count("\n", start, end)))
     return _apply(outline.source, edits)
+
+
+def _drop_json_validation(document: dict[str, Any]) -> None:
+    declarations = document.get("variable")
+    if isinstance(declarations, dict):
+        for declaration in declarations.values():
+            if isinstance(declaration, dict):
+                declaration.pop("validation", None)
 
 
 def _random_edits(source: str, calls: Iterable[nodes.Call]) -> list[Edit]:

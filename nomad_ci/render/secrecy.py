@@ -1,7 +1,6 @@
-"""Names that look secret, and keeping secrets out of text that we did not write."""
+"""Names that look secret, and hiding the values that follow them in text."""
 
 import re
-from collections.abc import Iterable
 
 from nomad_ci.results import HIDDEN
 
@@ -16,7 +15,7 @@ _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{2,80}+)["']?[ \t]*+(?:=>|:=|[=:]
 _SPACED = re.compile(r"""(?:^[ \t]*|(?<![\w-])--?|<)([\w.-]{2,80}+)(?:[ \t]++(?=[^\s=:{-])|>(?=[^<\s]))""")
 _ONE_LINE_VARIABLE = re.compile(r"""\bvariable\s+"?([\w-]+)"?\s*\{\s*default\s*=\s*""")
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)")
-_WORD = re.compile(r"[^\W_]+")
+_OPENING = re.compile(r"""\s*(?:variable\s+)?["']?([\w.-]+)["']?\s*(?::\s*[|>][-+]?|=\s*<<-?\w+|\{)\s*""")
 _REFERENCE = re.compile(r"""["']?(?:\{\{[^}]*\}\}|\$\{[\w.]+\}|var\.\w+|\(hidden\))["',;]*\s*""")
 
 
@@ -43,37 +42,31 @@ def mask_labels(field: str, jobspec: bytes) -> str:
 def mask_lines(lines: list[str]) -> list[str]:
     """Also hides values that span lines: private keys, and what is indented under a name that looks secret."""
     masked = []
-    in_key, secret_indent = False, None
+    is_in_key = False
+    secret_indent = None  # of the line that opened a secret value, while we are inside that value
     for line in lines:
-        indent = len(line) - len(line.lstrip())
-        in_key &= "-----END" not in line
-        if secret_indent is not None and line.strip() and indent <= secret_indent:
+        indent, is_blank = len(line) - len(line.lstrip()), not line.strip()
+        if "-----END" in line:
+            is_in_key = False
+        if secret_indent is not None and not is_blank and indent <= secret_indent:
             secret_indent = None
-        is_inside = (in_key or secret_indent is not None) and line.strip()
-        masked.append(line[:indent] + HIDDEN if is_inside else mask_line(line))
-        in_key |= "-----BEGIN" in line and "PRIVATE" in line and "-----END" not in line
-        opening = re.fullmatch(
-            r"""\s*(?:variable\s+)?["']?([\w.-]+)["']?\s*(?::\s*[|>][-+]?|=\s*<<-?\w+|\{)\s*""", line
-        )
-        is_block = line.rstrip().endswith("{") and "variable" not in line
-        if secret_indent is None and opening and not is_block and looks_secret(opening[1]):
+        is_inside = is_in_key or secret_indent is not None
+        if is_inside and not is_blank:
+            masked.append(line[:indent] + HIDDEN)
+        else:
+            masked.append(mask_line(line))
+        if _opens_private_key(line):
+            is_in_key = True
+        if secret_indent is None and _opens_secret_value(line):
             secret_indent = indent
     return masked
 
 
-class Scrubber:
-    """For messages from Nomad, which quote parts of a job in any form.
+def _opens_private_key(line: str) -> bool:
+    return "-----BEGIN" in line and "PRIVATE" in line and "-----END" not in line
 
-    Hides each word that the job holds and its committed plain text does not, so encodings and fragments are caught.
-    """
 
-    def __init__(self, secrets: Iterable[str] = (), derived: Iterable[str] = (), public: Iterable[str] = ()) -> None:
-        self._values = sorted({text.strip() for text in secrets if len(text.strip()) > 3}, key=len, reverse=True)
-        words = {word.lower() for text in (*self._values, *derived) for word in _WORD.findall(text) if len(word) > 3}
-        self._words = words - {word.lower() for text in public for word in _WORD.findall(text)} if words else words
-
-    def __call__(self, text: str) -> str:
-        for value in self._values:
-            text = text.replace(value, HIDDEN)
-        text = _WORD.sub(lambda word: HIDDEN if word[0].lower() in self._words else word[0], text)
-        return re.sub(r"\(hidden\)(?:\W{1,2}\(hidden\))+", HIDDEN, text)
+def _opens_secret_value(line: str) -> bool:
+    is_plain_block = line.rstrip().endswith("{") and "variable" not in line
+    opening = _OPENING.fullmatch(line)
+    return opening is not None and not is_plain_block and looks_secret(opening[1])

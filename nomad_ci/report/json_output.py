@@ -45,6 +45,6 @@ def _job(job: JobReport, report: Report) -> dict[str, Any]:
         data |= {"result": job.result, "detail": job.detail}
     if job.standing:
         data |= vars(job.standing)
-    if job.live:
-        data.update(job.live)
+    if job.attributes:
+        data.update(job.attributes)
     return data

@@ -131,8 +131,8 @@ def status_row(job: JobReport) -> list[str]:
         deployed = f"{standing.commit[:7]} (behind)"
     else:
         deployed = standing.commit[:7]
-    live = job.live or {}
-    return [job.name, live.get("type") or "-", deployed, standing.health, standing.drift or "none"]
+    attributes = job.attributes or {}
+    return [job.name, attributes.get("type") or "-", deployed, standing.health, standing.drift or "none"]
 
 
 STATUS_HEADINGS = ["Job", "Type", "Deployed", "Health", "Drift"]

@@ -1,86 +1,117 @@
 """What a change does to a job's allocations, over the whole rollout. Pure."""
 
-from collections import Counter
+from dataclasses import replace
 
-from nomad_ci.nomad import specs
-from nomad_ci.nomad.api import Data
-from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan.decide import Decision
+from nomad_ci.nomad.job import NomadJob
+from nomad_ci.nomad.scheduling import DryRun, FirstStep
+from nomad_ci.plan.model import Action, Update
 from nomad_ci.problems import count_of
-from nomad_ci.results import Effect, EffectKind
+from nomad_ci.results import Effect
 
-NOTHING = Effect("nothing", "no effect; it renders the same")
+FAILS = Effect("fails", "fails")
+
+_WITHOUT_SUBMITTING: dict[Action, Effect] = {
+    "nothing": Effect("nothing", "no effect; it renders the same"),
+    "adopt": Effect("adopted", "adopted as it is"),
+    "follow": Effect("nothing", "no effect; the cluster already has it"),
+    "resume": Effect("resumes", "resumes watching its last rollout"),
+    "hold": Effect("held", "held"),
+    "block": Effect("held", "held"),
+    "fail": FAILS,
+}
 
 
-def without_scheduler(decision: Decision, shape: str, *, exists: bool) -> Effect | None:
-    """None where it takes Nomad's plan to say."""
-    match decision.action:
-        case "nothing":
-            return NOTHING
-        case "adopt":
-            return Effect("adopted", "adopted as it is")
-        case "follow":
-            return Effect("nothing", "no effect; the cluster already has it")
-        case "resume":
-            return Effect("resumes", "resumes watching its last rollout")
-        case "hold":
-            return Effect("held", "held")
-        case "refuse":
-            return Effect("fails", "fails")
+def from_decision(update: Update) -> Effect | None:
+    """None where it takes Nomad's dry run to say."""
+    decision, shape = update.decision, update.wanted.shape
+    if decision.action != "submit":
+        return _WITHOUT_SUBMITTING[decision.action]
     if decision.launches:
         return Effect("runs_once", "runs once now, and on its schedule")
-    if specs.is_template(shape):
-        return Effect("future_runs", "applies to future runs" if exists else "is registered; nothing runs yet")
-    return Effect("runs_once", "runs once") if specs.is_one_shot(shape) else None
+    if shape and shape.is_parent:
+        return Effect("future_runs", "applies to future runs" if update.exists else "is registered; nothing runs yet")
+    if shape and shape.is_one_shot:
+        return Effect("runs_once", "runs once")
+    return None
 
 
-def unchecked(decision: Decision, *, exists: bool) -> Effect:
-    if not exists:
+def unchecked(update: Update) -> Effect:
+    if not update.exists:
         return Effect("starts", "starts")
-    return (
-        Effect("restarts", "restarts") if decision.restamps else Effect("updates", "updates, in place or by a restart")
-    )
+    if update.decision.restamps:
+        return Effect("restarts", "restarts")
+    return Effect("updates", "updates, in place or by a restart")
 
 
-def from_plan(plan: Data, job: JobData, live: JobData | None) -> Effect:
-    """Nomad counts only the first step of a rollout, and files the allocations that come later under "ignore"."""
-    before = {group["Name"]: group["Count"] for group in specs.groups(live)} if live and not live["Stop"] else {}
-    after = {group["Name"]: _count(group) for group in specs.groups(job)}
-    is_system, total = specs.shape_of(job) == "system", Counter[str]()
-    for name, step in ((plan.get("Annotations") or {}).get("DesiredTGUpdates") or {}).items():
+def from_dry_run(dry_run: DryRun, job: NomadJob, live: NomadJob | None) -> Effect:
+    before = live.counts if live and not live.is_stopped else {}
+    if job.shape.is_per_node:
+        return _described(_count_per_node(dry_run, before), scaling=None)
+    scaling = None
+    if before.keys() == job.counts.keys():
+        scaling = f"scales {sum(before.values())} → {sum(job.counts.values())}"
+    return _described(_count(dry_run, before, job.counts), scaling)
+
+
+def _replaces(step: FirstStep) -> bool:
+    return step.destructive_update > 0 or step.canary > 0
+
+
+def _numbers(dry_run: DryRun, *, starts: int, restarts: int, stops: int) -> Effect:
+    steps = dry_run.annotations.steps.values()
+    in_place, canaries = sum(step.in_place_update for step in steps), sum(step.canary for step in steps)
+    return Effect("nothing", "no effect on its allocations", starts, restarts, in_place, stops, canaries)
+
+
+def _count_per_node(dry_run: DryRun, before: dict[str, int]) -> Effect:
+    starts = restarts = stops = 0
+    for name, step in dry_run.annotations.steps.items():
+        if _replaces(step):
+            restarts += step.destructive_update + step.ignore
+        if name not in before:  # otherwise the dry run places one that is already there
+            starts += step.place
+        stops += step.stop
+    return _numbers(dry_run, starts=starts, restarts=restarts, stops=stops)
+
+
+def _count(dry_run: DryRun, before: dict[str, int], after: dict[str, int]) -> Effect:
+    restarts = 0
+    for name, step in dry_run.annotations.steps.items():
         # New allocations use up `max_parallel`, which can put off every restart.
-        is_put_off = step["Place"] and not is_system and not step["InPlaceUpdate"] and plan["Diff"]["Type"] == "Edited"
-        if step["DestructiveUpdate"] or step["Canary"] or is_put_off:
-            affected = step["DestructiveUpdate"] + step["Ignore"]
-            total["restarts"] += affected if is_system else min(affected, after.get(name, 0))
-        total["in_place"] += step["InPlaceUpdate"]
-        total["canaries"] += step["Canary"]
-        if is_system:  # its plan always places one that is already there
-            total["starts"] += step["Place"] * (name not in before)
-            total["stops"] += step["Stop"]
-    if not is_system:
-        growth = [after.get(name, 0) - before.get(name, 0) for name in before | after]
-        total["starts"], total["stops"] = sum(max(step, 0) for step in growth), sum(max(-step, 0) for step in growth)
-    scaled = f"scales {sum(before.values())} → {sum(after.values())}" if before.keys() == after.keys() else ""
-    kind, summary = _describe(total, "" if is_system else scaled)
-    return Effect(kind, summary, **total)
+        is_put_off = step.place > 0 and not step.in_place_update and dry_run.diff.is_edited
+        if _replaces(step) or is_put_off:
+            restarts += min(step.destructive_update + step.ignore, after.get(name, 0))
+    growth = [after.get(name, 0) - before.get(name, 0) for name in before | after]
+    starts, stops = sum(max(step, 0) for step in growth), sum(max(-step, 0) for step in growth)
+    return _numbers(dry_run, starts=starts, restarts=restarts, stops=stops)
 
 
-def _count(group: Data) -> int:
-    count = group.get("Count") if group.get("Count") is not None else (group.get("Scaling") or {}).get("Min")
-    return 1 if count is None else int(count)
-
-
-def _describe(total: Counter[str], scaled: str) -> tuple[EffectKind, str]:
-    moves = [f"{verb} {total[verb]}" for verb in ("starts", "stops") if total[verb]]
-    if len(moves) == 1 and scaled:
-        moves = [scaled]
-    if total["restarts"]:
-        canaries = "1 canary" if total["canaries"] == 1 else f"{total['canaries']} canaries"
-        restarts = f"restarts {total['restarts']}" + (f", after {canaries}" if total["canaries"] else "")
-        return "restarts", "; ".join([restarts, *moves])
+def _described(numbers: Effect, scaling: str | None) -> Effect:
+    """`scaling` is the change in the total count, where the job keeps the same groups."""
+    moves = _moves(numbers, scaling)
+    if numbers.restarts:
+        return replace(numbers, kind="restarts", summary="; ".join([_restarts(numbers), *moves]))
     if moves:
-        return "starts" if not total["in_place"] and not total["stops"] and not scaled else "scales", "; ".join(moves)
-    if total["in_place"]:
-        return "in_place", f"updates {count_of(total['in_place'], 'allocation')} in place"
-    return "nothing", "no effect on its allocations"
+        only_starts = not numbers.in_place and not numbers.stops and not scaling
+        return replace(numbers, kind="starts" if only_starts else "scales", summary="; ".join(moves))
+    if numbers.in_place:
+        return replace(numbers, kind="in_place", summary=f"updates {count_of(numbers.in_place, 'allocation')} in place")
+    return numbers
+
+
+def _moves(numbers: Effect, scaling: str | None) -> list[str]:
+    moves = []
+    if numbers.starts:
+        moves.append(f"starts {numbers.starts}")
+    if numbers.stops:
+        moves.append(f"stops {numbers.stops}")
+    if len(moves) == 1 and scaling:
+        return [scaling]
+    return moves
+
+
+def _restarts(numbers: Effect) -> str:
+    if not numbers.canaries:
+        return f"restarts {numbers.restarts}"
+    canaries = "1 canary" if numbers.canaries == 1 else f"{numbers.canaries} canaries"
+    return f"restarts {numbers.restarts}, after {canaries}"

@@ -6,110 +6,75 @@ from collections.abc import Iterator
 
 from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.nomad import fields, specs
-from nomad_ci.nomad.api import Cluster, ClusterError, Data, Place, tidy_message
-from nomad_ci.nomad.binary import JobData
+from nomad_ci.nomad import labels
+from nomad_ci.nomad.api import ClusterError, Place, tidy_message
+from nomad_ci.nomad.cluster import Cluster
+from nomad_ci.nomad.job import NomadJob
+from nomad_ci.nomad.scheduling import DryRun, FirstStep
 from nomad_ci.problems import Problem, count_of, some_of, warning
 
 _NOMAD_VAR = re.compile(r'\bnomadVar\s+"([\w~/-]+)(?:@([\w-]+))?"')
-_MISSING_VOLUME = re.compile(r"missing compatible host volumes|missing CSI Volume")
 
 ONE_SHOT = warning("one-shot", "this runs the job once, as soon as it deploys", "Make sure that it is safe to run.")
 STOP = warning("stop", "this stops the job", "To leave it running, keep its jobspec and exclude it in nomad-ci.toml.")
 
 
-def placement_reason(metrics: Data) -> str:
-    reasons = [
-        f"{name} is exhausted on {count_of(nodes, 'node')}"
-        for name, nodes in (metrics.get("DimensionExhausted") or {}).items()
-    ]
-    for kind in ("ConstraintFiltered", "ClassFiltered"):
-        reasons += [
-            f"`{name}` rules out {count_of(nodes, 'node')}" for name, nodes in (metrics.get(kind) or {}).items()
-        ]
-    reasons += [f"the quota on {name} is used up" for name in metrics.get("QuotaExhausted") or ()]
-    return ", ".join(reasons) or "no node is ready in its datacenters and node pool"
-
-
-def from_plan(plan: Data, job: JobData) -> Iterator[Problem]:
-    updates = (plan.get("Annotations") or {}).get("DesiredTGUpdates") or {}
-    for name, metrics in (plan.get("FailedTGAllocs") or {}).items():
-        reason = placement_reason(metrics)
-        if _MISSING_VOLUME.search(reason):
-            volumes = [
-                volume
-                for group in specs.groups(job)
-                if group["Name"] == name
-                for volume in (group.get("Volumes") or {}).values()
-            ]
-            sources = " or ".join(f"`{volume['Source']}`" for volume in volumes)
-            yield warning(
-                "missing-volume",
-                f"group `{name}` cannot be placed: no node has the volume {sources}",
-                "Create it first.",
-            )
-        # A system job is meant to skip the nodes that its constraints rule out.
-        elif (
-            not specs.shape_of(job).startswith("sys")
-            or metrics.get("NodesExhausted")
-            or not any(updates.get(name, {}).values())
-        ):
-            yield warning(
-                "placement", f"group `{name}` cannot be placed: {reason}", "Add capacity, or change what it asks for."
-            )
-    if preempted := (plan.get("Annotations") or {}).get("PreemptedAllocs"):
-        victims = some_of(sorted({f"`{allocation['JobID']}`" for allocation in preempted}))
+def from_dry_run(dry_run: DryRun, job: NomadJob) -> Iterator[Problem]:
+    yield from _placement(dry_run, job)
+    if preempted := dry_run.annotations.preempted:
+        victims = some_of(sorted({f"`{victim.job_id}`" for victim in preempted}))
         message = f"placing the job evicts {count_of(len(preempted), 'allocation')} of {victims}"
         yield warning("preemption", message, "Add capacity, or lower its priority.")
-    if plan.get("Warnings"):
-        yield warning(
-            "nomad-warning", f"Nomad warns: {tidy_message(plan['Warnings'])}", "The job is accepted all the same."
-        )
+    if dry_run.warnings:
+        message = f"Nomad warns: {tidy_message(dry_run.warnings)}"
+        yield warning("nomad-warning", message, "The job is accepted all the same.")
 
 
-def long_deadlines(job: JobData, options: JobOptions) -> Iterator[Problem]:
-    updates = [block.get("Update") or {} for block in (job, *specs.groups(job))]
-    deadlines = [
-        (update.get(name) or 0, name) for update in updates for name in ("HealthyDeadline", "ProgressDeadline")
-    ]
-    over = [(length, name) for length, name in deadlines if length > options.timeout_seconds * 1e9]
-    if over and not options.detach:
-        length, name = min(over, key=lambda item: (item[1], -item[0]))
-        message = (
-            f"`{fields.jobspec_name(name)}` is {fields.duration(length)}, but a deploy waits only {options.timeout}"
-        )
-        yield warning(
-            "long-deadline", message, "Raise the job's `timeout`, or a slow rollout is reported as timed out."
-        )
+def _placement(dry_run: DryRun, job: NomadJob) -> Iterator[Problem]:
+    groups = {group.name: group for group in job.groups}
+    for name, failure in dry_run.placement_failures.items():
+        runs_somewhere = dry_run.annotations.steps.get(name, FirstStep()).has_allocations
+        # A system job is meant to skip the nodes that its constraints rule out.
+        is_meant = job.shape.is_per_node and runs_somewhere and not failure.nodes_exhausted
+        if failure.lacks_volume:
+            sources = " or ".join(f"`{volume.source}`" for volume in groups[name].volumes.values())
+            message = f"group `{name}` cannot be placed: no node has the volume {sources}"
+            yield warning("missing-volume", message, "Create it first.")
+        elif not is_meant:
+            message = f"group `{name}` cannot be placed: {failure.reason}"
+            yield warning("placement", message, "Add capacity, or change what it asks for.")
+
+
+def long_deadlines(job: NomadJob, options: JobOptions) -> Iterator[Problem]:
+    if options.detach:
+        return
+    updates = [update for update in (job.update, *(group.update for group in job.groups)) if update]
+    longest = {
+        "healthy_deadline": max((update.healthy_deadline for update in updates), default=0),
+        "progress_deadline": max((update.progress_deadline for update in updates), default=0),
+    }
+    for name, length in longest.items():
+        if length > options.timeout_seconds * 1e9:
+            message = f"`{name}` is {labels.duration(length)}, but a deploy waits only {options.timeout}"
+            hint = "Raise the job's `timeout`, or a slow rollout is reported as timed out."
+            yield warning("long-deadline", message, hint)
+            return
 
 
 def overwritten_edits(names: list[str]) -> Problem:
-    what = f": {some_of(f'`{name}`' for name in names)}" if names else ""
-    message = f"this overwrites changes that were made in the cluster{what}"
+    message = "this overwrites changes that were made in the cluster"
+    if names:
+        message += f": {some_of(f'`{name}`' for name in names)}"
     return warning("drift", message, "To keep them, put them in the jobspec.")
 
 
-def missing_variables(cluster: Cluster, address: Address, shown: JobData) -> Iterator[Problem]:
+def missing_variables(cluster: Cluster, address: Address, redacted: NomadJob) -> Iterator[Problem]:
     """A task whose template reads a variable that does not exist waits for it for ever."""
-    texts = [
-        template.get("EmbeddedTmpl") or "" for _, task in specs.tasks(shown) for template in task.get("Templates") or ()
-    ]
-    read = {
-        found.groups()
-        for text in texts
-        for found in _NOMAD_VAR.finditer(text)
-        if f'nomadVarExists "{found[1]}' not in text
-    }
-    for path, namespace in sorted(read, key=str):
-        if "nomad-ci-hidden" in path:
-            continue
+    for path, namespace in sorted(_variables_read(redacted)):
         try:
             if not _variable_exists(cluster, Place(address.region, namespace or address.namespace), path):
-                yield warning(
-                    "missing-variable",
-                    f"a template reads the variable `{path}`, which does not exist",
-                    "Create it first.",
-                )
+                message = f"a template reads the variable `{path}`, which does not exist"
+                yield warning("missing-variable", message, "Create it first.")
         except ClusterError as error:
             if not error.is_refusal:
                 raise
@@ -117,7 +82,19 @@ def missing_variables(cluster: Cluster, address: Address, shown: JobData) -> Ite
             yield warning("not-checked", f"the token cannot see whether the variable `{path}` exists", hint)
 
 
+def _variables_read(job: NomadJob) -> set[tuple[str, str]]:
+    """The path and namespace of each variable that a template cannot do without."""
+    read = set()
+    for template in (template for task in job.tasks for template in task.templates):
+        for path, namespace in _NOMAD_VAR.findall(template.text):
+            is_optional = f'nomadVarExists "{path}' in template.text
+            if not is_optional and "nomad-ci-hidden" not in path:
+                read.add((path, namespace))
+    return read
+
+
 def _variable_exists(cluster: Cluster, place: Place, path: str) -> bool:
     """Listing needs less than reading, but a list that is refused just looks empty."""
-    nearby = cluster.variable_paths(place, posixpath.dirname(path) or path)
-    return path in nearby or (not nearby and cluster.variable(place, path) is not None)
+    if nearby := cluster.variable_paths(place, posixpath.dirname(path) or path):
+        return path in nearby
+    return cluster.variable(place, path) is not None

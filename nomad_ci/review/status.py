@@ -3,103 +3,109 @@
 from dataclasses import replace
 
 from nomad_ci import order
+from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.nomad import rollout, specs
-from nomad_ci.nomad.api import Cluster
-from nomad_ci.nomad.binary import JobData
-from nomad_ci.plan import decide, drift
-from nomad_ci.plan.roster import assemble
-from nomad_ci.plan.survey import Survey
+from nomad_ci.nomad import rollout
+from nomad_ci.nomad.job import NomadJob
+from nomad_ci.plan import drift
+from nomad_ci.plan.comparison import Comparison
+from nomad_ci.plan.inventory import take_inventory
+from nomad_ci.plan.request import Request
 from nomad_ci.problems import Problem, Severity, some_of
-from nomad_ci.render.rendering import Rendering
+from nomad_ci.render.renders import Render
 from nomad_ci.render.target import Target
 from nomad_ci.results import JobReport, Report, Standing
-from nomad_ci.review import facts
-from nomad_ci.review.planner import Request
+from nomad_ci.review import attributes
 
 
-def status(request: Request, ledger: Ledger, drift_is: Severity) -> Report:
-    """Needs no secrets, so it cannot tell whether one has changed."""
-    roster = assemble(request.head, request.env, request.runtime, ledger.entries)
-    survey = Survey(roster, ledger.entries, request.origin, request.flags)
+class Status:
+    """A look at one environment. It needs no secrets, so it cannot tell whether one has changed."""
 
-    def look_up(subject: Target | Entry) -> JobReport:
-        target = subject if isinstance(subject, Target) else None
-        entry = ledger.entries.get(subject.address)
-        entry = entry if decide.is_known(entry) else None
-        jobspec = subject.job.jobspec if isinstance(subject, Target) else subject.jobspec
-        report = (
-            target.report()
-            if target
-            else JobReport(subject.address.id, subject.address.namespace, request.env, jobspec)
-        )
-        live = ledger.cluster.job(subject.address)
-        difference = _drift(ledger.cluster, entry, live, request) if entry else None
-        is_pending = not target or not entry or _is_behind(survey, target, entry)
-        standing = Standing(
-            entry.commit if entry else None, _health(ledger.cluster, subject, entry, live), difference, is_pending
-        )
-        rendering = Rendering(target, request.binary) if target else None
-        report = replace(report, standing=standing, live=facts.gather(ledger.cluster, subject.address, live, rendering))
+    def __init__(self, request: Request, ledger: Ledger, drift_is: Severity) -> None:
+        self._request, self._ledger, self._cluster, self._drift_is = request, ledger, ledger.cluster, drift_is
+        self._inventory = take_inventory(request.head, request.env, request.runtime, ledger.entries)
+        self._comparison = Comparison(request, self._inventory, ledger.entries)
+
+    def report(self) -> Report:
+        jobs = sorted(order.side_by_side(self._row, self._addresses()), key=lambda job: job.name)
+        problems = tuple(problem for job in self._inventory.unreadable.values() for problem in job.problems)
+        notes = []
+        if not self._ledger.header:
+            notes.append("nomad-ci has not deployed to this environment yet, so it cannot tell drift.")
+        return Report("status", tuple(jobs), problems, tuple(notes), self._request.env)
+
+    def _addresses(self) -> list[Address]:
+        targets = self._inventory.targets
+        if self._request.named:
+            return [address for address, target in targets.items() if target.jobspec in self._request.named]
+        remembered = [address for address, entry in self._ledger.entries.items() if entry.state != "released"]
+        return list(dict.fromkeys([*targets, *remembered]))
+
+    def _row(self, address: Address) -> JobReport:
+        target, entry = self._inventory.targets.get(address), self._ledger.entries.get(address)
+        if target:
+            row, render = target.report(), Render(target, self._request.binary)
+        else:
+            jobspec = self._ledger.entries[address].jobspec
+            row, render = JobReport(address.id, address.namespace, self._request.env, jobspec), None
+        live = self._cluster.job(address)
+        if entry and entry.is_known:
+            is_behind = not target or self._is_behind(target, entry)
+            standing = Standing(
+                entry.latest.commit, self._health(address, entry, live), self._drift(entry, live), is_behind
+            )
+        else:
+            standing = Standing(None, self._health(address, None, live), None, pending=True)
+        row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, render))
+        if not standing.drift:
+            return row
         hint = "Put the change in the jobspec, or undo it with `nomad-ci deploy --repair`."
-        return (
-            report.with_problems(Problem("drift", f"the job {difference}", hint, severity=drift_is))
-            if difference
-            else report
-        )
+        return row.with_problems(Problem("drift", f"the job {standing.drift}", hint, severity=self._drift_is))
 
-    others = [
-        entry
-        for entry in ledger.entries.values()
-        if entry.address not in roster.by_address and entry.state != "released"
-    ]
-    subjects: list[Target | Entry] = [*roster.targets.values(), *others]
-    if request.named:
-        subjects = [roster.targets[path] for path in request.named if path in roster.targets]
-    jobs = sorted(order.side_by_side(look_up, subjects), key=lambda job: job.name)
-    problems = tuple(problem for job in roster.unreadable.values() for problem in job.problems)
-    notes = () if ledger.header else ("nomad-ci has not deployed to this environment yet, so it cannot tell drift.",)
-    return Report("status", tuple(jobs), problems, notes, request.env)
+    def _is_behind(self, target: Target, entry: Entry) -> bool:
+        _, because = self._comparison.causes(target, self._comparison.wanted(target))
+        return any(name not in entry.latest.supplied for name in because)
 
+    def _drift(self, entry: Entry, live: NomadJob | None) -> str | None:
+        if entry.latest.is_one_shot or entry.state not in ("deployed", "awaiting_promotion"):
+            return None
+        if not live:
+            return "is missing"
+        if live.is_stopped:
+            return "was stopped"
+        head, env = self._request.head, self._request.env
+        options = head.config.options(entry.jobspec, env)
+        if not drift.is_drifted(entry, live, options):
+            return None
+        if entry.latest.differed_at_adoption:
+            return "differed from its jobspec when it was adopted"
+        job = head.lock.job(env, entry.jobspec)
+        jobspec = head.tree.read(job.spec_file) if job else b""
+        edited = drift.edited_fields(self._cluster, entry, live, options, jobspec)
+        return f"was edited: {some_of(edited)}" if edited else "was edited"
 
-def _is_behind(survey: Survey, target: Target, entry: Entry) -> bool:
-    report = survey.report(target, survey.want(target))
-    return any(name not in entry.supplied for name in report.because)
-
-
-def _drift(cluster: Cluster, entry: Entry, live: JobData | None, request: Request) -> str | None:
-    if specs.is_one_shot(entry.shape) or entry.state not in ("deployed", "awaiting_promotion"):
-        return None
-    if not live or live["Stop"]:
-        return "was stopped" if live else "is missing"
-    options = request.head.config.options(entry.jobspec, request.env)
-    if not drift.is_drifted(entry, live, options):
-        return None
-    if entry.live == drift.ADOPTED_DIFFERENT:
-        return "differed from its jobspec when it was adopted"
-    job = request.head.lock.job(request.env, entry.jobspec)
-    edited = drift.edited_fields(cluster, entry, live, options, request.head.tree.read(job.spec_file) if job else b"")
-    return "was edited" + (f": {some_of(edited)}" if edited else "")
-
-
-def _health(cluster: Cluster, subject: Target | Entry, entry: Entry | None, live: JobData | None) -> str:
-    if entry and entry.state in ("failed", "unknown"):
-        return entry.state
-    if not live:
-        return "succeeded" if entry and specs.is_one_shot(entry.shape) and entry.state == "deployed" else "absent"
-    shape = specs.shape_of(live)
-    if live["Stop"] or specs.is_template(shape):
-        return "stopped" if live["Stop"] else "scheduled" if "periodic" in shape else "ready"
-    current = rollout.current_allocations(cluster.allocations(subject.address))
-    if specs.is_one_shot(shape):
-        if live["Status"] != "dead":
-            return "running"
-        return "succeeded" if all(item["ClientStatus"] == "complete" for item in current) else "failed"
-    for deployment in cluster.deployments(subject.address):
-        if deployment["JobVersion"] == live["Version"] and deployment["Status"] not in ("successful", "cancelled"):
-            is_waiting = rollout.awaits_promotion(deployment)
-            return "failed" if deployment["Status"] == "failed" else "awaiting promotion" if is_waiting else "deploying"
-    running = sum(item["ClientStatus"] == "running" for item in current)
-    wanted = max(len(current), 1) if shape == "system" else sum(group["Count"] for group in specs.groups(live))
-    return f"{'healthy' if running >= wanted else 'degraded'} ({running}/{wanted})"
+    def _health(self, address: Address, entry: Entry | None, live: NomadJob | None) -> str:
+        if entry and entry.has_failed:
+            return entry.state
+        if not live:
+            has_run = entry is not None and entry.latest.is_one_shot and entry.state == "deployed"
+            return "succeeded" if has_run else "absent"
+        if live.is_stopped:
+            return "stopped"
+        if live.shape.is_parent:
+            return "scheduled" if live.shape.is_periodic else "ready"
+        current = rollout.current_allocations(self._cluster.allocations(address))
+        if live.shape.is_one_shot:
+            if not live.is_dead:
+                return "running"
+            return "succeeded" if all(item.client_status == "complete" for item in current) else "failed"
+        for deployment in self._cluster.deployments(address):
+            if deployment.job_version != live.version or deployment.status in ("successful", "cancelled"):
+                continue
+            if deployment.status == "failed":
+                return "failed"
+            return "awaiting promotion" if deployment.awaits_promotion else "deploying"
+        running = sum(item.client_status == "running" for item in current)
+        wanted = max(len(current), 1) if live.shape.is_per_node else sum(live.counts.values())
+        return f"{'healthy' if running >= wanted else 'degraded'} ({running}/{wanted})"

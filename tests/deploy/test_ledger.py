@@ -1,14 +1,16 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from nomad_ci.commands.inputs import open_cluster
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.ledger.store import Header, Ledger, Owner
+from nomad_ci.ledger.formats import Header
+from nomad_ci.ledger.owner import Owner
+from nomad_ci.ledger.store import Ledger
 from nomad_ci.lock import file_format
 from support.agent import eventually
 from tests.helpers.jobspecs import env, periodic, template
@@ -30,7 +32,7 @@ def open_ledger(site, project=None, address=None):
 @pytest.mark.parametrize(
     ("name", "items", "code", "exit_code"),
     [
-        ("header", {"format": "2"}, "newer-format", 2),
+        ("header", {"format": "3"}, "newer-format", 2),
         ("header", {"format": "1", "pages": "x"}, "damaged-ledger", 1),
         ("page-0", {"format": "1", "x": "{"}, "damaged-ledger", 1),
         ("page-0", {"format": "1", "x": '{"state": "deployed", "id": 3}'}, "damaged-ledger", 1),

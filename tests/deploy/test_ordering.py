@@ -7,7 +7,9 @@ import pytest
 
 from nomad_ci.commands.inputs import open_cluster
 from nomad_ci.ledger import lease
-from nomad_ci.ledger.store import Header, Ledger, Owner
+from nomad_ci.ledger.formats import Header
+from nomad_ci.ledger.owner import Owner
+from nomad_ci.ledger.store import Ledger
 from nomad_ci.problems import Failure
 from tests.helpers.jobspecs import env, periodic
 from tests.helpers.repository import finish

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 from urllib.parse import quote
 
-from nomad_ci.ledger.store import Owner
+from nomad_ci.ledger.owner import Owner
 from support.agent import eventually, isolated_environment
 from tests.helpers import jobspecs
 from tests.helpers.repository import PROJECT, Repo

@@ -207,3 +207,19 @@ def test_an_offline_plan_warns_of_an_invalid_job(repo):
         .ask("plan", "--offline")
         .problem("invalid-job")["message"]
     )
+
+
+def test_a_new_job_with_a_var_starts_in_an_offline_plan(repo):
+    repo.commit({"other.nomad": periodic("other")})
+    repo.write({"web.nomad": service("web", top='variables {\ntag = "1"\n}', task=env(TAG="var.tag"))})
+    assert repo.ask("plan", "--offline", "--var", "tag=2").effects == {"web": "starts"}
+
+
+def test_the_plan_and_the_deploy_adopt_alike(site):
+    site.run_by_hand(periodic("cron"))
+    site.commit({"cron.nomad": periodic("cron"), "setup.nomad": site.counted("setup"), "later.nomad": 'job "later" {'})
+    site.deploy(code=2)
+    site.commit({"setup.nomad": None, "later.nomad": site.counted("setup", task=env(A=1))})
+    assert site.plan().effects == {"setup": "runs_once"}
+    assert site.deploy().results == {"setup": "deployed"}
+    assert site.runs("setup") == 1

@@ -1,6 +1,7 @@
 import ast
 import dataclasses
 import importlib
+import shutil
 import sys
 
 import pytest
@@ -83,6 +84,7 @@ def test_a_warm_hook_imports_nothing_slow(repo):
     loaded = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
     assert "nomad_ci.lock.build" in loaded
     assert loaded.isdisjoint({"hcl2", "jsonschema", "requests", "github", "yaml", "tomllib"})
+    assert "msgspec" not in loaded
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -91,3 +93,34 @@ def test_every_argument_reaches_its_command(command):
     arguments = vars(build_parser().parse_args([command, *needed])).keys() - {"command", "format", "env"}
     options = importlib.import_module(f"nomad_ci.commands.{command}").Options
     assert arguments <= {option.name for option in dataclasses.fields(options)}
+
+
+@pytest.mark.parametrize("module", ["plan.model", "plan.decide", "plan.removals", "plan.walk", "ledger.transitions"])
+def test_the_decision_imports_no_network_library(repo, module):
+    loaded = repo.execute(sys.executable, "-c", f"import sys, nomad_ci.{module}; print(*sys.modules)").out.split()
+    assert f"nomad_ci.{module}" in loaded
+    assert {"nomad", "requests", "urllib3", "github", "http"}.isdisjoint(loaded)
+
+
+def test_only_the_transitions_change_an_entrys_state():
+    writers = {
+        str(path.relative_to(PACKAGE))
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.keyword) and node.arg in ("state", "deployed", "attempt")
+    }
+    assert writers == {"ledger/transitions.py", "ledger/format_1.py"}
+
+
+def test_an_edit_to_any_part_of_the_package_empties_the_cache(repo, tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "copy" / "nomad_ci", ignore=shutil.ignore_patterns("__pycache__"))
+    repo.commit({"web.nomad": reading('"a"')})
+
+    def parses():
+        run = repo.run("lock", env={"PYTHONPATH": str(tmp_path / "copy"), "PYTHONPROFILEIMPORTTIME": "1"})
+        return "nomad_ci.hcl.parse" in run.err
+
+    assert [parses(), parses()] == [True, False]
+    (tmp_path / "copy/nomad_ci/new/deeper").mkdir(parents=True)
+    (tmp_path / "copy/nomad_ci/new/deeper/module.py").touch()
+    assert [parses(), parses()] == [True, False]

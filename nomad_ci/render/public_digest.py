@@ -11,19 +11,20 @@ from nomad_ci.nomad.binary import Sources
 from nomad_ci.render.target import Target
 
 
-def essence(target: Target, public: Sources) -> str:
+def public_digest(target: Target, public: Sources) -> str:
     job, tree = target.resolved, target.snapshot.tree
     source = disk.decode(public.text, job.jobspec)
     code = list(_tokens(parse.parse(source))) if job.syntax == "hcl" else source
     files = {posixpath.relpath(f"/{path}", f"/{job.workdir}"): tree.oid(path) for path in (*job.files, *job.links)}
-    plain = dict(public.var_files)
-    values = [
-        {name: repr(value) for name, value in read_var_file(path, plain[path]).items() if name in job.variables}
-        if path in plain
-        else tree.oid(path)
-        for path in job.committed_var_files
-    ]
-    return digest([code, files, values, public.flags, public.environment, job.home])
+    plain_var_files = dict(public.var_files)
+    values: list[object] = []
+    for path in job.committed_var_files:
+        if path in plain_var_files:
+            given = read_var_file(path, plain_var_files[path])
+            values.append({name: repr(value) for name, value in given.items() if name in job.variables})
+        else:
+            values.append(tree.oid(path))
+    return digest([code, files, values, public.variables, public.environment, job.home])
 
 
 def _tokens(file: nodes.Block) -> Iterator[object]:
@@ -45,5 +46,9 @@ def _tokens(file: nodes.Block) -> Iterator[object]:
                 yield [step.kind for step in node.steps]
             case nodes.For():
                 yield [node.builds, node.key_name, node.value_name]
-            case nodes.Template() | nodes.Tuple() | nodes.Object():
-                yield '"' if isinstance(node, nodes.Template) else "[" if isinstance(node, nodes.Tuple) else "{"
+            case nodes.Template():
+                yield '"'
+            case nodes.Tuple():
+                yield "["
+            case nodes.Object():
+                yield "{"

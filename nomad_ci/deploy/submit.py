@@ -1,0 +1,82 @@
+"""The two writes that start something in Nomad. Each is noted in the ledger first, so that a crash repeats neither."""
+
+import time
+
+from nomad_ci.deploy import payload
+from nomad_ci.deploy.context import JobContext
+from nomad_ci.ledger import claims, digests, transitions
+from nomad_ci.ledger.entry import Attempt, Entry, Intent, Registration
+from nomad_ci.ledger.owner import Claim
+from nomad_ci.nomad.api import ClusterError
+from nomad_ci.nomad.job import JobData, NomadJob
+from nomad_ci.plan import recovery
+from nomad_ci.problems import Failure
+
+_LAUNCH_TRIES = 3
+
+
+def register(
+    job: JobContext, entry: Entry, attempt: Attempt, data: JobData, live: NomadJob | None, claim: Claim
+) -> Entry:
+    """Returns the entry once Nomad has the job. Raises `Overtaken` if the job is no longer `live`."""
+    intent = _intent(job, attempt, live)
+    entry = job.record(transitions.submitting(entry, attempt, intent))
+    try:
+        claims.take(job.cluster, claim, job.ledger.owner)
+    except Failure:
+        job.record(transitions.never_sent(entry))
+        raise
+    source = payload.stored_source(job.render, attempt.record.commit, attempt.id)
+    job.ledger.before_write()
+    try:
+        override = job.options.policy_override
+        job.cluster.register(job.address, payload.with_tokens(data), intent.old_index, source, policy_override=override)
+    except ClusterError as error:
+        return job.record(_after_error(job, entry, error))
+    return job.record(transitions.landed(entry, _registration(job, intent)))
+
+
+def _intent(job: JobContext, attempt: Attempt, live: NomadJob | None) -> Intent:
+    now = int(time.time())
+    if live:
+        return Intent(now, live.version, live.job_modify_index)
+    if attempt.record.is_one_shot:
+        return Intent(now, last_job_change=job.cluster.last_job_change(job.address))
+    return Intent(now)
+
+
+def _after_error(job: JobContext, entry: Entry, error: ClusterError) -> Entry:
+    """Raises the error again, unless the job arrived in spite of it."""
+    if error.is_refusal:
+        job.record(transitions.never_sent(entry))
+        raise error
+    settled = recovery.settle(job.cluster, entry)
+    has_arrived = settled.state == "watching" and settled != transitions.never_sent(entry)
+    if not has_arrived:
+        raise error  # it may yet arrive, so the intent stays for the next run to settle
+    return settled
+
+
+def _registration(job: JobContext, intent: Intent) -> Registration:
+    live = job.cluster.job(job.address)
+    if live and live.job_modify_index != intent.old_index:  # otherwise Nomad saw no change, and made no version
+        live = recovery.version_after(job.cluster, job.address, intent, live)
+    return digests.registration_of(live) if live else Registration()
+
+
+def launch(job: JobContext, entry: Entry) -> Entry:
+    """Starts one run of a periodic job. After an error it tries again only once it has seen that none started."""
+    tries_left = _LAUNCH_TRIES
+    while entry.must_launch:
+        tries_left -= 1
+        entry = job.record(transitions.launching(entry, job.cluster.count_launches(job.address)))
+        try:
+            return job.record(transitions.launched(entry, job.cluster.launch(job.address)))
+        except ClusterError as error:
+            if error.is_refusal:
+                job.record(transitions.failed(entry))
+                raise
+            entry = job.record(recovery.settle(job.cluster, entry))
+            if entry.must_launch and not tries_left:
+                raise
+    return entry

@@ -1,0 +1,49 @@
+"""Whose a job is."""
+
+import re
+from dataclasses import dataclass
+
+from nomad_ci.address import Address
+from nomad_ci.digests import digest
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.problems import Problem
+
+
+@dataclass(frozen=True)
+class Owner:
+    """One environment of one project. Each has a ledger of its own."""
+
+    project: str
+    env: str
+
+    @property
+    def folder(self) -> str:
+        """Variable paths allow few characters; the digest keeps apart names that differ in the others."""
+        readable = (re.sub(r"[^A-Za-z0-9_-]", "-", name)[:36] for name in (self.project, self.env))
+        return f"nomad-ci/ledgers/{'~'.join(readable)}~{digest([self.project, self.env], 8)}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The owner that the cluster names for a job, if any, as it was read."""
+
+    job: Address
+    owner: Owner | None = None
+    index: int = 0
+
+    def rival_of(self, us: Owner) -> Owner | None:
+        return None if self.owner == us else self.owner
+
+    def lets_stop(self, us: Owner, entry: Entry) -> bool:
+        if self.owner is None:
+            # Another project took the job and let it go, unless our own stop was cut short.
+            return entry.state == "stopping"
+        return self.owner == us
+
+
+def owned_elsewhere(owner: Owner) -> Problem:
+    return Problem(
+        "owned-elsewhere",
+        f"the job belongs to the project `{owner.project}`, environment `{owner.env}`",
+        "Give it another ID or namespace, or take it over with `nomad-ci deploy --adopt`.",
+    )

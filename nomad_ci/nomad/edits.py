@@ -1,0 +1,106 @@
+"""Edits to a job's JSON. Each returns a new job, and leaves the one that it was given as it was."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from nomad_ci.address import Address
+from nomad_ci.nomad.job import STAMP, JobData, NomadJob
+
+_BOOKKEEPING = {
+    "Status", "StatusDescription", "Stable", "Version", "SubmitTime", "CreateIndex", "ModifyIndex",
+    "JobModifyIndex", "NomadTokenID", "Stop", "VersionTag", "ConsulToken", "VaultToken",
+}  # fmt: skip
+_SCALING_BOOKKEEPING = ("ID", "CreateIndex", "ModifyIndex", "Target", "Namespace")
+
+
+def _copy(job: JobData) -> JobData:
+    copied: JobData = json.loads(json.dumps(job))
+    return copied
+
+
+def _groups(job: JobData) -> list[dict[str, Any]]:
+    return job.get("TaskGroups") or []
+
+
+def _tasks(job: JobData) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each task, with its group's name."""
+    for group in _groups(job):
+        for task in group.get("Tasks") or ():
+            yield group["Name"], task
+
+
+def placed_at(job: JobData, address: Address) -> JobData:
+    return job | {"Region": address.region, "Namespace": address.namespace, "ID": address.id}
+
+
+def unplaced(job: JobData) -> JobData:
+    """A job's region and namespace are part of its address, not of its spec."""
+    return job | {"Region": None, "Namespace": None}
+
+
+def stamped(job: JobData, stamp: str) -> JobData:
+    return job | {"Meta": (job.get("Meta") or {}) | {STAMP: stamp}}
+
+
+def unstamped(job: JobData) -> JobData:
+    meta = job.get("Meta") or {}
+    return job | {"Meta": {name: text for name, text in meta.items() if name != STAMP}}
+
+
+def without_bookkeeping(stored: JobData) -> JobData:
+    """A stored job's settings, less what Nomad changes by itself."""
+    job = _copy({name: value for name, value in stored.items() if name not in _BOOKKEEPING})
+    policies = [group["Scaling"] for group in _groups(job) if group.get("Scaling")]
+    for _, task in _tasks(job):
+        policies += task.get("ScalingPolicies") or ()
+    for policy in policies:
+        for name in _SCALING_BOOKKEEPING:
+            policy.pop(name, None)
+    return job
+
+
+def without_sizes(job: JobData, counts_of: Collection[str], *, resources_too: bool) -> JobData:
+    job = _copy(job)
+    for group in _groups(job):
+        if group["Name"] in counts_of:
+            group["Count"] = None
+    if resources_too:
+        for _, task in _tasks(job):
+            task["Resources"] = None
+    return job
+
+
+def with_counts(job: JobData, counts: Mapping[str, int]) -> JobData:
+    """Each count is held within the limits of its group's `scaling` block."""
+    job = _copy(job)
+    for data, group in zip(_groups(job), NomadJob.of(job).groups, strict=True):
+        if group.name not in counts:
+            continue
+        count = counts[group.name]
+        if group.scaling:
+            # Unless it is written out, the least allowed follows the jobspec's count. It must not follow the new one.
+            least = group.count if group.scaling.min is None else group.scaling.min
+            data["Scaling"]["Min"] = least
+            if group.scaling.max is not None:
+                count = min(count, group.scaling.max)
+            count = max(count, least)
+        data["Count"] = count
+    return job
+
+
+def with_resources_of(job: JobData, other: JobData) -> JobData:
+    resources = {(group, task["Name"]): task["Resources"] for group, task in _tasks(other)}
+    job = _copy(job)
+    for group, task in _tasks(job):
+        if (group, task["Name"]) in resources:
+            task["Resources"] = resources[group, task["Name"]]
+    return job
+
+
+def with_template_texts(job: JobData, replacements: Mapping[str, str]) -> JobData:
+    job = _copy(job)
+    for _, task in _tasks(job):
+        for template in task.get("Templates") or ():
+            template["EmbeddedTmpl"] = replacements.get(template["EmbeddedTmpl"], template["EmbeddedTmpl"])
+    return job

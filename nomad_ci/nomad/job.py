@@ -1,0 +1,146 @@
+"""A job in Nomad's own form, as the binary renders it or the cluster stores it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import field
+from msgspec.structs import replace
+
+from nomad_ci.nomad.view import View, read
+from nomad_ci.shape import Shape
+
+JobData = dict[str, Any]  # the whole of it, for sending, editing and comparing
+
+STAMP = "nomad_ci_run"  # the key in a job's meta by which we restart or rerun it
+
+
+class Template(View, frozen=True):
+    text: str = field(default="", name="EmbeddedTmpl")
+
+
+class VolumeMount(View, frozen=True):
+    volume: str = ""
+    destination: str = ""
+    read_only: bool = False
+
+
+class Task(View, frozen=True):
+    name: str = ""
+    driver: str = ""
+    meta: Mapping[str, str] = {}
+    templates: tuple[Template, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+    vault: Mapping[str, Any] | None = None
+
+
+class Volume(View, frozen=True):
+    type: str = ""
+    source: str = ""
+    read_only: bool = False
+
+
+class Scaling(View, frozen=True):
+    min: int | None = None
+    max: int | None = None
+
+
+class UpdateStrategy(View, frozen=True):
+    """An `update` block. Durations are in nanoseconds."""
+
+    stagger: int = 0
+    max_parallel: int | None = None
+    health_check: str | None = None
+    min_healthy_time: int = 0
+    healthy_deadline: int = 0
+    progress_deadline: int = 0
+    auto_revert: bool | None = None
+    canary: int | None = None
+
+
+class Group(View, frozen=True):
+    name: str = ""
+    written_count: int | None = field(default=None, name="Count")
+    meta: Mapping[str, str] = {}
+    scaling: Scaling | None = None
+    update: UpdateStrategy | None = None
+    volumes: Mapping[str, Volume] = {}
+    tasks: tuple[Task, ...] = ()
+
+    @property
+    def count(self) -> int:
+        """As Nomad fills it in where the jobspec does not say."""
+        if self.written_count is not None:
+            return self.written_count
+        if self.scaling and self.scaling.min is not None:
+            return self.scaling.min
+        return 1
+
+
+class Constraint(View, frozen=True):
+    l_target: str = ""
+    r_target: str = ""
+    operand: str = ""
+
+
+class Periodic(View, frozen=True):
+    enabled: bool = True
+    spec: str = ""
+    specs: tuple[str, ...] = ()
+    spec_type: str = ""
+    prohibit_overlap: bool = False
+    time_zone: str | None = None
+
+
+class NomadJob(View, frozen=True):
+    """A rendered or stored job. Only a stored one has a status, a version and indexes."""
+
+    id: str
+    name: str = ""
+    type: str = ""
+    priority: int | None = None
+    all_at_once: bool | None = None
+    parent_id: str | None = None
+    datacenters: tuple[str, ...] = ()
+    meta: Mapping[str, str] = {}
+    constraints: tuple[Constraint, ...] = ()
+    update: UpdateStrategy | None = None
+    periodic: Periodic | None = None
+    parameterized_job: Mapping[str, Any] | None = None
+    groups: tuple[Group, ...] = field(default=(), name="TaskGroups")
+
+    status: str = ""
+    status_description: str = ""
+    is_stopped: bool = field(default=False, name="Stop")
+    is_stable: bool = field(default=False, name="Stable")
+    version: int = 0
+    submit_time: int = 0
+    create_index: int = 0
+    modify_index: int = 0  # moves with its status, too
+    job_modify_index: int = 0  # moves only with its spec
+
+    data: JobData = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: JobData) -> "NomadJob":
+        return replace(read(data, cls), data=data)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.type or "service", self.periodic is not None, self.parameterized_job is not None)
+
+    @property
+    def is_dead(self) -> bool:
+        return self.status == "dead"
+
+    @property
+    def is_disabled(self) -> bool:
+        """Whether it is a periodic job whose schedule is turned off."""
+        return self.periodic is not None and not self.periodic.enabled
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for group in self.groups for task in group.tasks]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {group.name: group.count for group in self.groups}

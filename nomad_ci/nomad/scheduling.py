@@ -1,0 +1,90 @@
+"""Views of what Nomad's scheduler says that it would do with a job, and why it could not."""
+
+from collections.abc import Mapping
+
+from msgspec import field
+from msgspec.structs import astuple
+
+from nomad_ci.nomad.view import View
+from nomad_ci.problems import count_of
+
+
+class PlacementFailure(View, frozen=True):
+    """Why one group found no node. The numbers count nodes."""
+
+    nodes_exhausted: int = 0
+    dimension_exhausted: Mapping[str, int] = {}
+    constraint_filtered: Mapping[str, int] = {}
+    class_filtered: Mapping[str, int] = {}
+    quota_exhausted: tuple[str, ...] = ()
+
+    @property
+    def reason(self) -> str:
+        reasons = []
+        for name, nodes in self.dimension_exhausted.items():
+            reasons.append(f"{name} is exhausted on {count_of(nodes, 'node')}")
+        for name, nodes in (*self.constraint_filtered.items(), *self.class_filtered.items()):
+            reasons.append(f"`{name}` rules out {count_of(nodes, 'node')}")
+        for name in self.quota_exhausted:
+            reasons.append(f"the quota on {name} is used up")
+        return ", ".join(reasons) or "no node is ready in its datacenters and node pool"
+
+    @property
+    def lacks_volume(self) -> bool:
+        causes = ("missing compatible host volumes", "missing CSI Volume")
+        return any(cause in name for cause in causes for name in (*self.constraint_filtered, *self.dimension_exhausted))
+
+
+class FirstStep(View, frozen=True):
+    """What the scheduler would do at once to one group's allocations. Those that come later count as ignored."""
+
+    place: int = 0
+    stop: int = 0
+    migrate: int = 0
+    ignore: int = 0
+    in_place_update: int = 0
+    destructive_update: int = 0
+    canary: int = 0
+    preemptions: int = 0
+
+    @property
+    def has_allocations(self) -> bool:
+        return any(astuple(self))
+
+
+class Victim(View, frozen=True):
+    job_id: str = ""
+
+
+class Annotations(View, frozen=True):
+    steps: Mapping[str, FirstStep] = field(default_factory=dict, name="DesiredTGUpdates")
+    preempted: tuple[Victim, ...] = field(default=(), name="PreemptedAllocs")
+
+
+class DiffNode(View, frozen=True):
+    """A job, group, task, block or field in Nomad's own diff. Its values, which may be secret, are not read."""
+
+    type: str
+    name: str = ""
+    fields: tuple["DiffNode", ...] = ()
+    objects: tuple["DiffNode", ...] = ()
+    groups: tuple["DiffNode", ...] = field(default=(), name="TaskGroups")
+    tasks: tuple["DiffNode", ...] = ()
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.type == "None"
+
+    @property
+    def is_edited(self) -> bool:
+        """As opposed to added or deleted."""
+        return self.type == "Edited"
+
+
+class DryRun(View, frozen=True):
+    """The answer to `nomad job plan`."""
+
+    diff: DiffNode
+    annotations: Annotations = Annotations()
+    placement_failures: Mapping[str, PlacementFailure] = field(default_factory=dict, name="FailedTGAllocs")
+    warnings: str = ""

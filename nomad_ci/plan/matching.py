@@ -1,0 +1,90 @@
+"""Whether a live job is the one that we have rendered.
+
+Nomad fills a stored job with defaults, so we rely on its dry run, and look for ourselves where that is blind.
+"""
+
+import re
+from collections.abc import Iterator
+
+from nomad_ci.nomad import labels
+from nomad_ci.nomad.api import ClusterError
+from nomad_ci.nomad.cluster import Cluster
+from nomad_ci.nomad.fields import Fields, Key
+from nomad_ci.nomad.job import JobData, NomadJob
+from nomad_ci.nomad.labels import NAMING
+from nomad_ci.nomad.scheduling import DiffNode
+from nomad_ci.plan import submission
+from nomad_ci.render.renders import Render
+
+_BLIND_SPOTS = re.compile(r"meta\.|spread|migrate\.|update\.stagger|service.*tags$|.*\(order\)")
+_NEVER_ADDED_BY_NOMAD = re.compile(r"meta\.|env\.|config\.|spread")
+
+
+def matches_live(cluster: Cluster, render: Render, live: NomadJob) -> bool:
+    if render.job.shape != live.shape or live.is_stopped:
+        return False
+    target = render.target
+    job = submission.prepare(submission.with_live_randomness(render.real, render.steady, live), target, live)
+    try:
+        dry_run = cluster.dry_run(target.address, job, policy_override=target.options.policy_override)
+    except ClusterError as error:
+        if error.is_refusal and error.problem.code == "nomad-refused":
+            return False  # an invalid job is not the one that runs
+        raise
+    if any(_BLIND_SPOTS.match(labels.name_of(key)) for key in differences(job, live)):
+        return False
+    return dry_run.diff.is_unchanged or _is_only_scaling_noise(dry_run.diff, render.job)
+
+
+def _is_only_scaling_noise(diff: DiffNode, job: NomadJob) -> bool:
+    """A group with a `scaling` block always shows as edited, with no field changed."""
+    touched = [group for group in diff.groups if not group.is_unchanged]
+    if not touched or any(changed_in_diff(diff)):
+        return False
+    scaled = {group.name for group in job.groups if group.scaling}
+    return all(
+        group.name in scaled and group.is_edited and all(task.is_unchanged for task in group.tasks) for group in touched
+    )
+
+
+def differences(rendered: JobData, live: NomadJob) -> list[Key]:
+    """Fields that the jobspec sets to another value, and those that only the live job has and Nomad never adds."""
+    ours, theirs = labels.fields_of(rendered), labels.settings_of(live.data)
+    changed = [
+        key
+        for key, value in ours.items()
+        if value not in (theirs.get(key), NAMING.empty_block) and _is_stored_as_written(key, value, theirs)
+    ]
+    return changed + [key for key in theirs if key not in ours and _NEVER_ADDED_BY_NOMAD.match(labels.name_of(key))]
+
+
+def _is_stored_as_written(key: Key, value: object, stored: Fields) -> bool:
+    if key[0] in ("update", "migrate", "reschedule"):  # these are moved into the groups
+        return False
+    if not value and key not in stored and not labels.is_free_form(key):
+        return False
+    if not any(part.startswith("service") for part in key):
+        return True
+    # The names and tags of services are interpolated, so a block may be stored under another label.
+    return "${" not in str(value) and any(other[:-1] == key[:-1] for other in stored)
+
+
+def changed_in_diff(diff: DiffNode, path: Key = ()) -> Iterator[Key]:
+    """The names of what Nomad's own diff shows as changed."""
+    for field in diff.fields:
+        if not field.is_unchanged:
+            yield (*path, _field_name(field.name))
+    blocks = [(NAMING.field(block.name), block) for block in diff.objects]
+    blocks += [(NAMING.block("group", group.name), group) for group in diff.groups]
+    blocks += [(NAMING.block("task", task.name), task) for task in diff.tasks]
+    for name, block in blocks:
+        if block.is_edited:
+            yield from changed_in_diff(block, (*path, name))
+        elif not block.is_unchanged:
+            yield (*path, name)
+
+
+def _field_name(name: str) -> str:
+    if found := re.fullmatch(r"(Env|Meta)\[(.*)\]", name):
+        return f"{found[1].lower()}.{found[2]}"
+    return NAMING.field(name)

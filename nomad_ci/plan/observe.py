@@ -1,0 +1,168 @@
+"""Looking at one job, in its render and in the cluster, and arriving at its change."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nomad_ci.ledger import claims
+from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.owner import Claim
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.nomad.api import ClusterError
+from nomad_ci.nomad.job import NomadJob
+from nomad_ci.plan import decide, drift, matching
+from nomad_ci.plan.baseline import Baseline
+from nomad_ci.plan.comparison import Comparison
+from nomad_ci.plan.decide import Sighting, Situation
+from nomad_ci.plan.model import Decision, Removal, Update
+from nomad_ci.problems import Failure, failure, some_of
+from nomad_ci.render.renders import Render
+from nomad_ci.render.target import Target
+from nomad_ci.shape import Shape
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A change, with what was seen when it was decided. A write that rests on it fails if that has moved on."""
+
+    update: Update
+    live: NomadJob | None = None
+    claim: Claim | None = None
+
+
+class Observer:
+    """Reads, decides, and writes nothing.
+
+    With a baseline it serves a plan, which does without secrets that it lacks. Without a ledger that plan is an
+    offline one, and takes every job of the base to be running.
+    """
+
+    def __init__(self, comparison: Comparison, ledger: Ledger | None, baseline: Baseline | None = None) -> None:
+        self._comparison, self._ledger, self._baseline = comparison, ledger, baseline
+
+    def render(self, target: Target) -> Render:
+        return Render(target, self._comparison.request.binary, self._comparison.wanted(target).supplied)
+
+    def has_real_inputs(self, render: Render) -> bool:
+        if not self._baseline:
+            return True
+        return self._ledger is not None and not render.sources.lacking
+
+    def look_at(self, render: Render) -> Observation:
+        target = render.target
+        wanted = self._comparison.wanted(target)
+        delta, because = self._comparison.causes(target, wanted)
+        undecided = Update(target.address, delta, because, wanted, Decision("nothing"))
+        try:
+            return self._decide(render, undecided)
+        except Failure as error:
+            if self._baseline and is_outage(error):
+                raise
+            return Observation(dataclasses.replace(undecided, decision=Decision("fail", problems=error.problems)))
+
+    def look_at_removal(self, removal: Removal) -> tuple[Removal, Claim]:
+        """Finds out whether the job is still ours to stop."""
+        assert self._ledger
+        claim = claims.read(self._ledger.cluster, removal.address)
+        is_ours = self._comparison.request.switches.adopt or claim.lets_stop(self._ledger.owner, removal.entry)
+        return dataclasses.replace(removal, is_ours=is_ours), claim
+
+    def _decide(self, render: Render, undecided: Update) -> Observation:
+        target, entry = render.target, self._comparison.entry(render.target)
+        situation = self._from_render(render, undecided.wanted, entry)
+        live, claim = None, None
+        if self._ledger:
+            claim = claims.read(self._ledger.cluster, target.address)
+            live = self._ledger.cluster.job(target.address)
+            sighting = self._sighting(self._ledger, render, situation, live) if live else None
+            situation = dataclasses.replace(situation, sighting=sighting, rival=claim.rival_of(self._ledger.owner))
+        decision = decide.decide(situation)
+        if decision.launches and live and self._will_be_disabled(render, decision, live):
+            decision = decide.without_launch(decision)
+        update = dataclasses.replace(
+            undecided,
+            wanted=_completed(situation.wanted, entry, decision),
+            decision=decision,
+            exists=situation.sighting is not None,
+            is_drifted=situation.sighting is not None and situation.sighting.is_drifted,
+        )
+        return Observation(update, live, claim)
+
+    def _from_render(self, render: Render, wanted: Record, entry: Entry | None) -> Situation:
+        """The situation, as far as the job's files tell it."""
+        switches = self._comparison.switches(render.target)
+        if not self._baseline and render.target.absent and not switches.force:
+            raise _missing(render.target)
+        if entry and _is_as_recorded(wanted, entry):
+            last = entry.latest
+            wanted = replace(wanted, shape=last.shape, spec=last.spec, public_spec=last.public_spec)
+            return Situation(wanted, last.shape or Shape(), entry, None, switches, renders_as_recorded=True)
+        if not self.has_real_inputs(render):
+            return self._estimate(render, wanted, entry)
+        wanted = replace(wanted, shape=render.job.shape, spec=render.spec, public_spec=render.public_spec)
+        is_same = entry is not None and render.spec.is_same(entry.latest.spec)
+        return Situation(wanted, render.job.shape, entry, None, switches, renders_as_recorded=is_same)
+
+    def _estimate(self, render: Render, wanted: Record, entry: Entry | None) -> Situation:
+        """Without the secrets there is no real digest, so the redacted renders decide."""
+        assert self._baseline
+        earlier = self._baseline.earlier(render, entry)
+        is_same = earlier is not None and earlier.is_deployed and earlier.seems_same_as(render)
+        shape = _apparent_shape(render, entry)
+        sighting = None
+        if entry and entry.is_known and not self._ledger:
+            before = earlier.render.redacted_if_possible if earlier and render.redacted else None
+            sighting = Sighting(NomadJob.of(before.first).shape if before else shape)
+        switches = self._comparison.switches(render.target)
+        return Situation(replace(wanted, shape=shape), shape, entry, sighting, switches, renders_as_recorded=is_same)
+
+    def _sighting(self, ledger: Ledger, render: Render, situation: Situation, live: NomadJob) -> Sighting:
+        entry = situation.entry
+        is_drifted = drift.is_drifted(entry, live, render.target.options)
+        is_as_recorded = entry is not None and _is_as_recorded(situation.wanted, entry)
+        matches = False
+        if (
+            self.has_real_inputs(render)
+            and not is_as_recorded
+            and decide.needs_comparison(entry, is_drifted=is_drifted)
+        ):
+            matches = matching.matches_live(ledger.cluster, render, live)
+        return Sighting(live.shape, live.is_stopped, live.is_dead, is_drifted, matches)
+
+    def _will_be_disabled(self, render: Render, decision: Decision, live: NomadJob) -> bool:
+        if decision.registers and self.has_real_inputs(render):
+            return render.job.is_disabled
+        return live.is_disabled
+
+
+def is_outage(error: Failure) -> bool:
+    return isinstance(error, ClusterError) and error.problem.code == "unreachable"
+
+
+def _is_as_recorded(wanted: Record, entry: Entry) -> bool:
+    """Whether the ledger already says what the job renders to."""
+    return entry.is_known and entry.latest.spec is not None and decide.has_same_inputs(wanted, entry.latest)
+
+
+def _apparent_shape(render: Render, entry: Entry | None) -> Shape:
+    if render.redacted:
+        return NomadJob.of(render.redacted.first).shape
+    if entry and entry.latest.shape:
+        return entry.latest.shape
+    return render.target.job.apparent_shape
+
+
+def _completed(wanted: Record, entry: Entry | None, decision: Decision) -> Record:
+    """The record to store, with what carries over from the last one."""
+    last = entry.latest if entry else Record()
+    revision = last.revision
+    if decision.is_new_spec:
+        revision = wanted.spec.portable if wanted.spec else wanted.fingerprint
+    child = "" if decision.action in ("submit", "follow") else last.child
+    return replace(wanted, revision=revision, registration=last.registration, child=child)
+
+
+def _missing(target: Target) -> Failure:
+    message = f"{some_of(f'`{name}`' for name in target.absent)} was supplied last time, and is missing or empty now"
+    return failure("missing-input", message, "Supply it again. To go without, deploy this job once with --force.")

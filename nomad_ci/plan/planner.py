@@ -1,0 +1,132 @@
+"""Building the plan, for `plan` and `deploy` alike. It reads the cluster and changes nothing."""
+
+from dataclasses import replace
+
+from nomad_ci import order
+from nomad_ci.address import Address
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.formats import Header
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.plan import recovery, removals, settings, walk
+from nomad_ci.plan.adoption import Adopter, Adoption, assumed_entries
+from nomad_ci.plan.baseline import Baseline
+from nomad_ci.plan.comparison import Comparison
+from nomad_ci.plan.inventory import take_inventory
+from nomad_ci.plan.model import Change, Groundwork, Obstacle, Plan, Removal
+from nomad_ci.plan.observe import Observer
+from nomad_ci.plan.request import Request
+from nomad_ci.problems import Failure
+
+WORKERS = 6
+
+
+class Planner:
+    """Two steps: making one works out the groundwork, and `plan` then looks at each job.
+
+    A `baseline` says that the plan is for review. It may then lack secrets, or even a ledger.
+    """
+
+    def __init__(self, request: Request, ledger: Ledger | None, baseline: Baseline | None = None) -> None:
+        self._request, self._ledger, self._baseline = request, ledger, baseline
+        self.entries = dict(ledger.entries) if ledger else {}  # as they are once the groundwork is written
+        settled = self._take_in(self._settle())
+        self.inventory = take_inventory(request.head, request.env, request.runtime, self.entries)
+        adoption = self._adopt()
+        self._take_in([adoptee.entry for adoptee in adoption.adoptees])
+        changed = self._take_in(settings.changed_settings(request, self.inventory, self.entries))
+        self.groundwork = Groundwork(settled, tuple(adoption.adoptees), self._header(adoption), changed)
+        self.comparison = Comparison(request, self.inventory, self.entries)
+        self.observer = Observer(self.comparison, ledger, baseline)
+
+    def plan(self) -> Plan:
+        inventory = self.inventory
+        candidates = self._candidates()
+        changes: dict[Address, Change] = {}
+        obstacles = {
+            inventory.address_of(jobspec): walk.blocking(job.id, "cannot be read")
+            for jobspec, job in inventory.unreadable.items()
+        }
+
+        def look_at(address: Address) -> None:
+            if address not in candidates:
+                return
+            target = inventory.targets[address]
+            if self._request.covers(target.jobspec):
+                changes[address] = update = self.observer.look_at(self.observer.render(target)).update
+                if update.decision.is_new_spec:
+                    self.comparison.expect(address, update.wanted.revision)
+            elif obstacle := self._left_out(address):
+                obstacles[address] = obstacle
+
+        # In order, since a job's new spec can trigger the jobs after it.
+        order.in_order(look_at, inventory.prerequisites, candidates, WORKERS)
+        changes |= {removal.address: removal for removal in self._removals()}
+        unreadable = tuple(inventory.unreadable.values())
+        return Plan(self.groundwork, changes, unreadable, inventory.prerequisites, obstacles)
+
+    def _take_in(self, entries: list[Entry]) -> tuple[Entry, ...]:
+        self.entries |= {entry.address: entry for entry in entries}
+        return tuple(entries)
+
+    def _settle(self) -> list[Entry]:
+        if not self._ledger:
+            return []
+        everything = list(self.entries.values())
+        return [recovery.settle(self._ledger.cluster, entry, everything) for entry in everything if entry.is_in_doubt]
+
+    def _adopt(self) -> Adoption:
+        request, ledger = self._request, self._ledger
+        base = self._baseline.base if self._baseline else None
+        if not ledger:
+            if base:  # offline, the base counts as deployed by us
+                at_base = replace(request.origin, commit=base.snapshot.tree.commit or "")
+                self.entries |= assumed_entries(replace(request, origin=at_base), base)
+            return Adoption([], [])
+        untouched = {}
+        if base and not ledger.header:
+            untouched = self._untouched(assumed_entries(request, base))
+            self.entries |= untouched
+        return Adopter(request, ledger, self.inventory).adopt(skipped=untouched)
+
+    def _untouched(self, assumed: dict[Address, Entry]) -> dict[Address, Entry]:
+        """The jobs of the base that a first deploy would adopt and then leave alone."""
+        touched = Comparison(self._request, self.inventory, assumed).worth_a_look()
+        return {address: assumed[address] for address in assumed.keys() & self.inventory.targets.keys() - touched}
+
+    def _header(self, adoption: Adoption) -> Header:
+        commit = self._request.origin.commit
+        if self._request.named:  # the other jobs stay where they were
+            last = self._ledger.header if self._ledger else None
+            commit = last.commit if last else ""
+        return Header(commit, tuple(adoption.postponed))
+
+    def _candidates(self) -> set[Address]:
+        targets = self.inventory.targets.values()
+        if self._baseline:
+            also = {target.address for target in targets if target.jobspec in self._baseline.under_review}
+        else:
+            also = {target.address for target in targets if target.absent}  # a deploy must not overlook these
+        return self.comparison.worth_a_look() | also
+
+    def _left_out(self, address: Address) -> Obstacle | None:
+        """Naming a job does not let it past one that it depends on."""
+        if self._request.switches.force or not self.comparison.is_behind(self.inventory.targets[address]):
+            return None
+        return walk.blocking(address.id, "is not up to date and was not named")
+
+    def _removals(self) -> list[Removal]:
+        if self._request.named:
+            return []
+        found = removals.find(self.inventory, self.entries)
+        return order.side_by_side(self._with_claim, removals.guarded(self._request, self.inventory, found))
+
+    def _with_claim(self, removal: Removal) -> Removal:
+        has_claims = self._ledger is not None and self._ledger.header is not None  # or else adoption will make them
+        if removal.action != "stop" or not has_claims:
+            return removal
+        try:
+            return self.observer.look_at_removal(removal)[0]
+        except Failure:
+            if self._baseline:
+                raise
+            return removal  # a deploy looks again, and then fails this job alone

@@ -1,0 +1,58 @@
+"""The parts of an entry that must outlast a run even if the job is not deployed in it."""
+
+from msgspec.structs import replace
+
+from nomad_ci.config.settings import JobOptions
+from nomad_ci.ledger import transitions
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.plan.inventory import Entries, Inventory
+from nomad_ci.plan.request import Request
+from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.target import Target
+
+_STOP_OPTIONS = ("deregister_on_destroy", "deregister_on_id_change", "purge_on_destroy")
+STOP_DEFAULTS: dict[str, bool] = {name: getattr(JobOptions(), name) for name in _STOP_OPTIONS}
+
+
+def stop_options(options: JobOptions) -> dict[str, bool]:
+    """Those that differ from their defaults."""
+    return {name: not default for name, default in STOP_DEFAULTS.items() if getattr(options, name) != default}
+
+
+def with_settings(entry: Entry | None, target: Target, repository: str) -> Entry:
+    return replace(
+        entry or transitions.first_seen(target.address, target.jobspec),
+        jobspec=target.jobspec,
+        repository=repository,
+        vars=target.public_overrides,
+        stop_options=stop_options(target.options),
+    )
+
+
+def changed_settings(request: Request, inventory: Inventory, entries: Entries) -> list[Entry]:
+    updated = []
+    for target in inventory.targets.values():
+        entry = entries.get(target.address)
+        if request.covers(target.jobspec) and (entry or target.public_overrides):
+            updated.append(with_settings(entry, target, _repository(request, entry)))
+    for entry in entries.values():
+        if entry.jobspec in inventory.unreadable and entry.address not in inventory.targets:
+            updated.append(_with_vars_for_later(request, entry))
+    return [entry for entry in updated if entry != entries.get(entry.address)]
+
+
+def _repository(request: Request, entry: Entry | None) -> str:
+    """Another name for our own repository, as a shallow clone gives, is not worth a write."""
+    if entry and entry.repository and not request.origin.is_foreign(entry.repository):
+        return entry.repository
+    return request.origin.repository
+
+
+def _with_vars_for_later(request: Request, entry: Entry) -> Entry:
+    """A --var for a job that cannot be read now applies once it can."""
+    values = dict(entry.vars)
+    for override in request.runtime.overrides:
+        is_for_this_job = override.job in (None, entry.id, entry.jobspec)
+        if is_for_this_job and override.value is not None and not looks_secret(override.name):
+            values[override.name] = override.value
+    return replace(entry, vars=values)

@@ -1,0 +1,72 @@
+"""Going through a plan in the order of its dependencies, so that a job which does not succeed stops those after it."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from nomad_ci import order
+from nomad_ci.address import Address
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.plan.inventory import Entries
+from nomad_ci.plan.model import Action, Decision, Obstacle, Plan, Update
+from nomad_ci.problems import Problem, warning
+from nomad_ci.results import Outcome
+
+Handler = Callable[[Update, Obstacle | None], Outcome]
+
+
+def walk(plan: Plan, entries: Entries, handle: Handler, workers: int, halt: threading.Event | None = None) -> None:
+    """`handle` carries an update out, or predicts how it would go. It is told what stands in the job's way."""
+    updates = plan.updates
+    passed_on: dict[Address, Obstacle | None] = {}
+
+    def visit(address: Address) -> None:
+        inherited = _worst([passed_on[other] for other in plan.prerequisites[address]])
+        own = plan.obstacles.get(address)
+        if address in updates:
+            outcome = handle(updates[address], inherited)
+            own = _obstacle_from(address, outcome, entries.get(address))
+        if inherited and inherited.is_failure:
+            passed_on[address] = inherited
+        else:
+            passed_on[address] = own or inherited
+
+    order.in_order(visit, plan.prerequisites, updates, workers, halt)
+
+
+def behind(update: Update, obstacle: Obstacle | None) -> Update:
+    """An obstacle keeps a job from being submitted, and from nothing else."""
+    if not obstacle or update.decision.action != "submit":
+        return update
+    action: Action = "block" if obstacle.is_failure else "hold"
+    return replace(update, decision=Decision(action, problems=(obstacle.problem,)))
+
+
+def blocking(job_id: str, state: str) -> Obstacle:
+    return Obstacle(Problem("blocked", *_waiting_for(job_id, state)))
+
+
+def _holding(job_id: str, state: str) -> Obstacle:
+    return Obstacle(warning("held", *_waiting_for(job_id, state)))
+
+
+def _waiting_for(job_id: str, state: str) -> tuple[str, str]:
+    return (
+        f"the job depends on `{job_id}`, which {state}",
+        f"It deploys in the first run after `{job_id}` has succeeded.",
+    )
+
+
+def _worst(obstacles: list[Obstacle | None]) -> Obstacle | None:
+    return max(filter(None, obstacles), key=lambda obstacle: obstacle.is_failure, default=None)
+
+
+def _obstacle_from(address: Address, outcome: Outcome, entry: Entry | None) -> Obstacle | None:
+    failed_earlier = outcome.result == "held" and entry is not None and entry.has_failed
+    if outcome.has_errors or failed_earlier:
+        return blocking(address.id, "has not succeeded")
+    if outcome.result == "awaiting_promotion":
+        return _holding(address.id, "awaits promotion")
+    if outcome.result == "held":
+        return _holding(address.id, "is held")
+    return None

@@ -1,0 +1,58 @@
+"""What a run brings besides its commit: `--var`, `NOMAD_VAR_*`, and files that are never committed."""
+
+import glob
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nomad_ci import disk, globs
+from nomad_ci.git.tree import Tree
+from nomad_ci.lock.model import DEFAULT_NAMESPACE, Job
+
+ENV_PREFIX = "NOMAD_VAR_"
+
+
+@dataclass(frozen=True)
+class Override:
+    """One `--var`, or without a value one `--drop-var`. Without a job, it is for every job that has the variable."""
+
+    job: str | None
+    name: str
+    value: str | None
+
+    def applies_to(self, job: Job) -> bool:
+        return self.name in job.variables and self.job in (None, job.id, job.jobspec)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A run's variables, and the region and namespace of jobs that name none."""
+
+    region: str
+    namespace: str = DEFAULT_NAMESPACE
+    overrides: tuple[Override, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def private_files(tree: Tree, job: Job) -> dict[str, bytes]:
+    """Those of a job's run-time files that are here, and the filtered files that its analysis needs."""
+    root, files = tree.repository.root, {}
+    for pattern in job.runtime_files:
+        for path in _on_disk(root, pattern):
+            files[path] = disk.read_if_present(os.path.join(root, path))
+    steering = list(job.committed_var_files)
+    if job.is_widened:
+        steering += job.files
+    for path in filter(tree.is_filtered, steering):
+        files[path] = tree.read_unfiltered(path)
+    return {path: content for path, content in files.items() if content is not None}
+
+
+def _on_disk(root: str, pattern: str) -> list[str]:
+    if os.path.isfile(os.path.join(root, pattern)):
+        return [pattern]
+    options = globs.alternatives(globs.rooted(pattern)) if globs.is_glob(pattern) else [f"{pattern}/**"]
+    found = set()
+    for option in options:
+        found.update(glob.glob(option, root_dir=root, recursive=True, include_hidden=True))
+    return sorted(path for path in found if os.path.isfile(os.path.join(root, path)) and not path.startswith(".git/"))

@@ -1,0 +1,119 @@
+"""The files and variables that the nomad binary is given for one job."""
+
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from nomad_ci import disk, globs
+from nomad_ci.nomad.binary import Sources
+from nomad_ci.once import computed_once
+from nomad_ci.problems import failure, some_of
+from nomad_ci.render.runtime import ENV_PREFIX
+from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.target import Target
+
+if TYPE_CHECKING:
+    from nomad_ci.lock.analysis import Analysis
+
+
+class JobSources:
+    """One job's sources, with and without what is private. Each part is read on first use."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._job, self._tree = target.resolved, target.snapshot.tree
+
+    @computed_once
+    def filtered(self) -> list[str]:
+        return [path for path in (*self._job.committed_var_files, *self._job.files) if self._tree.is_filtered(path)]
+
+    @computed_once
+    def unfiltered(self) -> dict[str, bytes]:
+        """The filtered files that this checkout has in the clear."""
+        contents = {path: self._tree.read_unfiltered(path) for path in self.filtered}
+        return {path: content for path, content in contents.items() if content is not None}
+
+    @property
+    def _locked(self) -> list[str]:
+        return [path for path in self.filtered if path not in self.unfiltered]
+
+    @property
+    def has_hidden_values(self) -> bool:
+        """Whether the real render could hold something that must not be shown."""
+        target, job = self.target, self._job
+        private_inputs = (target.secret_values, target.absent, target.unset_variables, job.runtime_files, self.filtered)
+        return any(private_inputs) or job.is_widened or any(map(looks_secret, job.variables))
+
+    @computed_once
+    def lacking(self) -> list[str]:
+        """What a real render would need, or had last time, and this run does not have."""
+        named = [path for path in self._job.runtime_files if not globs.is_glob(path)]
+        absent_files = [path for path in named if path not in self.target.private_files]
+        variables = [ENV_PREFIX + name for name in self.target.unset_variables]
+        return list(dict.fromkeys([*self.target.absent, *absent_files, *self._locked, *variables]))
+
+    @computed_once
+    def public(self) -> Sources:
+        job, tree, target = self._job, self._tree, self.target
+        var_files = [path for path in job.committed_var_files if path not in self.filtered]
+        variables = {**job.vars, **target.overrides}
+        return Sources(
+            jobspec=job.jobspec,
+            text=_as_nomad_reads(tree.read(job.spec_file), job.jobspec),
+            is_api_json=job.syntax == "api-json",
+            workdir=job.workdir,
+            files={path: tree.read(path) for path in job.files if path not in self.filtered},
+            links={path: os.fsdecode(tree.read(path)) for path in job.links},
+            var_files=[(path, _as_nomad_reads(tree.read(path), path)) for path in var_files],
+            variables={name: text for name, text in variables.items() if name not in target.secret_values},
+            environment=target.public_environment,
+            home=job.home,
+        )
+
+    @computed_once
+    def real(self) -> Sources:
+        self._require_inputs()
+        files, var_files = dict(self.public.files), dict(self.public.var_files)
+        for path, content in {**self.unfiltered, **self.target.private_files}.items():
+            if path in self._job.var_files:
+                var_files[path] = _as_nomad_reads(content, path)
+            if path in self._job.files or path not in self._job.var_files:
+                files[path] = content
+        return replace(
+            self.public,
+            files=files,
+            var_files=[(path, var_files[path]) for path in self._job.var_files],
+            secrets=self.target.secret_overrides,
+            environment=self.target.environment,
+        )
+
+    def _require_inputs(self) -> None:
+        jobspec = self._job.jobspec
+        if self._locked:
+            message = f"`{self._locked[0]}` is still as git stores it: ciphertext, or an LFS pointer"
+            raise failure("filtered-file", message, "Unlock the repository, or run `git lfs pull`, first.", jobspec)
+        if absent := [path for path in self._job.var_files if path in self.lacking]:
+            message = f"the run-time var file `{absent[0]}` does not exist"
+            raise failure("missing-input", message, "Create it first.", jobspec)
+        if unset := self.target.unset_variables:
+            message = f"no value was given for {some_of(f'`var.{name}`' for name in unset)}"
+            hint = f"Set {ENV_PREFIX}{unset[0]}, pass `--var {unset[0]}=…`, or add it to `vars` or `var_files`."
+            raise failure("missing-input", message, hint, jobspec)
+
+    @computed_once
+    def analysis(self) -> "Analysis":
+        """Most jobs never need this, nor the parser that it imports."""
+        from nomad_ci.lock.analysis import Supplied, analyse_one
+
+        target = self.target
+        supplied = Supplied(target.overrides, target.environment, target.private_files)
+        return analyse_one(self._tree, target.job, target.options, supplied)
+
+
+def _as_nomad_reads(content: bytes, path: str) -> bytes:
+    """Nomad takes a file for JSON only if `{` comes first, with no byte-order mark or blank line before it."""
+    text = disk.decode(content, path)
+    if text.lstrip().startswith("{"):
+        blank, _, rest = text.partition("{")
+        text = "{" + blank + rest
+    return disk.encode(text)

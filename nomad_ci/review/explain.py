@@ -1,0 +1,122 @@
+"""A plan as a report: what deploying would do, and which of it the change under review is responsible for."""
+
+from dataclasses import replace
+
+from nomad_ci.address import Address
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.lock.model import Unreadable
+from nomad_ci.plan import walk
+from nomad_ci.plan.baseline import Baseline, Earlier
+from nomad_ci.plan.model import Obstacle, Plan, Removal, Update
+from nomad_ci.plan.planner import WORKERS, Planner
+from nomad_ci.plan.removals import StopGate
+from nomad_ci.plan.request import Request
+from nomad_ci.problems import count_of, some_of
+from nomad_ci.render.runtime import ENV_PREFIX
+from nomad_ci.render.target import Target
+from nomad_ci.results import Effect, JobReport, Outcome, Report
+from nomad_ci.review import hazards, rows
+from nomad_ci.review.preview import Preview
+
+OFFLINE_NOTE = (
+    "Offline plan. Not checked: whether tasks restart, placement, live edits, and changes still waiting to deploy."
+)
+_RUN_TIME_CAUSES = ("vars.", ENV_PREFIX, "trigger_jobs.", "always")
+
+
+def review(request: Request, ledger: Ledger | None) -> Report:
+    """Without a ledger, the plan is an offline one and needs a base."""
+    baseline = Baseline(request, ledger.entries if ledger else {})
+    planner = Planner(request, ledger, baseline)
+    return _Explanation(request, ledger, baseline, planner).of(planner.plan())
+
+
+class _Explanation:
+    """The rows and notes of one plan's report."""
+
+    def __init__(self, request: Request, ledger: Ledger | None, baseline: Baseline, planner: Planner) -> None:
+        self._request, self._ledger, self._baseline = request, ledger, baseline
+        self._observer, self._inventory, self._entries = planner.observer, planner.inventory, planner.entries
+        self._rows: list[JobReport] = []
+        self._succeeding: set[Address] = set()
+
+    def of(self, plan: Plan) -> Report:
+        request = self._request
+        walk.walk(plan, self._entries, self._predict, WORKERS)
+        self._rows += map(self._unreadable_row, plan.unreadable)
+        gate = StopGate(request, self._inventory, self._entries, self._succeeding)
+        self._rows += [self._removal_row(gate.pass_through(removal)) for removal in plan.removals]
+        jobs = tuple(sorted(self._rows, key=lambda job: (job.backlog, job.name)))
+        notes = (*self._opening_notes(plan), *self._notes_on_run_time_inputs())
+        return Report("plan", jobs, notes=notes, env=request.env, commit=request.head.tree.commit)
+
+    def _predict(self, update: Update, obstacle: Obstacle | None) -> Outcome:
+        """Assumes that every rollout succeeds."""
+        target, entry = self._inventory.targets[update.address], self._entries.get(update.address)
+        render = self._observer.render(target)
+        earlier = self._baseline.earlier(render, entry)
+        cluster = self._ledger.cluster if self._ledger else None
+        row = self._attributed(rows.for_update(update, target), target, earlier)
+        row = Preview(walk.behind(update, obstacle), render, earlier, entry, cluster).add_to(row)
+        assert row.effect
+        is_beside_the_point = row.effect.kind == "nothing" and (row.change == "none" or row.backlog)
+        if not is_beside_the_point:
+            self._rows.append(row)
+        if row.effect.kind == "held":
+            return Outcome("held")
+        if row.effect.kind == "fails":
+            return Outcome("failed", problems=row.problems)
+        stays_dormant = update.decision.action == "nothing" and entry is not None and entry.state == "dormant"
+        if not stays_dormant:
+            self._succeeding.add(update.address)
+        return Outcome("deployed")
+
+    def _attributed(self, row: JobReport, target: Target, earlier: Earlier | None) -> JobReport:
+        """Tells the change under review apart from the backlog: what the deploy would apply in any case."""
+        under_review = self._baseline.under_review
+        if difference := under_review.get(target.jobspec):
+            because = [*difference.because, *(name for name in row.because if name.startswith(_RUN_TIME_CAUSES))]
+            base_is_deployed = earlier is not None and earlier.is_deployed
+            if row.change == "changed" and not base_is_deployed:
+                because += row.because
+            return replace(row, change=difference.change, because=tuple(dict.fromkeys(because)))
+        if not self._baseline.base:
+            return row
+        is_triggered = not under_review.keys().isdisjoint(self._inventory.triggers_of(target))
+        is_asked_for = any(override.applies_to(target.job) for override in self._request.runtime.overrides)
+        return replace(row, backlog=not is_triggered and not is_asked_for)
+
+    def _unreadable_row(self, item: Unreadable) -> JobReport:
+        base = self._baseline.base
+        was_so_before = base is not None and base.unreadable.get(item.jobspec) == item
+        return replace(rows.for_unreadable(item), effect=Effect("fails", "cannot be read"), backlog=was_so_before)
+
+    def _removal_row(self, removal: Removal) -> JobReport:
+        row = rows.for_removal(removal, self._request.env)
+        if self._baseline.base:
+            row = replace(row, backlog=removal.address not in self._baseline.base.targets)
+        if removal.action == "hold":
+            return replace(row, effect=Effect("held", "held; it would stop"))
+        if not removal.stops:
+            return replace(row, effect=Effect("released", "left running, no longer managed"))
+        summary = "stops, and is purged" if removal.purges else "stops"
+        return replace(row, effect=Effect("stops", summary)).with_problems(hazards.STOP)
+
+    def _opening_notes(self, plan: Plan) -> list[str]:
+        if not self._ledger:
+            return [OFFLINE_NOTE]
+        if self._ledger.header:
+            return []
+        if self._baseline.base:
+            return ["First deploy: jobs that this change does not touch are adopted as they are."]
+        if adoptees := plan.groundwork.adoptees:
+            return [f"First deploy: {count_of(len(adoptees), 'job')} would be adopted without being started."]
+        return []
+
+    def _notes_on_run_time_inputs(self) -> list[str]:
+        shown = {row.jobspec for row in self._rows}
+        others = [target for target in self._inventory.targets.values() if target.jobspec not in shown]
+        names = sorted(f"`{target.address.id}`" for target in others if target.has_run_time_inputs)
+        if not names or not self._baseline.base:
+            return []
+        return [f"The deploy would also update these, if it has new run-time inputs for them: {some_of(names, 30)}."]
