@@ -103,6 +103,8 @@ def isolated_environment(nomad: Path, home: Path) -> dict[str, str]:
 
 
 class Agent:
+    """A client for one agent's HTTP API."""
+
     def __init__(self, address: str, binary: Path) -> None:
         self.address, self.binary = address, binary
         self.session = requests.Session()
@@ -133,32 +135,47 @@ class Agent:
         eventually(is_ready, "the Nomad agent")
 
 
+def scratch_folder() -> Path:
+    """Tasks need unix sockets in here, and the path of one has at most 104 bytes."""
+    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 30 else "/tmp"
+    return Path(tempfile.mkdtemp(prefix="nomad-agent-", dir=parent))
+
+
+def start_process(
+    binary: Path, folder: Path, ports: list[int], settings: str, *options: str
+) -> "subprocess.Popen[bytes]":
+    """Starts an agent with `settings` on top of those that keep it on loopback. Its log goes to `folder`."""
+    loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
+    (folder / "base.hcl").write_text(_SETTINGS.format(folder=folder, ports=ports, loopback=loopback))
+    (folder / "more.hcl").write_text(settings)
+    command = [str(binary), "agent", *options, f"-config={folder}/base.hcl", f"-config={folder}/more.hcl"]
+    env = {"PATH": os.environ["PATH"], "TMPDIR": str(folder), "NOMAD_ADDR": f"http://127.0.0.1:{ports[0]}"}
+    with (folder / "log").open("ab") as log:
+        # Its own session, so that Ctrl-C reaches us alone and we stop it in good order.
+        return subprocess.Popen(command, stdout=log, stderr=log, env=env, start_new_session=True)
+
+
+def stop_process(process: "subprocess.Popen[bytes]") -> None:
+    process.send_signal(signal.SIGINT)  # a dev agent takes its tasks down with it
+    try:
+        process.wait(60)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
 @contextlib.contextmanager
 def running_agent(
     binary: Path, settings: str = "", *, acls: bool = False, tls: Mapping[str, Any] | None = None
 ) -> Iterator[Agent]:
     """`tls` holds the `verify` and `cert` with which to call an agent whose settings turn TLS on."""
-    # Tasks need unix sockets in here, and the path of one has at most 104 bytes.
-    parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 30 else "/tmp"
-    folder, ports = Path(tempfile.mkdtemp(prefix="nomad-agent-", dir=parent)), free_ports(3)
-    loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
-    (folder / "base.hcl").write_text(_SETTINGS.format(folder=folder, ports=ports, loopback=loopback))
-    (folder / "more.hcl").write_text(f"acl {{\n  enabled = {str(acls).lower()}\n}}\n{settings}")
+    folder, ports = scratch_folder(), free_ports(3)
     agent = Agent(f"{'https' if tls else 'http'}://127.0.0.1:{ports[0]}", binary)
     if tls:
         agent.session.verify, agent.session.cert = tls["verify"], tls["cert"]
-    command = [str(binary), "agent", "-dev", f"-config={folder}/base.hcl", f"-config={folder}/more.hcl"]
-    with (folder / "log").open("wb") as log:
-        # Its own session, so that Ctrl-C reaches us alone and we stop it in good order.
-        env = {"PATH": os.environ["PATH"], "TMPDIR": str(folder), "NOMAD_ADDR": agent.address}
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=env, start_new_session=True)
+    process = start_process(binary, folder, ports, f"acl {{\n  enabled = {str(acls).lower()}\n}}\n{settings}", "-dev")
     try:
         agent.wait_until_ready(process, folder / "log", has_acls=acls)
         yield agent
     finally:
-        process.send_signal(signal.SIGINT)  # a dev agent takes its tasks down with it
-        try:
-            process.wait(60)
-        except subprocess.TimeoutExpired:
-            process.kill()
+        stop_process(process)
         shutil.rmtree(folder, ignore_errors=True)
