@@ -10,7 +10,16 @@ from tests.helpers import hooks
 from tests.helpers.repository import Repo
 from tests.helpers.site import Site
 
-LONGEST = ("test_every_write", "in_1000_jobs", "test_pull_request_to_deploy", "test_story.py", "never_show")
+LONGEST = (
+    "test_every_write",
+    "in_1000_jobs",
+    "test_pull_request_to_deploy",
+    "test_story.py",
+    "never_show",
+    "test_federation.py",
+    "test_foreign",
+    "test_random",
+)
 QUICK = (
     "test_config.py",
     "test_decision.py",

@@ -56,15 +56,15 @@ def _job_name(head: Snapshot, typed: str) -> str:
 
 def runtime(given: tuple[Override, ...], cluster: Cluster | None) -> Runtime:
     region = os.environ.get("NOMAD_REGION") or DEFAULT_REGION
-    if cluster:
-        region = cluster.region
     namespace = os.environ.get("NOMAD_NAMESPACE", "")
     if namespace in ("", "*"):
         namespace = DEFAULT_NAMESPACE
     variables = {
         name.removeprefix(ENV_PREFIX): text for name, text in os.environ.items() if name.startswith(ENV_PREFIX)
     }
-    return Runtime(region, namespace, given, variables)
+    if not cluster:
+        return Runtime(region, namespace, given, variables)
+    return Runtime(cluster.region, namespace, given, variables, lambda: cluster.own_region)
 
 
 def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:

@@ -53,7 +53,7 @@ class Session:
 
     def deploy(self, cluster: Cluster) -> Report:
         options = self._options
-        conduct = Conduct(options.max_parallel, options.fail_fast, options.allow_rollback)
+        conduct = Conduct(options.max_parallel, options.fail_fast)
         return self._finished(self._deployer(cluster, conduct).deploy())
 
     def promote(self, cluster: Cluster) -> Report:
@@ -64,16 +64,28 @@ class Session:
     def _request(self, env: str, cluster: Cluster | None) -> Request:
         options = self._options
         named = selection.jobspecs(self._head, env, options.jobs)
+        self._refuse_idle_overrides(env, named)
         switches = Switches(
             force=options.force,
             retry=options.retry,
             repair=options.repair,
             adopt=options.adopt,
             allow_removals=options.allow_removals,
+            allow_rollback=options.allow_rollback,
             is_rerun=options.is_rerun,
         )
         runtime, origin = inputs.runtime(self._overrides, cluster), inputs.origin(self._head)
         return Request(self._workspace, self._head, self.base, env, runtime, origin, self._binary, switches, named)
+
+    def _refuse_idle_overrides(self, env: str, named: list[str]) -> None:
+        """A --var for jobs that are not among the named ones would be dropped."""
+        jobs = [self._head.lock.job(env, jobspec) for jobspec in named]
+        if not jobs or not all(jobs):
+            return
+        for override in self._overrides:
+            if not any(job and override.applies_to(job) for job in jobs):
+                message = f"the variable `{override.name}` is given for none of the jobs that are named"
+                raise failure("usage", message, "Name its job as well, or leave the variable out.")
 
     def _loaded_ledger(self, cluster: Cluster, env: str) -> Ledger:
         ledger = inputs.ledger_of(cluster, self._head, env)

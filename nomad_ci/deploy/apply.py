@@ -13,7 +13,7 @@ from nomad_ci.ledger.entry import Attempt, Entry, Record
 from nomad_ci.ledger.owner import Claim, owned_elsewhere
 from nomad_ci.nomad.cluster import Overtaken
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.plan import submission, walk
+from nomad_ci.plan import adoption, submission, walk
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.model import Obstacle, Update
 from nomad_ci.plan.observe import Observation, Observer
@@ -39,6 +39,8 @@ class Applier:
             decision = self.update.decision
             if decision.action == "fail":
                 return Outcome("failed", problems=decision.problems)
+            if decision.action == "skip":
+                return Outcome("held", problems=decision.problems)
             if decision != seen.update.decision:  # it must wait for another job
                 return Outcome("blocked" if decision.action == "block" else "held", problems=decision.problems)
             with contextlib.suppress(Overtaken):
@@ -49,12 +51,10 @@ class Applier:
     def _act(self, seen: Observation) -> Outcome:
         job, decision, wanted = self._job, seen.update.decision, seen.update.wanted
         claim = seen.claim or Claim(job.address)
-        entry = with_settings(
-            self._comparison.entry(job.target), job.target, self._comparison.request.origin.repository
-        )
+        entry = with_settings(self._comparison.entry(job.target), job.target, self._comparison.request)
         if decision.registers:
             return self._register(entry, seen.live, claim)
-        claims.take(job.cluster, claim, job.ledger.owner)
+        claims.take(job.cluster, claim, job.ledger.owner, job.commands)
         match decision.action:
             case "hold":
                 return Outcome("held", problems=decision.problems)
@@ -65,7 +65,10 @@ class Applier:
             case "follow":
                 return self._follow(entry, _as_found(wanted, seen.live))
             case "adopt":
-                job.record(transitions.adopted(entry, _as_found(wanted, seen.live)))
+                record = _as_found(wanted, seen.live)
+                if record.is_one_shot:
+                    record = adoption.with_proof(job.cluster, job.address, record, seen.live)
+                job.record(transitions.adopted(entry, record))
                 return Outcome("adopted")
         job.record(transitions.refreshed(entry, wanted))
         return Outcome("adopted" if claim.rival_of(job.ledger.owner) else "unchanged")
@@ -105,9 +108,11 @@ def _as_found(record: Record, live: NomadJob | None) -> Record:
 
 def promote(job: JobContext) -> Outcome:
     if rival := claims.read(job.cluster, job.address).rival_of(job.ledger.owner):
-        raise Failure(owned_elsewhere(rival))
+        raise Failure(owned_elsewhere(rival, job.commands))
     entry = job.ledger.entries.get(job.address)
     if not entry or entry.state not in ("watching", "awaiting_promotion"):
-        problem = warning("awaiting-promotion", "no rollout of ours awaits promotion", "See `nomad-ci status`.")
+        problem = warning(
+            "awaiting-promotion", "no rollout of ours awaits promotion", f"See {job.commands.line('status')}."
+        )
         return Outcome("unchanged", problems=(problem,))
     return conclude(job, entry, watches=True, promotes=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.watch import Watch
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.render.renders import Render
@@ -23,7 +24,8 @@ class Context:
 class JobContext:
     """One job's part of a deploy. Its timeout runs from the moment that this is made."""
 
-    def __init__(self, context: Context, render: Render) -> None:
+    def __init__(self, context: Context, render: Render, commands: Commands) -> None:
+        self.commands = commands
         self.ledger, self.cluster, self.progress = context.ledger, context.ledger.cluster, context.progress
         self.render, self.target = render, render.target
         self.address, self.options = render.target.address, render.target.options

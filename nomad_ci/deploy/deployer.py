@@ -16,9 +16,10 @@ from nomad_ci.ledger import claims
 from nomad_ci.ledger.lease import Lease
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.plan import removals, walk
+from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import Inventory, take_inventory
-from nomad_ci.plan.model import Groundwork, Obstacle, Plan, Removal, Update
+from nomad_ci.plan.model import Adoptee, Groundwork, Obstacle, Plan, Removal, Update
 from nomad_ci.plan.observe import Observer
 from nomad_ci.plan.planner import Planner
 from nomad_ci.plan.request import Request
@@ -34,7 +35,6 @@ class Conduct:
 
     max_parallel: int = 10
     fail_fast: bool = False
-    allow_rollback: bool = False
 
 
 class Deployer:
@@ -68,38 +68,51 @@ class Deployer:
         purpose = f"commit {self._request.origin.commit[:7]}"
         with Lease(self._ledger, purpose, self._context.progress.announce):
             self._ledger.load()
+            self._receipt.problems += self._ledger.warnings
             yield
 
     def _is_superseded(self) -> bool:
         request, header = self._request, self._ledger.header
-        if self._conduct.allow_rollback or not header or header.commit in ("", request.origin.commit):
+        if request.switches.allow_rollback or not header:
             return False
-        is_older = request.workspace.repository.is_ancestor(request.origin.commit, header.commit)
+        is_later = Ancestry(request, header, fetches=True).is_later(header.commit)
         deployed, problems = header.commit[:7], self._receipt.problems
-        if is_older:
+        if is_later:
             message = f"nothing was deployed: a later commit, {deployed}, already has been"
-            problems.append(warning("old-commit", message, "To go back to this commit, pass --allow-rollback."))
-        elif is_older is None:
+            hint = "Run this from that commit. To go back to this one, add --allow-rollback."
+            problems.append(
+                Problem("old-commit", message, hint, severity="error" if request.asks_for_more else "warning")
+            )
+        elif is_later is None:
             message = f"the last deployed commit, {deployed}, cannot be fetched, so this one is taken to be newer"
             problems.append(warning("old-commit", message, "That is expected after a force push."))
-        return bool(is_older)
+        return bool(is_later)
 
     def _deploy(self) -> None:
-        self._ledger.migrate()
-        planner = Planner(self._request, self._ledger)
+        ledger = self._ledger
+        ledger.migrate()
+        planner = Planner(self._request, ledger)
         self._lay(planner.groundwork, planner.inventory)
         # From here on, each look is at the ledger as this run leaves it, not as the plan expected it to be.
-        self._carry_out(planner.plan(), Comparison(self._request, planner.inventory, self._ledger.entries))
+        comparison = Comparison(self._request, planner.inventory, ledger.entries, planner.ancestry)
+        try:
+            self._carry_out(planner.plan(), comparison)
+        finally:
+            self._receipt.warn_of_unproven(ledger.entries, planner.inventory)
 
     def _lay(self, groundwork: Groundwork, inventory: Inventory) -> None:
         ledger = self._ledger
+
+        def claim(adoptee: Adoptee) -> None:
+            commands = inventory.commands(inventory.targets.get(adoptee.entry.address))
+            claims.take(ledger.cluster, adoptee.claim, ledger.owner, commands)
+
+        recovered = [] if ledger.header else [entry for entry in ledger.entries.values() if entry.is_known]
         ledger.record(*groundwork.settled)
-        order.side_by_side(
-            lambda adoptee: claims.take(ledger.cluster, adoptee.claim, ledger.owner), groundwork.adoptees
-        )
+        order.side_by_side(claim, groundwork.adoptees)
         adopted = [adoptee.entry for adoptee in groundwork.adoptees]
         ledger.record(*adopted)
-        self._receipt.add_adopted(adopted, inventory)
+        self._receipt.add_adopted([*recovered, *adopted], inventory)
         # The commit moves before any job does, so that an older run cannot follow one that was cut short.
         if ledger.header != groundwork.header:
             ledger.write_header(groundwork.header)
@@ -112,29 +125,42 @@ class Deployer:
             if self._request.covers(item.jobspec):
                 self._receipt.add_unreadable(inventory.address_of(item.jobspec), item)
         stops_follow = bool(removals.find(inventory, entries))
+        waiting = {removal.address: removal for removal in plan.removals}
 
         def update(change: Update, obstacle: Obstacle | None) -> Outcome:
+            obstacle = obstacle or self._fail_fast_obstacle()
+            if not obstacle and change.address in plan.clashes:
+                for holder in plan.clashes[change.address].holders:
+                    if removal := waiting.pop(holder, None):
+                        self._remove(comparison, removal)
             return self._update(comparison, change, obstacle, stops_follow=stops_follow)
 
         walk.walk(plan, entries, update, workers, halt)
-        # Stops come last, so that replacements are up first.
+        # The other stops come last, so that replacements are up first.
         gate = removals.StopGate(self._request, inventory, entries)
-        order.side_by_side(
-            lambda change: self._remove(comparison, gate.pass_through(change)), plan.removals, workers, halt
-        )
+        gated = map(gate.pass_through, waiting.values())
+        order.side_by_side(lambda removal: self._remove(comparison, removal), gated, workers, halt)
 
     def _update(
         self, comparison: Comparison, update: Update, obstacle: Obstacle | None, *, stops_follow: bool
     ) -> Outcome:
-        if not obstacle and (failed := self._fast_failure()):
-            message = f"the job was skipped, since `{failed}` failed and --fail-fast is on"
-            obstacle = Obstacle(Problem("blocked", message, "Deploy again."))
         target = comparison.inventory.targets[update.address]
-        job = JobContext(self._context, Render(target, self._request.binary))
+        job = JobContext(self._context, Render(target, self._request.binary), comparison.inventory.commands(target))
         applier = Applier(job, comparison, update, stops_follow=stops_follow)
         outcome = _outcome_of(lambda: applier.apply(obstacle))
+        if outcome.result == "held" and target.secret_overrides:
+            message = "its secret --var was dropped, since the job is held and such values are not stored"
+            outcome = outcome._replace(
+                problems=(*outcome.problems, Problem("held", message, "Pass it again next time."))
+            )
         self._receipt.add(update.address, rows.for_update(applier.update, target), outcome, job.render)
         return outcome
+
+    def _fail_fast_obstacle(self) -> Obstacle | None:
+        if failed := self._fast_failure():
+            message = f"the job was skipped, since `{failed}` failed and --fail-fast is on"
+            return Obstacle(Problem("blocked", message, "Deploy again."))
+        return None
 
     def _remove(self, comparison: Comparison, removal: Removal) -> None:
         if removal.action == "stop" and (failed := self._fast_failure()):
@@ -151,9 +177,10 @@ class Deployer:
         if not target:
             self._receipt.problems += inventory.unreadable[jobspec].problems
             return
-        comparison = Comparison(self._request, inventory, self._ledger.entries)
+        ancestry = Ancestry(self._request, self._ledger.header, fetches=False)
+        comparison = Comparison(self._request, inventory, self._ledger.entries, ancestry)
         delta, because = comparison.causes(target, comparison.wanted(target))
-        job = JobContext(self._context, Render(target, self._request.binary))
+        job = JobContext(self._context, Render(target, self._request.binary), inventory.commands(target))
         outcome = _outcome_of(lambda: apply.promote(job))
         self._receipt.add(target.address, replace(target.report(), change=delta, because=because), outcome, job.render)
 

@@ -1,31 +1,42 @@
 """What goes to Nomad with a job: its source for the UI, and the tokens that older clusters ask for."""
 
+import json
 import os
 
-from nomad_ci import disk
+from nomad_ci.ledger.entry import Attempt
+from nomad_ci.nomad import labels
 from nomad_ci.nomad.cluster import Submission
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan.recovery import ATTEMPT_MARK
 from nomad_ci.render.renders import Render
-from nomad_ci.render.secrecy import looks_secret, mask_lines
+from nomad_ci.review import compare
+
+COMMIT_MARK = "nomad_ci_commit"
 
 _LARGEST_SOURCE = 900_000  # past 1 MB Nomad drops it and shows the previous version's instead
 
 
-def stored_source(render: Render, commit: str, attempt: str) -> Submission:
-    """Never a masked jobspec, which someone could submit again from the UI."""
-    sources = render.sources.public
-    text = disk.decode_leniently(sources.text)
-    syntax = "json" if sources.is_api_json else "hcl2"
-    lines = text.split("\n")
-    if len(sources.text) > _LARGEST_SOURCE or mask_lines(lines) != lines:
-        text = f"# Deployed by nomad-ci at commit {commit}. The source is too large or sensitive to store.\n"
-        syntax = "hcl2"
-    given = {**sources.environment, **sources.variables}
-    variables = {name: value for name, value in given.items() if not looks_secret(name)}
-    if sum(map(len, variables.values())) + len(text) > _LARGEST_SOURCE:
-        variables = {}
-    return Submission(text, syntax, variables | {ATTEMPT_MARK: attempt})
+def stored_source(render: Render, sent: JobData, attempt: Attempt) -> Submission:
+    """The UI's Start submits this again as it is. So it is the very job that was sent, or else no job at all."""
+    commit = attempt.record.commit
+    marks = {ATTEMPT_MARK: attempt.id, COMMIT_MARK: commit}
+    source = json.dumps(sent, indent=2)
+    if len(source) > _LARGEST_SOURCE:
+        why = "is too large to store"
+    elif _may_hold_secret(render):
+        why = "holds secrets, and so is not stored"
+    else:
+        return Submission(source, "json", marks)
+    note = f"# Deployed by nomad-ci at commit {commit}. The job {why}.\n# To start it, deploy it with --repair.\n"
+    return Submission(note, "hcl2", marks)
+
+
+def _may_hold_secret(render: Render) -> bool:
+    if render.sources.has_hidden_values:
+        redacted = render.redacted_if_possible
+        if not redacted or not render.steady == redacted.first == redacted.second:
+            return True
+    return any(compare.is_masked(key, value) for key, value in labels.fields_of(render.real).items())
 
 
 def with_tokens(job: JobData) -> JobData:

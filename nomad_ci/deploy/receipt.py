@@ -10,7 +10,7 @@ from nomad_ci.deploy.context import Context
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock.model import Unreadable
 from nomad_ci.nomad.api import ClusterError
-from nomad_ci.plan.inventory import Inventory
+from nomad_ci.plan.inventory import Entries, Inventory
 from nomad_ci.plan.request import Request
 from nomad_ci.problems import Problem, some_of, warning
 from nomad_ci.render.renders import Render
@@ -28,6 +28,7 @@ class Receipt:
     def __init__(self, request: Request, context: Context) -> None:
         self._request, self._cluster, self._progress = request, context.ledger.cluster, context.progress
         self._rows: dict[Address, JobReport] = {}
+        self._adopted: set[Address] = set()
         self.problems: list[Problem] = []  # those of no one job
         self.first_failure: str | None = None
 
@@ -40,6 +41,8 @@ class Receipt:
             self.first_failure = address.id
         if outcome.result == "unchanged" and row.change == "none" and not outcome.problems:
             return  # it turned out to be settled and untouched
+        if outcome.result == "adopted":
+            self._adopted.add(address)
         found = attributes.blank(address.region)
         with contextlib.suppress(ClusterError):  # the outcome stands without them
             found = attributes.gather(self._cluster, address, self._cluster.job(address), render)
@@ -57,25 +60,38 @@ class Receipt:
             render = Render(target, self._request.binary)
             self.add(target.address, replace(target.report(), change="none"), Outcome("adopted"), render)
 
-        order.side_by_side(
-            add, [inventory.targets[entry.address] for entry in entries if entry.address in inventory.targets]
-        )
-        self.problems += _adoption_warnings(entries)
+        targets = inventory.targets
+        order.side_by_side(add, [targets[entry.address] for entry in entries if entry.address in targets])
+        self.problems += _adoption_warnings(entries, inventory)
+
+    def warn_of_unproven(self, entries: Entries, inventory: Inventory) -> None:
+        """Names each one-shot job that this run has counted as done without evidence, and has not run since."""
+        for address in sorted(self._adopted & inventory.targets.keys()):
+            if entries[address].latest.is_unproven:
+                force = inventory.commands(inventory.targets[address]).line("deploy", "--force")
+                message = f"`{address.id}` was adopted as done, though Nomad does not show that it ran to its end"
+                problem = warning("one-shot", message, f"If it has yet to run, use {force}.")
+                self._rows[address] = self._rows[address].with_problems(problem)
 
 
-def _adoption_warnings(entries: Sequence[Entry]) -> Iterator[Problem]:
+def _adoption_warnings(entries: Sequence[Entry], inventory: Inventory) -> Iterator[Problem]:
+    repair = inventory.commands().line("deploy", "--repair")
     different = [entry for entry in entries if entry.latest.differed_at_adoption]
     if different:
         message = f"adopted as they run, which is not as their jobspecs say: {_names(different)}"
-        hint = "Their next change brings them in line. For all but batch jobs, so does `nomad-ci deploy --repair`."
-        yield warning("drift", message, hint)
-    skipped = [entry for entry in entries if entry.vars and entry.latest.is_one_shot]
+        yield warning(
+            "drift", message, f"Their next change brings them in line. For all but batch jobs, so does {repair}."
+        )
+    skipped = [
+        entry for entry in entries if entry.vars and entry.latest.is_one_shot and entry.address in inventory.targets
+    ]
     if skipped:
         message = f"adopted as done, and so not run with this run's --var: {_names(skipped)}"
-        yield warning("not-running", message, "To run one, deploy it with --force.")
+        force = inventory.commands(inventory.targets[skipped[0].address]).line("deploy", "--force")
+        yield warning("not-running", message, f"To run one, force it: {force}.")
     dormant = [entry for entry in entries if entry.state == "dormant"]
     if dormant:
-        hint = "Edits to them are held. Start them all with `nomad-ci deploy --repair`, or one with --force."
+        hint = f"Edits to them are held. Start them all with {repair}, or name one and add --force."
         yield warning("not-running", f"adopted, but not running: {_names(dormant)}", hint)
 
 

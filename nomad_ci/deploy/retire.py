@@ -19,11 +19,16 @@ def retire(context: Context, observer: Observer, removal: Removal, options: JobO
     removal, claim = observer.look_at_removal(removal)
     if removal.stops:
         _stop(context, removal, options)
-    if claim.owner == ledger.owner or (removal.stops and claim.owner):
-        claims.give_up(ledger.cluster, claim)
-    if not removal.stops and _is_worth_remembering(removal.entry):
+    is_remembered = not removal.stops and _is_worth_remembering(removal.entry)
+    has_our_claim = claim.owner == ledger.owner
+    # The entry says that we are letting go before the claim does, so that a job which comes back is claimed again.
+    if is_remembered:
         ledger.record(transitions.released(removal.entry))
-    else:
+    elif has_our_claim and not removal.stops:
+        ledger.record(transitions.stopping(removal.entry))
+    if has_our_claim:
+        claims.give_up(ledger.cluster, claim)
+    if not is_remembered:
         ledger.forget(removal.address)
     return Outcome("stopped" if removal.stops else "released")
 

@@ -22,11 +22,11 @@ def register(
     intent = _intent(job, attempt, live)
     entry = job.record(transitions.submitting(entry, attempt, intent))
     try:
-        claims.take(job.cluster, claim, job.ledger.owner)
+        claims.take(job.cluster, claim, job.ledger.owner, job.commands)
     except Failure:
         job.record(transitions.never_sent(entry))
         raise
-    source = payload.stored_source(job.render, attempt.record.commit, attempt.id)
+    source = payload.stored_source(job.render, data, attempt)
     job.ledger.before_write()
     try:
         override = job.options.policy_override
@@ -47,14 +47,12 @@ def _intent(job: JobContext, attempt: Attempt, live: NomadJob | None) -> Intent:
 
 def _after_error(job: JobContext, entry: Entry, error: ClusterError) -> Entry:
     """Raises the error again, unless the job arrived in spite of it."""
+    settled = recovery.settle(job.cluster, entry)
+    if settled.state == "watching" and settled != transitions.never_sent(entry):
+        return settled
     if error.is_refusal:
         job.record(transitions.never_sent(entry))
-        raise error
-    settled = recovery.settle(job.cluster, entry)
-    has_arrived = settled.state == "watching" and settled != transitions.never_sent(entry)
-    if not has_arrived:
-        raise error  # it may yet arrive, so the intent stays for the next run to settle
-    return settled
+    raise error  # without a refusal it may yet arrive, so the intent stays for the next run to settle
 
 
 def _registration(job: JobContext, intent: Intent) -> Registration:
@@ -71,7 +69,7 @@ def launch(job: JobContext, entry: Entry) -> Entry:
         tries_left -= 1
         entry = job.record(transitions.launching(entry, job.cluster.count_launches(job.address)))
         try:
-            return job.record(transitions.launched(entry, job.cluster.launch(job.address)))
+            evaluation_id = job.cluster.launch(job.address)
         except ClusterError as error:
             if error.is_refusal:
                 job.record(transitions.failed(entry))
@@ -79,4 +77,7 @@ def launch(job: JobContext, entry: Entry) -> Entry:
             entry = job.record(recovery.settle(job.cluster, entry))
             if entry.must_launch and not tries_left:
                 raise
+            continue
+        evaluation = job.cluster.evaluation(job.address, evaluation_id)
+        entry = job.record(recovery.after_launch(entry, evaluation.job_id if evaluation else None))
     return entry

@@ -2,6 +2,7 @@
 
 from nomad_ci.address import Address
 from nomad_ci.digests import digest
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.owner import Claim, Owner, owned_elsewhere
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
@@ -19,7 +20,7 @@ def read(cluster: Cluster, job: Address) -> Claim:
     return Claim(job, Owner(stored.items.get("project", ""), stored.items.get("env", "")), stored.index)
 
 
-def take(cluster: Cluster, claim: Claim, us: Owner) -> None:
+def take(cluster: Cluster, claim: Claim, us: Owner, commands: Commands) -> None:
     if claim.owner == us:
         return
     items = {"job": claim.job.id, "project": us.project, "env": us.env}
@@ -27,7 +28,7 @@ def take(cluster: Cluster, claim: Claim, us: Owner) -> None:
         cluster.put_variable(*_location(claim.job), items, claim.index)
     except Conflict:
         winner = read(cluster, claim.job).owner or Owner("", "")
-        raise Failure(owned_elsewhere(winner)) from None
+        raise Failure(owned_elsewhere(winner, commands)) from None
 
 
 def give_up(cluster: Cluster, claim: Claim) -> None:

@@ -51,6 +51,7 @@ class Given(Stored, frozen=True, array_like=True):
 
     digest: str  # salted; empty for an empty value
     is_override: bool = False  # it came by --var, and so outranked the var files
+    count: int = 1  # how many files it stands for
 
 
 class Registration(Stored, frozen=True):
@@ -71,6 +72,8 @@ class Record(Stored, frozen=True):
     inputs: Mapping[str, str] = {}  # the parts of the fingerprint, to say which of them changed
     supplied: Mapping[str, Given] = {}
     run_key: Mapping[str, str] = {}  # the state of each of its triggers
+    trigger_contents: tuple[str, ...] | None = None  # object IDs, cut short; None if there are too many
+    has_partial_run_key: bool = False  # it came from format 1, and may lack a trigger
 
     shape: Shape | None = None
     spec: SpecDigest | None = None
@@ -79,6 +82,7 @@ class Record(Stored, frozen=True):
 
     registration: Registration | None = None
     child: str = ""  # the run of a periodic job that we launched
+    is_unproven: bool = False  # it counts as done, though nothing showed that it was
 
     @property
     def is_one_shot(self) -> bool:
@@ -125,6 +129,7 @@ class Entry(Stored, frozen=True):
     repository: str = ""
     vars: Mapping[str, str] = {}  # each --var, which holds until it is replaced
     stop_options: Mapping[str, bool] = {}
+    named_at: str = ""  # the commit of a deploy that named it, until one of the whole environment catches up
 
     deployed: Record | None = None  # the last that succeeded or was adopted
     attempt: Attempt | None = None  # what has been tried since

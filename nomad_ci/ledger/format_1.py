@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nomad_ci.ledger.entry import Attempt, Entry, Given, Intent, Record, Registration, SpecDigest, State
+from nomad_ci.ledger.supplied import condensed
 from nomad_ci.shape import Shape
 
 _OVERRIDE_MARK = "flag "
@@ -62,6 +63,7 @@ def _entry(flat: _Flat) -> Entry:
         repository=flat.repository,
         vars=flat.vars,
         stop_options=flat.stop_options,
+        named_at=flat.commit,  # format 1 did not say whether that deploy named the job
         serial=flat.serial,
     )
     if flat.state == "pending":
@@ -92,8 +94,9 @@ def _record(flat: _Flat) -> Record:
         commit=flat.commit,
         fingerprint=flat.fingerprint,
         inputs=flat.inputs,
-        supplied={name: _given(text) for name, text in flat.supplied.items()},
+        supplied=condensed({name: _given(text) for name, text in flat.supplied.items()}),
         run_key=flat.run_key,
+        has_partial_run_key=any(name.startswith("trigger_jobs.") for name in flat.run_key),
         shape=_shape(flat.shape),
         spec=_spec(flat.spec),
         public_spec=flat.public_spec,

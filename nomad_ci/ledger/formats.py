@@ -25,7 +25,8 @@ class Header:
     """What the ledger says of its environment as a whole."""
 
     commit: str = ""  # the last that was deployed in full
-    unadopted: tuple[str, ...] = ()  # jobspecs that were unreadable when the rest were adopted
+    unadopted: tuple[str, ...] = ()  # jobspecs that were out of reach when the rest were adopted
+    rolled_back_from: str = ""  # a later commit that was deployed in full before
 
 
 def _read_format_2(data: object) -> Entry:
@@ -53,10 +54,12 @@ def _known(number: int) -> int:
 
 
 def read_header(items: Mapping[str, str]) -> tuple[Header, int]:
-    """The header, and how many pages there are. It has the same items in every format so far."""
-    header = Header(items["commit"], msgspec.convert(json.loads(items["unadopted"]), tuple[str, ...]))
+    """The header, and how many pages there are. Format 2 only added items to it."""
+    unadopted = msgspec.convert(json.loads(items["unadopted"]), tuple[str, ...])
+    header = Header(items["commit"], unadopted, items.get("rolled_back_from", ""))
     pages = int(items["pages"])
-    if not re.fullmatch(r"([0-9a-f]{40,64})?", header.commit) or not 0 <= pages < _MOST_PAGES:
+    has_commits = all(re.fullmatch(r"([0-9a-f]{40,64})?", text) for text in (header.commit, header.rolled_back_from))
+    if not has_commits or not 0 <= pages < _MOST_PAGES:
         raise ValueError("its commit or its count of pages is impossible")
     return header, pages
 
@@ -67,6 +70,7 @@ def write_header(header: Header, owner: Owner, pages: int) -> dict[str, str]:
         "project": owner.project,
         "env": owner.env,
         "commit": header.commit,
+        "rolled_back_from": header.rolled_back_from,
         "pages": str(pages),
         "unadopted": json.dumps(header.unadopted),
     }

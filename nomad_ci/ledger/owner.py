@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nomad_ci.address import Address
 from nomad_ci.digests import digest
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.problems import Problem
 
@@ -41,9 +42,9 @@ class Claim:
         return self.owner == us
 
 
-def owned_elsewhere(owner: Owner) -> Problem:
+def owned_elsewhere(owner: Owner, commands: Commands) -> Problem:
     return Problem(
         "owned-elsewhere",
         f"the job belongs to the project `{owner.project}`, environment `{owner.env}`",
-        "Give it another ID or namespace, or take it over with `nomad-ci deploy --adopt`.",
+        f"Give it another ID or namespace, or take it over with {commands.line('deploy', '--adopt')}.",
     )

@@ -1,5 +1,7 @@
 """The ledger in Nomad Variables: a header, and as many pages of entries as the jobs need."""
 
+import contextlib
+import re
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +10,14 @@ from msgspec.structs import replace
 
 from nomad_ci.address import Address
 from nomad_ci.digests import digest
+from nomad_ci.hints import pasteable
 from nomad_ci.ledger import formats
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import FORMAT, Header
 from nomad_ci.ledger.owner import Owner
-from nomad_ci.nomad.api import Place
+from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
-from nomad_ci.problems import Failure, failure
+from nomad_ci.problems import Failure, Problem, failure, warning
 
 Page = dict[str, str]  # entries as text, by key
 
@@ -60,7 +63,9 @@ class Ledger:
         self.header: Header | None = None
         self.entries: dict[Address, Entry] = {}
         self.before_write: Callable[[], None] = lambda: None
+        self.warnings: list[Problem] = []
         self._header_format = FORMAT
+        self._unsound: set[int] = set()  # pages that were recovered only in part
         self._outdated: set[Address] = set()  # entries with a copy in an older format
         self._pages: list[Page] = []
         self._indexes: dict[str, int] = {}
@@ -71,6 +76,8 @@ class Ledger:
         """Reads a ledger of any known format, and writes nothing."""
         stored = self.cluster.variable(self.place, self._path("header"))
         if stored is None:
+            self._refuse_if_kept_elsewhere()
+            self._recover_pages()
             return
         self._indexes["header"] = stored.index
         try:
@@ -85,6 +92,51 @@ class Ledger:
                 self._load_entry(number, text)
         self.header = header
 
+    def _refuse_if_kept_elsewhere(self) -> None:
+        """A second ledger would run every one-shot job again."""
+        for region in self.cluster.regions:
+            if region == self.place.region:
+                continue
+            try:
+                header = self.cluster.variable(Place(region, self.place.namespace), self._path("header"))
+            except ClusterError as error:
+                message = f"the region `{region}` could not be searched for this ledger: {error.problem.message}"
+                hint = "If this environment was deployed from there before, set NOMAD_REGION to that region."
+                self.warnings.append(warning("not-checked", message, hint))
+                continue
+            if header:
+                message = (
+                    f"this environment's ledger is in the region `{region}`, and this run is in `{self.place.region}`"
+                )
+                hint = f"Set NOMAD_REGION={region}. To deploy to both regions, give each an environment of its own."
+                raise failure("usage", message, hint)
+
+    def _recover_pages(self) -> None:
+        """Pages without a header were left by a first deploy that was cut short, or by a purge. They are still true."""
+        paths = self.cluster.variable_paths(self.place, self._path(""))
+        names = [path.removeprefix(self._path("")) for path in paths]
+        if "header" in names:
+            if self.cluster.variable(self.place, self._path("header")):
+                self.load()  # a first deploy wrote it a moment ago
+                return
+            message = f"Nomad lists the ledger's variable {self._path('header')}, yet it is said not to exist"
+            raise failure("unreachable", message, "Check anything in front of the cluster, then run again.")
+        numbers = [int(name.removeprefix("page-")) for name in names if re.fullmatch(r"page-\d{1,4}", name)]
+        self._pages = [self._recover_page(number) for number in range(max(numbers, default=-1) + 1)]
+
+    def _recover_page(self, number: int) -> Page:
+        stored = self.cluster.variable(self.place, self._path(f"page-{number}"))
+        self._indexes[f"page-{number}"] = stored.index if stored else 0
+        items = dict(stored.items) if stored else {}
+        page = {}
+        for key, text in items.items():
+            with contextlib.suppress(ValueError):
+                self._take_in(*formats.read_entry(text))
+                page[key] = text
+        if items != {"format": str(FORMAT), **page}:
+            self._unsound.add(number)
+        return page
+
     def _load_page(self, number: int) -> Page:
         stored = self.cluster.variable(self.place, self._path(f"page-{number}"))
         if stored is None:
@@ -98,9 +150,11 @@ class Ledger:
 
     def _load_entry(self, page_number: int, text: str) -> None:
         try:
-            entry, entry_format = formats.read_entry(text)
+            self._take_in(*formats.read_entry(text))
         except ValueError as error:
             raise self._damaged(f"page-{page_number}", f"holds an entry that cannot be read ({error})") from None
+
+    def _take_in(self, entry: Entry, entry_format: int) -> None:
         if entry_format < FORMAT:
             self._outdated.add(entry.address)
         other_copy = self.entries.get(entry.address)
@@ -108,12 +162,10 @@ class Ledger:
             self.entries[entry.address] = entry
 
     def _damaged(self, name: str, fault: str) -> Failure:
-        return failure(
-            "damaged-ledger",
-            f"the ledger's variable {self._path(name)} {fault}",
-            f"Nothing was changed. Restore it, or run `nomad var purge -namespace={self.place.namespace} "
-            f"{self._path('header')}` and the next deploy will adopt the cluster afresh.",
-        )
+        place = (f"-region={self.place.region}", f"-namespace={self.place.namespace}")
+        purge = pasteable("nomad", "var", "purge", *place, self._path("header"))
+        hint = f"Nothing was changed. Restore it, or run {purge} and the next deploy adopts what it cannot read."
+        return failure("damaged-ledger", f"the ledger's variable {self._path(name)} {fault}", hint)
 
     def migrate(self) -> None:
         """Rewrites the ledger in the newest format. If that is cut short, it still reads, and the next run goes on.
@@ -123,6 +175,9 @@ class Ledger:
         with self._guard:
             if self.header and self._header_format < FORMAT:
                 self.write_header(self.header)
+            for number in sorted(self._unsound):
+                self._write_page(number, self._pages[number])
+            self._unsound.clear()
             self._store([self.entries[address] for address in sorted(self._outdated)])
             self._outdated.clear()
 

@@ -65,7 +65,7 @@ def launching(entry: Entry, earlier_launches: int) -> Entry:
 
 
 def launched(entry: Entry, child: str) -> Entry:
-    """The run has started. `child` is its ID, or empty if we never learned that."""
+    """The run has started, under the ID `child`."""
     attempt = _attempt_of(entry)
     record = replace(attempt.record, child=child)
     return replace(entry, state="watching", attempt=replace(attempt, record=record, must_launch=False))
@@ -89,6 +89,11 @@ def succeeded(entry: Entry) -> Entry:
     return replace(entry, state="deployed", deployed=entry.latest, attempt=None)
 
 
+def left_unwatched(entry: Entry) -> Entry:
+    """With `detach`, it counts as deployed as soon as Nomad has it."""
+    return replace(entry, state="deployed", deployed=replace(entry.latest, is_unproven=True), attempt=None)
+
+
 def failed(entry: Entry) -> Entry:
     return replace(entry, state="failed", attempt=Attempt(entry.latest))
 
@@ -99,7 +104,7 @@ def lost_track(entry: Entry) -> Entry:
 
 
 def stopping(entry: Entry) -> Entry:
-    """We are about to stop it. The entry is forgotten once that is done."""
+    """We are about to stop it, or to let it go. The entry is forgotten once that is done."""
     return replace(entry, state="stopping")
 
 

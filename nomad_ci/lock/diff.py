@@ -21,7 +21,8 @@ def changed_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> tuple
     """The one comparison behind `diff`, `plan` and `deploy`: the paths and settings that differ."""
     if before == after:
         return ()
-    return tuple(sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name)))
+    names = [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]
+    return tuple(sorted({name.removeprefix("./") for name in names}))
 
 
 def _places(jobs: tuple[Unreadable, ...]) -> set[tuple[str, str]]:

@@ -111,18 +111,24 @@ class Lock:
     def job(self, env: str, jobspec: str) -> Job | None:
         return self._by_jobspec.get((env, jobspec))
 
-    def inputs(self, job: Job) -> dict[str, str]:
+    def inputs(self, job: Job, run_time: Mapping[str, str] | None = None) -> dict[str, str]:
         """All that a job is made from, by path or setting name. Its fingerprint is a digest of this."""
-        made_from = {path: self.oids[path] for path in job.paths}
-        made_from |= {f"vars.{name}": value for name, value in job.vars.items()}
-        own_folder = posixpath.dirname(job.jobspec) or "."
-        # A trigger that the job also reads would otherwise leave no trace here.
-        read_triggers = {job.spec_file, *job.var_files, *job.files}.intersection(job.trigger_files)
-        settings = {
-            "workdir": "" if job.workdir == own_folder else job.workdir,
-            "var_files": "\n".join(job.var_files) if len(job.var_files) > 1 else "",
-            "runtime_files": "\n".join(job.runtime_files),
-            "trigger_files": "\n".join(sorted(read_triggers)),
-            "home": job.home or "",
-        }
-        return made_from | {name: value for name, value in settings.items() if value}
+        settings = _settings(job) | dict(run_time or {})
+        # A file in the root can have a setting's name, as `vars.env` does.
+        files = {f"./{path}" if path in settings else path: self.oids[path] for path in job.paths}
+        return files | settings
+
+
+def _settings(job: Job) -> dict[str, str]:
+    own_folder = posixpath.dirname(job.jobspec) or "."
+    # A trigger that the job also reads would otherwise leave no trace here.
+    read_triggers = {job.spec_file, *job.var_files, *job.files}.intersection(job.trigger_files)
+    options = {
+        "workdir": "" if job.workdir == own_folder else job.workdir,
+        "var_files": "\n".join(job.var_files) if len(job.var_files) > 1 else "",
+        "runtime_files": "\n".join(job.runtime_files),
+        "trigger_files": "\n".join(sorted(read_triggers)),
+        "home": job.home or "",
+    }
+    variables = {f"vars.{name}": value for name, value in job.vars.items()}
+    return variables | {name: value for name, value in options.items() if value}

@@ -4,9 +4,10 @@ python-nomad's defaults are unsafe here: it skips TLS verification, lets its own
 not quote IDs. Every request goes through `Api.send`, which sets those right.
 """
 
+import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,16 +15,20 @@ import requests
 from nomad import api
 from nomad.api.exceptions import BaseNomadException
 
+from nomad_ci.nomad import answers
 from nomad_ci.nomad.connection import Connection
 from nomad_ci.problems import Failure, Problem
 
 TIMEOUT_SECONDS = (10, 60)  # to connect, and to answer
 RETRY_PAUSES = (0.2, 0.5, 1.5)
+ELECTION_PAUSES = (*RETRY_PAUSES, 3, 5)  # a new leader takes some seconds
 
 _ENDPOINTS = (
     api.Acl,
     api.Deployment,
     api.Evaluation,
+    api.Evaluations,
+    api.Namespaces,
     api.Job,
     api.Jobs,
     api.Regions,
@@ -32,10 +37,7 @@ _ENDPOINTS = (
     api.client.stream_logs,
     api.status.Leader,
 )
-# Nomad answers 500 both when it is unwell and when it has refused a job for good.
-_VERDICT = re.compile(
-    r"errors? occurred|Enforcing job modify index|cannot update|nonexistent|non-tracked|No path to region", re.I
-)
+_BAD_TOKEN = re.compile(r"token (not found|expired)|must be UUID", re.IGNORECASE)
 
 
 class ClusterError(Failure):
@@ -57,7 +59,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Call:
-    """One request. `needs` is the right that it takes, for the message if it is refused."""
+    """One request. `needs` is the right that it takes, and `also_needs` any that this job calls for."""
 
     method: Literal["get", "put", "post", "delete"]
     place: Place
@@ -65,7 +67,9 @@ class Call:
     needs: str = ""
     body: object = None
     query: Mapping[str, object] = field(default_factory=dict)
+    also_needs: Sequence[str] = ()
     is_repeatable: bool = True
+    is_indexed: bool = True  # Nomad marks its answer with X-Nomad-Index
 
 
 class Api:
@@ -77,83 +81,133 @@ class Api:
         # Built one by one, since `nomad.Nomad` would read a namespace and region from the environment.
         settings = {"address": connection.base_url, "token": connection.token, "session": connection.session}
         self._endpoints = {kind.ENDPOINT: kind(**settings, verify=True, timeout=TIMEOUT_SECONDS) for kind in _ENDPOINTS}
+        self._regions_down: set[str | None] = set()  # waited for in vain, and so not waited for again
 
     def send(self, call: Call) -> requests.Response:
-        """Returns a success, a 404 to a read, or a conflict over a variable. All else is raised."""
-        pauses = list(RETRY_PAUSES) if call.is_repeatable else []
-        is_first_try = True
+        """Returns Nomad's own answer: a success, a 404 to a read, or a conflict over a variable. All else is raised."""
+        tries = 0
         while True:
-            answer = self._try(call)
-            if isinstance(answer, requests.Response) and _is_expected(call, answer):
+            answer, kind = self._try(call)
+            if isinstance(answer, requests.Response) and _is_expected(call, kind):
+                self._regions_down.discard(call.place.region)
                 return answer
-            is_refusal = _is_refusal(answer)
-            is_hopeless = isinstance(answer, requests.exceptions.SSLError | requests.TooManyRedirects)
-            if is_refusal or is_hopeless or not pauses:
-                raise ClusterError(self._explain(call, answer), is_refusal=is_refusal and is_first_try)
-            time.sleep(pauses.pop(0))
-            is_first_try = False
+            pauses = self._pauses(call, answer, kind)
+            if tries >= len(pauses):
+                if kind == "electing" and pauses:
+                    self._regions_down.add(call.place.region)
+                # After a first try with no answer, a refusal may be of the repeat alone.
+                is_refusal = kind in ("denied", "refused") and tries == 0
+                raise ClusterError(self._explain(call, answer, kind), is_refusal=is_refusal)
+            time.sleep(pauses[tries])
+            tries += 1
 
-    def _try(self, call: Call) -> requests.Response | Exception:
+    def _try(self, call: Call) -> tuple[requests.Response | Exception, answers.Kind | None]:
         endpoint = next(name for name in self._endpoints if f"{call.path}/".startswith(f"{name}/"))
         rest = call.path.removeprefix(endpoint).split("/")[1:]
         query = {"region": call.place.region, "namespace": call.place.namespace, **call.query}
-        answer: requests.Response | Exception
         try:
             answer = self._endpoints[endpoint].request(*rest, method=call.method, params=query, json=call.body)
         except BaseNomadException as error:
             answer = error.nomad_resp
-        return answer
+        if isinstance(answer, Exception):
+            return answer, None
+        return answer, answers.classify(answer, is_indexed=call.is_indexed)
 
-    def not_nomad(self) -> ClusterError:
-        message = f"{self.address} does not answer as Nomad does"
-        hint = "Point NOMAD_ADDR at the agent's HTTP API, without /ui or /v1."
-        return ClusterError(Problem("unreachable", message, hint), is_refusal=False)
+    def _pauses(self, call: Call, answer: requests.Response | Exception, kind: answers.Kind | None) -> Sequence[float]:
+        """The waits between tries, for as many as are worth making."""
+        is_hopeless = isinstance(answer, requests.exceptions.SSLError | requests.TooManyRedirects)
+        if not call.is_repeatable or is_hopeless:
+            return ()
+        if kind == "electing":
+            return () if call.place.region in self._regions_down else ELECTION_PAUSES
+        return RETRY_PAUSES if kind in (None, "busy", "error") else ()
 
-    def _explain(self, call: Call, answer: requests.Response | Exception) -> Problem:
+    def not_nomad(self, reply: requests.Response) -> ClusterError:
+        return ClusterError(self._foreign(reply), is_refusal=False)
+
+    def _foreign(self, reply: requests.Response) -> Problem:
+        said = f"{reply.status_code} {answers.words_of(reply)[:100]}" if not reply.ok else str(reply.status_code)
+        message = f"{self.address} gave an answer that is not Nomad's ({said.strip()})"
+        hint = (
+            "Point NOMAD_ADDR at the agent's HTTP API, without /ui or /v1. "
+            "Check any proxy in front of it, which must pass the X-Nomad headers on, then run again."
+        )
+        return Problem("unreachable", message, hint)
+
+    def _explain(self, call: Call, answer: requests.Response | Exception, kind: answers.Kind | None) -> Problem:
         if isinstance(answer, Exception):
             return _unreachable(self.address, answer)
-        status, text = answer.status_code, tidy_message(answer.text)
-        if status in (401, 403) and call.needs:
-            return self._forbidden(call, text)
-        if "HTTP request to an HTTPS server" in text:
+        status, words = answer.status_code, answers.words_of(answer)
+        if "HTTP request to an HTTPS server" in words:
             return Problem("unreachable", f"{self.address} expects TLS", "Start NOMAD_ADDR with https://.")
-        if status in (429, 502, 503, 504):
-            hint = "Check the cluster and anything in front of it, then run again."
-            return Problem("unreachable", f"{self.address} answered {status}: {text}", hint)
-        if _is_refusal(answer):
-            hint = "Correct what it names, then run again."
-        else:
-            hint = "Check the cluster's health, then run again."
-        return Problem("nomad-refused", f"Nomad answered {status}: {text}", hint)
+        match kind:
+            case "denied":
+                return self._explain_denial(call, words)
+            case "refused":
+                return Problem(
+                    "nomad-refused", f"Nomad answered {status}: {words}", "Correct what it names, then run again."
+                )
+            case "error":
+                hint = "Check the cluster's health, then run again."
+                return Problem("nomad-refused", f"Nomad answered {status}: {words}", hint)
+            case "electing":
+                servers = f"the servers of the region `{call.place.region}`" if call.place.region else "its servers"
+                hint = "Check the region's name and its servers with `nomad server members`, then run again."
+                return Problem("unreachable", f"Nomad cannot reach {servers}: {words}", hint)
+            case "busy":
+                hint = "Check the cluster and anything in front of it, then run again."
+                return Problem("unreachable", f"{self.address} answered {status}: {words}", hint)
+        return self._foreign(answer)
 
-    def _forbidden(self, call: Call, text: str) -> Problem:
+    def _explain_denial(self, call: Call, words: str) -> Problem:
+        """Nomad often says only "Permission denied", so the other causes are ruled out before a right is blamed."""
+        if "are disabled" in words:
+            hint = "To let it take jobs again: `nomad operator scheduler set-config -reject-job-registration=false`."
+            return Problem("forbidden", f"Nomad refused the job: {words}", hint)
+        if not call.needs:
+            return Problem("forbidden", f"Nomad answered: {words}", "Check NOMAD_TOKEN.")
         if not self._has_token:
-            return Problem("forbidden", "the cluster has ACLs on, and no token was given", "Set NOMAD_TOKEN.")
-        if re.search(r"token (not found|expired)|must be UUID", text, re.IGNORECASE):
-            return Problem("forbidden", f"Nomad refused the token: {text}", "Set NOMAD_TOKEN to a valid secret ID.")
-        hint = f"Check NOMAD_TOKEN, and grant its policy {call.needs} in the namespace `{call.place.namespace}`."
-        return Problem("forbidden", f"Nomad refused the token: it lacks {call.needs}", hint)
+            return Problem(
+                "forbidden", f"the cluster has ACLs on, and no token was given ({words})", "Set NOMAD_TOKEN."
+            )
+        if fault := self._token_fault(call.place, words):
+            hint = "Set NOMAD_TOKEN to a valid secret ID. A token from a log-in must outlast the deploy."
+            return Problem("forbidden", f"Nomad refused the token: {fault}", hint)
+        namespace = call.place.namespace
+        if self._is_out_of_sight(call.place):
+            message = f"the namespace `{namespace}` does not exist, or the token has no rights in it ({words})"
+            hint = f"Check its name. If it is right, create it, and grant the token's policy {call.needs} there."
+            return Problem("forbidden", message, hint)
+        if call.also_needs:
+            message = f"Nomad refused the job ({words}): it takes {' and '.join(call.also_needs)}"
+            return Problem("forbidden", message, f"Grant that to the token's policy, beside {call.needs}.")
+        hint = f"Check NOMAD_TOKEN, and grant its policy {call.needs} in the namespace `{namespace}`."
+        return Problem("forbidden", f"Nomad refused the token ({words}): it lacks {call.needs}", hint)
+
+    def _token_fault(self, place: Place, words: str) -> str | None:
+        if _BAD_TOKEN.search(words):
+            return words
+        answer, kind = self._try(Call("get", Place(place.region), "acl/token/self"))
+        if isinstance(answer, Exception) or kind != "denied":
+            return None
+        if _BAD_TOKEN.search(answer.text):
+            return answers.words_of(answer)
+        return f"it has expired, or is not known in this region ({words})"  # a valid token can always read itself
+
+    def _is_out_of_sight(self, place: Place) -> bool:
+        """Nomad lists the namespaces in which a token has any right."""
+        answer, kind = self._try(Call("get", Place(place.region), "namespaces", query={"prefix": place.namespace}))
+        if isinstance(answer, Exception) or kind != "data":
+            return False
+        return json.dumps(place.namespace) not in answer.text
 
 
-def _is_expected(call: Call, reply: requests.Response) -> bool:
-    if reply.status_code == 404:
-        return call.method in ("get", "delete")
-    if reply.status_code == 409:
+def _is_expected(call: Call, kind: answers.Kind | None) -> bool:
+    if kind == "absent":
+        return call.method == "get"
+    if kind == "conflict":
         return call.path.startswith("var/")
-    return reply.ok
-
-
-def _is_refusal(answer: requests.Response | Exception) -> bool:
-    if isinstance(answer, Exception) or answer.status_code == 429:
-        return False
-    return answer.status_code < 500 or _VERDICT.search(answer.text) is not None
-
-
-def tidy_message(text: str) -> str:
-    """Nomad's nested lists of errors, as one line."""
-    flat = re.sub(r"\d+ (?:errors?|warnings?)(?: occurred)?:|rpc error:|^\s*\* ", " ", text, flags=re.MULTILINE)
-    lines = [" ".join(line.split()) for line in flat.splitlines() if line.strip()]
-    return "; ".join(lines).replace(":;", ":")[:1000]
+    return kind == "data"
 
 
 def _unreachable(address: str, error: Exception) -> Problem:

@@ -1,5 +1,8 @@
 """All that we ask of a cluster, with typed answers."""
 
+import contextlib
+import json
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -11,16 +14,20 @@ import msgspec
 import requests
 
 from nomad_ci.address import Address
+from nomad_ci.lock.model import DEFAULT_REGION
 from nomad_ci.nomad import view
+from nomad_ci.nomad.allocation import Allocation
 from nomad_ci.nomad.api import Api, Call, ClusterError, Place
 from nomad_ci.nomad.connection import Connection
 from nomad_ci.nomad.job import JobData, NomadJob
-from nomad_ci.nomad.rollout import Allocation, Deployment, Evaluation
+from nomad_ci.nomad.rollout import Deployment, Evaluation
 from nomad_ci.nomad.scheduling import DryRun
 from nomad_ci.nomad.view import View
 from nomad_ci.problems import Problem
 
 T = TypeVar("T")
+
+_FOR_OVERRIDE = "sentinel-override, for `policy_override`"
 
 
 class Conflict(Exception):
@@ -49,7 +56,7 @@ class Submission(View, frozen=True):
 
 
 class _StoredVariable(View, frozen=True):
-    path: str = ""
+    path: str
     items: Mapping[str, str] = {}
     modify_index: int = 0
     modify_time: int = 0
@@ -59,8 +66,14 @@ class _Summary(View, frozen=True):
     children: Mapping[str, int] = {}
 
 
-class _Launch(View, frozen=True):
+class _Accepted(View, frozen=True):
+    """The answer to a write that the scheduler may have to act on."""
+
     eval_id: str
+
+
+class _Versions(View, frozen=True):
+    versions: tuple[object, ...]
 
 
 class _Token(View, frozen=True):
@@ -73,47 +86,79 @@ class Cluster:
     def __init__(self, connection: Connection, region: str | None = None) -> None:
         self._api = Api(connection)
         self._region = region
+        self._outages: dict[str, Problem | None] = {}
+        self._guard = threading.Lock()
 
     @cached_property
-    def region(self) -> str:
-        """NOMAD_REGION, or else the agent's own. Neither request needs a capability."""
-        if self._region:
-            return self._region
-        regions = self._ask(Call("get", Place(), "regions"), list[str])
+    def regions(self) -> list[str]:
+        """This and `own_region` need no capability."""
+        reply = self._api.send(Call("get", Place(), "regions", is_indexed=False))
+        regions = self._read(reply, list[str])
         if not regions:
-            raise self._api.not_nomad()
-        if len(regions) > 1:
-            leader = self._ask(Call("get", Place(), "status/leader"), str)
-            for region in regions:
-                if self._leader_of(region) == leader:
-                    return region
-        return regions[0]
+            raise self._api.not_nomad(reply)
+        return regions
 
-    def _leader_of(self, region: str) -> str | None:
-        try:
-            return self._ask(Call("get", Place(region), "status/leader"), str)
-        except ClusterError:
+    @cached_property
+    def own_region(self) -> str:
+        """The agent's region: the one whose leader is the agent's leader."""
+        if len(self.regions) == 1:
+            return self.regions[0]
+        leader = self._leader_of(None, waits=True)
+        for region in self.regions:
+            with contextlib.suppress(ClusterError):  # another region may be down
+                if leader and self._leader_of(region, waits=False) == leader:
+                    return region
+        message = f"cannot tell which of the regions {', '.join(self.regions)} the agent is in"
+        problem = Problem("unreachable", message, "Set NOMAD_REGION, or run again once the region has a leader.")
+        raise ClusterError(problem, is_refusal=False)
+
+    @property
+    def region(self) -> str:
+        """NOMAD_REGION, or else the agent's own. To Nomad, `global` also means the agent's own."""
+        if self._region and self._region != DEFAULT_REGION:
+            return self._region
+        return self.own_region
+
+    def _leader_of(self, region: str | None, *, waits: bool) -> str:
+        return self._require(Call("get", Place(region), "status/leader", is_repeatable=waits, is_indexed=False), str)
+
+    def outage_of(self, region: str) -> Problem | None:
+        """Why a region other than ours cannot be used, if it cannot. The first answer holds for the whole run."""
+        if region == self.region:
             return None
+        with self._guard:
+            if region not in self._outages:
+                try:
+                    self._leader_of(region, waits=True)
+                    self._outages[region] = None
+                except ClusterError as error:
+                    self._outages[region] = error.problem
+            return self._outages[region]
 
     def job(self, job: Address) -> NomadJob | None:
-        data = self._json(self._api.send(_reading(job)))
-        return self._as_job(data) if data else None
+        reply = self._api.send(_reading(job))
+        if not reply.ok:
+            return None
+        return self._as_job(reply, self._json(reply))
 
     def versions(self, job: Address) -> list[NomadJob]:
-        data = self._json(self._api.send(_reading(job, "/versions"))) or {}
-        return [self._as_job(version) for version in data.get("Versions") or ()]
+        reply = self._api.send(_reading(job, "/versions"))
+        if not reply.ok:
+            return []
+        self._read(reply, _Versions)
+        return [self._as_job(reply, data) for data in self._json(reply)["Versions"]]
 
     def submission(self, job: Address, version: int) -> Submission:
         return self._ask(_reading(job, "/submission", version=version), Submission) or Submission()
 
     def allocations(self, job: Address) -> list[Allocation]:
-        return self._ask(_reading(job, "/allocations"), list[Allocation]) or []
+        return self._require(_reading(job, "/allocations"), list[Allocation])
 
     def evaluations(self, job: Address) -> list[Evaluation]:
-        return self._ask(_reading(job, "/evaluations"), list[Evaluation]) or []
+        return self._require(_reading(job, "/evaluations"), list[Evaluation])
 
     def deployments(self, job: Address) -> list[Deployment]:
-        return self._ask(_reading(job, "/deployments"), list[Deployment]) or []
+        return self._require(_reading(job, "/deployments"), list[Deployment])
 
     def count_launches(self, job: Address) -> int:
         """How many children a periodic job has ever had."""
@@ -125,19 +170,15 @@ class Cluster:
         return int(self._api.send(_reading(absent)).headers["X-Nomad-Index"])
 
     def dry_run(self, job: Address, data: JobData, *, policy_override: bool) -> DryRun:
-        needs = "plan-job (or submit-job)"
-        if policy_override:
-            needs += " and sentinel-override"
         body = {"Job": data, "Diff": True, "PolicyOverride": policy_override}
-        return self._require(Call("post", _place(job), _job_path(job, "/plan"), needs, body), DryRun)
+        also_needs = [_FOR_OVERRIDE] if policy_override else []
+        call = Call(
+            "post", _place(job), _job_path(job, "/plan"), "plan-job (or submit-job)", body, also_needs=also_needs
+        )
+        return self._require(call, DryRun)
 
     def register(self, job: Address, data: JobData, index: int, source: Submission, *, policy_override: bool) -> None:
         """Safe to repeat: once it has worked, the index no longer matches."""
-        needs = "submit-job"
-        if policy_override:
-            needs += " and sentinel-override"
-        if any(group.volumes for group in NomadJob.of(data).groups):
-            needs += ", and the right to mount the job's volumes,"
         body = {
             "Job": data,
             "EnforceIndex": True,
@@ -145,52 +186,60 @@ class Cluster:
             "Submission": msgspec.to_builtins(source),
             "PolicyOverride": policy_override,
         }
+        also_needs = _further_rights(NomadJob.of(data), policy_override=policy_override)
         try:
-            self._api.send(Call("post", _place(job), "jobs", needs, body))
+            self._require(Call("post", _place(job), "jobs", "submit-job", body, also_needs=also_needs), _Accepted)
         except ClusterError as error:
             if error.is_refusal and "Enforcing job modify index" in error.problem.message:
                 raise Overtaken(error.problem, is_refusal=True) from None
             raise
 
     def launch(self, job: Address) -> str:
-        """Starts one run of a periodic job, and returns its ID. Not repeated, since each request starts another."""
+        """Starts one run of a periodic job, and returns its evaluation. Not repeated: each request starts another."""
         call = Call("post", _place(job), _job_path(job, "/periodic/force"), "submit-job", is_repeatable=False)
-        evaluation_id = self._require(call, _Launch).eval_id
-        evaluation = self._ask(Call("get", _place(job), f"evaluation/{evaluation_id}", "read-job"), Evaluation)
-        return evaluation.job_id if evaluation else ""
+        return self._require(call, _Accepted).eval_id
+
+    def evaluation(self, job: Address, evaluation_id: str) -> Evaluation | None:
+        return self._ask(Call("get", _place(job), f"evaluation/{evaluation_id}", "read-job"), Evaluation)
+
+    def latest_child(self, job: Address) -> str | None:
+        """The ID of a periodic job's last run. Evaluations give it without the right to list jobs."""
+        prefix = f"{job.id}/periodic-"
+        query = {"filter": f"JobID contains {json.dumps(prefix, ensure_ascii=False)}"}
+        found = self._require(Call("get", _place(job), "evaluations", "read-job", query=query), list[Evaluation])
+        return max((item.job_id for item in found if item.job_id.startswith(prefix)), default=None)
 
     def stop(self, job: Address, *, purge: bool = False) -> None:
-        self._api.send(Call("delete", _place(job), _job_path(job), "submit-job", query={"purge": str(purge).lower()}))
+        query = {"purge": str(purge).lower()}
+        self._require(Call("delete", _place(job), _job_path(job), "submit-job", query=query), _Accepted)
 
     def promote(self, job: Address, deployment_id: str) -> None:
         body = {"DeploymentID": deployment_id, "All": True}
-        self._api.send(Call("post", _place(job), f"deployment/promote/{deployment_id}", "submit-job", body))
+        self._require(Call("post", _place(job), f"deployment/promote/{deployment_id}", "submit-job", body), _Accepted)
 
     def stderr_tail(self, job: Address, allocation_id: str, task: str) -> str:
         query = {"task": task, "type": "stderr", "origin": "end", "offset": 4000, "plain": "true"}
-        call = Call(
-            "get", _place(job), f"client/fs/logs/{allocation_id}", "read-logs", query=query, is_repeatable=False
-        )
-        reply = self._api.send(call)
-        return reply.content.decode(errors="replace") if reply.ok else ""
+        path = f"client/fs/logs/{allocation_id}"
+        call = Call("get", _place(job), path, "read-logs", query=query, is_repeatable=False, is_indexed=False)
+        return self._api.send(call).content.decode(errors="replace")
 
     def variable(self, place: Place, path: str) -> Variable | None:
         reply = self._api.send(Call("get", place, f"var/{quote(path)}", _on_variables("read", path)))
         if not reply.ok:
             return None
-        stored = self._as_view(self._json(reply), _StoredVariable)
+        stored = self._read(reply, _StoredVariable)
         return Variable(stored.items, stored.modify_index, _age_seconds(stored, reply))
 
     def variable_paths(self, place: Place, prefix: str) -> list[str]:
         """Empty, not an error, where the token may not list."""
         call = Call("get", place, "vars", _on_variables("list", prefix), query={"prefix": prefix})
-        return [stored.path for stored in self._ask(call, list[_StoredVariable]) or ()]
+        return [stored.path for stored in self._require(call, list[_StoredVariable])]
 
     def put_variable(self, place: Place, path: str, items: Mapping[str, str], index: int) -> int:
         """Compare and set; index 0 creates. Returns the new index."""
         call = Call("put", place, f"var/{path}", _on_variables("write", path), {"Items": items}, {"cas": index})
         reply = self._api.send(call)
-        stored = self._as_view(self._json(reply), _StoredVariable)
+        stored = self._read(reply, _StoredVariable)
         # A repeat conflicts with our own first try, if that one landed unseen.
         if reply.status_code == 409 and stored.items != items:
             raise Conflict
@@ -202,8 +251,9 @@ class Cluster:
 
     def log_in(self, auth_method: str, jwt: str) -> str:
         body = {"AuthMethodName": auth_method, "LoginToken": jwt}
+        place = Place(None if self._region == DEFAULT_REGION else self._region)
         try:
-            return self._require(Call("post", Place(self._region), "acl/login", body=body), _Token).secret_id
+            return self._require(Call("post", place, "acl/login", body=body, is_indexed=False), _Token).secret_id
         except ClusterError as error:
             if not error.is_refusal:
                 raise
@@ -212,29 +262,30 @@ class Cluster:
             raise ClusterError(problem, is_refusal=True) from None
 
     def _ask(self, call: Call, kind: type[T]) -> T | None:
-        """None for something that is not there."""
-        data = self._json(self._api.send(call))
-        return None if data is None else self._as_view(data, kind)
+        """None where Nomad says that there is no such thing."""
+        reply = self._api.send(call)
+        return self._read(reply, kind) if reply.ok else None
 
     def _require(self, call: Call, kind: type[T]) -> T:
-        return self._as_view(self._json(self._api.send(call)), kind)
+        return self._read(self._api.send(call), kind)
 
     def _json(self, reply: requests.Response) -> Any:
-        if reply.status_code == 404:
-            return None
         try:
             return reply.json()
         except ValueError:
-            raise self._api.not_nomad() from None
+            raise self._api.not_nomad(reply) from None
 
-    def _as_view(self, data: object, kind: type[T]) -> T:
+    def _read(self, reply: requests.Response, kind: type[T]) -> T:
         try:
-            return view.read(data, kind)
-        except msgspec.ValidationError:
-            raise self._api.not_nomad() from None
+            return view.read(reply.json(), kind)
+        except ValueError:
+            raise self._api.not_nomad(reply) from None
 
-    def _as_job(self, data: JobData) -> NomadJob:
-        return msgspec.structs.replace(self._as_view(data, NomadJob), data=data)
+    def _as_job(self, reply: requests.Response, data: JobData) -> NomadJob:
+        try:
+            return NomadJob.of(data)
+        except ValueError:
+            raise self._api.not_nomad(reply) from None
 
 
 def _age_seconds(stored: _StoredVariable, reply: requests.Response) -> float:
@@ -243,6 +294,22 @@ def _age_seconds(stored: _StoredVariable, reply: requests.Response) -> float:
     except (KeyError, ValueError):
         return 0
     return now - stored.modify_time / 1e9
+
+
+def _further_rights(job: NomadJob, *, policy_override: bool) -> list[str]:
+    """What registering this job takes, beyond the right to submit jobs."""
+    rights = []
+    for volume in (volume for group in job.groups for volume in group.volumes.values()):
+        if volume.type == "csi":
+            rights.append("csi-mount-volume and a `plugin` policy of read, for its CSI volumes")
+        else:
+            access = "mount-readonly" if volume.read_only else "mount-readwrite"
+            rights.append(f"{access} on the host volume `{volume.source}`")
+    if any(task.csi_plugin is not None for task in job.tasks):
+        rights.append("csi-register-plugin, for its `csi_plugin` block")
+    if policy_override:
+        rights.append(_FOR_OVERRIDE)
+    return list(dict.fromkeys(rights))
 
 
 def _place(job: Address) -> Place:

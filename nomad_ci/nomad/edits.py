@@ -89,6 +89,13 @@ def with_counts(job: JobData, counts: Mapping[str, int]) -> JobData:
     return job
 
 
+def with_groups_renamed(job: JobData, suffix: str) -> JobData:
+    job = _copy(job)
+    for group in _groups(job):
+        group["Name"] += suffix
+    return job
+
+
 def with_resources_of(job: JobData, other: JobData) -> JobData:
     resources = {(group, task["Name"]): task["Resources"] for group, task in _tasks(other)}
     job = _copy(job)

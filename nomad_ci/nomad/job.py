@@ -24,6 +24,23 @@ class VolumeMount(View, frozen=True):
     read_only: bool = False
 
 
+class Lifecycle(View, frozen=True):
+    hook: str = ""
+    sidecar: bool = False
+
+
+class Port(View, frozen=True):
+    value: int = 0
+
+
+class Network(View, frozen=True):
+    reserved_ports: tuple[Port, ...] = ()
+
+
+class Resources(View, frozen=True):
+    networks: tuple[Network, ...] = ()
+
+
 class Task(View, frozen=True):
     name: str = ""
     driver: str = ""
@@ -31,6 +48,10 @@ class Task(View, frozen=True):
     templates: tuple[Template, ...] = ()
     volume_mounts: tuple[VolumeMount, ...] = ()
     vault: Mapping[str, Any] | None = None
+    csi_plugin: Mapping[str, Any] | None = field(default=None, name="CSIPluginConfig")
+    lifecycle: Lifecycle | None = None
+    leader: bool = False
+    resources: Resources = Resources()
 
 
 class Volume(View, frozen=True):
@@ -64,7 +85,16 @@ class Group(View, frozen=True):
     scaling: Scaling | None = None
     update: UpdateStrategy | None = None
     volumes: Mapping[str, Volume] = {}
+    networks: tuple[Network, ...] = ()
     tasks: tuple[Task, ...] = ()
+
+    def waits_for(self, task: Task) -> bool:
+        """Whether a run is over only when this task has exited by itself. Nomad kills the others then."""
+        if task.lifecycle and task.lifecycle.sidecar:
+            return False
+        if task.leader or (task.lifecycle and task.lifecycle.hook in ("prestart", "poststop")):
+            return True
+        return not any(other.leader for other in self.tasks)
 
     @property
     def count(self) -> int:
@@ -140,6 +170,12 @@ class NomadJob(View, frozen=True):
     @property
     def tasks(self) -> list[Task]:
         return [task for group in self.groups for task in group.tasks]
+
+    @property
+    def static_ports(self) -> set[int]:
+        networks = [network for group in self.groups for network in group.networks]
+        networks += [network for task in self.tasks for network in task.resources.networks]
+        return {port.value for network in networks for port in network.reserved_ports}
 
     @property
     def counts(self) -> dict[str, int]:

@@ -1,30 +1,17 @@
-"""Views of what Nomad does with a job: its evaluations, deployments and allocations."""
+"""Views of what Nomad does with a job: its evaluations and deployments."""
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from msgspec import field
 
 from nomad_ci.nomad.scheduling import PlacementFailure
 from nomad_ci.nomad.view import View
 
-_TELLING_EVENTS = (
-    "Terminated",
-    "Driver Failure",
-    "Setup Failure",
-    "Failed Validation",
-    "Failed Artifact Download",
-    "Template",
-    "Task hook failed",
-    "Not Restarting",
-    "Alloc Unhealthy",
-)
-_MOST_EVENTS_SHOWN = 3
-
 
 class Evaluation(View, frozen=True):
     status: str
     job_id: str = ""
+    create_index: int = 0
     modify_index: int = 0
     wait: int = 0
     wait_until: str = ""
@@ -45,6 +32,13 @@ class GroupProgress(View, frozen=True):
     healthy_allocs: int = 0
     promoted: bool = False
     auto_promote: bool = False
+
+    @property
+    def wanted_now(self) -> int:
+        """How many allocations must be healthy before anyone promotes."""
+        if self.desired_canaries and not self.promoted:
+            return self.desired_canaries
+        return self.desired_total
 
 
 class Deployment(View, frozen=True):
@@ -78,95 +72,3 @@ class Deployment(View, frozen=True):
         if self.status == "paused":
             return f"{healthy}/{wanted} healthy, paused"
         return f"{healthy}/{wanted} healthy"
-
-
-class TaskEvent(View, frozen=True):
-    type: str = ""
-    display_message: str = ""
-    fails_task: bool = False
-
-    @property
-    def is_telling(self) -> bool:
-        """Whether it helps to explain a failure."""
-        if self.type == "Killing":
-            return self.fails_task
-        return self.type in _TELLING_EVENTS
-
-
-class TaskState(View, frozen=True):
-    failed: bool = False
-    restarts: int = 0
-    events: tuple[TaskEvent, ...] = ()
-
-
-class Reschedule(View, frozen=True):
-    prev_alloc_id: str = ""
-
-
-class RescheduleTracker(View, frozen=True):
-    events: tuple[Reschedule, ...] = ()
-
-
-class Allocation(View, frozen=True):
-    id: str
-    client_status: str
-    desired_status: str
-    name: str = ""
-    node_id: str = ""
-    job_type: str = ""
-    job_version: int = 0
-    create_index: int = 0
-    task_states: Mapping[str, TaskState] = {}
-    reschedule_tracker: RescheduleTracker = RescheduleTracker()
-
-    @property
-    def is_active(self) -> bool:
-        return self.client_status in ("pending", "running")
-
-    @property
-    def is_per_node(self) -> bool:
-        return self.job_type in ("system", "sysbatch")
-
-
-class Culprit(NamedTuple):
-    """The task that best explains a failure, with its telling events."""
-
-    allocation: Allocation
-    task: str
-    events: list[str]
-
-
-def current_allocations(allocations: list[Allocation]) -> list[Allocation]:
-    """Those that Nomad still wants and has not replaced."""
-    replaced = {event.prev_alloc_id for item in allocations for event in item.reschedule_tracker.events}
-    latest = {}
-    for item in sorted(allocations, key=lambda item: item.create_index):
-        is_wanted = item.desired_status == "run" or item.client_status == "failed"
-        if is_wanted and item.id not in replaced:
-            latest[_slot(item)] = item
-    active_names = {item.name for item in latest.values() if item.is_active and not item.is_per_node}
-    return [item for item in latest.values() if item.is_active or item.name not in active_names]
-
-
-def _slot(allocation: Allocation) -> tuple[str, str]:
-    """A later allocation in the same slot takes an earlier one's place."""
-    if allocation.is_per_node:
-        return allocation.name, allocation.node_id
-    if allocation.is_active:
-        return allocation.name, allocation.id
-    return allocation.name, ""
-
-
-def find_culprit(allocations: Iterable[Allocation]) -> Culprit | None:
-    candidates = []
-    for allocation in allocations:
-        for task, state in allocation.task_states.items():
-            texts = [f"{event.type}: {event.display_message}" for event in state.events if event.is_telling]
-            if texts:
-                candidates.append(Culprit(allocation, task, list(dict.fromkeys(texts))[-_MOST_EVENTS_SHOWN:]))
-    return max(candidates, key=_suspicion, default=None)
-
-
-def _suspicion(culprit: Culprit) -> tuple[bool, bool, int]:
-    state = culprit.allocation.task_states[culprit.task]
-    return state.failed, state.restarts > 0, culprit.allocation.create_index

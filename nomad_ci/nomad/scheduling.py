@@ -1,6 +1,7 @@
 """Views of what Nomad's scheduler says that it would do with a job, and why it could not."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from msgspec import field
 from msgspec.structs import astuple
@@ -13,6 +14,7 @@ class PlacementFailure(View, frozen=True):
     """Why one group found no node. The numbers count nodes."""
 
     nodes_exhausted: int = 0
+    coalesced_failures: int = 0  # how many more allocations failed alike
     dimension_exhausted: Mapping[str, int] = {}
     constraint_filtered: Mapping[str, int] = {}
     class_filtered: Mapping[str, int] = {}
@@ -30,9 +32,29 @@ class PlacementFailure(View, frozen=True):
         return ", ".join(reasons) or "no node is ready in its datacenters and node pool"
 
     @property
+    def full_nodes(self) -> int:
+        """For a system job: the nodes that it should run on, and that have no room for it."""
+        return 1 + self.coalesced_failures if self.nodes_exhausted else 0
+
+    @property
+    def lacks_port(self) -> bool:
+        return any("port collision" in name for name in self.dimension_exhausted)
+
+    @property
     def lacks_volume(self) -> bool:
         causes = ("missing compatible host volumes", "missing CSI Volume")
         return any(cause in name for cause in causes for name in (*self.constraint_filtered, *self.dimension_exhausted))
+
+
+class NodeCount(NamedTuple):
+    """The nodes that one group of a system job should run on. Some versions of Nomad leave the full ones out."""
+
+    eligible: int = 0
+    failure: PlacementFailure | None = None
+
+    @property
+    def full(self) -> int:
+        return self.failure.full_nodes if self.failure else 0
 
 
 class FirstStep(View, frozen=True):

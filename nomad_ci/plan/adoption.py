@@ -11,8 +11,11 @@ from nomad_ci.address import Address
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Entry, Record, Registration
 from nomad_ci.ledger.store import Ledger
+from nomad_ci.nomad import evidence
+from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import matching
+from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import Inventory, take_inventory
 from nomad_ci.plan.model import Adoptee
@@ -24,7 +27,7 @@ from nomad_ci.render.target import Target
 
 
 class Adoption(NamedTuple):
-    """The jobs to adopt now, and the jobspecs to adopt once they can be read."""
+    """The jobs to adopt now, and the jobspecs to adopt once they are within reach."""
 
     adoptees: list[Adoptee]
     postponed: list[str]
@@ -32,11 +35,11 @@ class Adoption(NamedTuple):
 
 def assumed_entries(request: Request, inventory: Inventory) -> dict[Address, Entry]:
     """The ledger that a deploy of this inventory would have left, as far as can be told without a cluster."""
-    comparison = Comparison(request, inventory, {})
+    comparison = Comparison(request, inventory, {}, Ancestry(request, None, fetches=False))
     commit = inventory.snapshot.tree.commit or request.origin.commit
     return {
         address: transitions.adopted(
-            with_settings(None, target, request.origin.repository), replace(comparison.wanted(target), commit=commit)
+            with_settings(None, target, request), replace(comparison.wanted(target), commit=commit)
         )
         for address, target in inventory.targets.items()
     }
@@ -58,11 +61,8 @@ class Adopter:
         return self._adopt_cluster()
 
     def _adopt_postponed(self, jobspecs: Collection[str]) -> Adoption:
-        readable = [self._head.by_jobspec[path] for path in jobspecs if path in self._head.by_jobspec]
-        unknown = [target for target in readable if target.address not in self._ledger.entries]
-        return Adoption(
-            self._idle(self._look_up(unknown)), [path for path in jobspecs if path in self._head.unreadable]
-        )
+        targets = [self._head.by_jobspec[path] for path in jobspecs if path in self._head.by_jobspec]
+        return Adoption(self._idle(self._look_up(targets)), self._out_of_reach(jobspecs))
 
     def _adopt_base(self, base: Inventory, skipped: Collection[Address]) -> Adoption:
         """Takes the base commit for what was last deployed. Its differences from HEAD then deploy as usual."""
@@ -72,17 +72,34 @@ class Adopter:
         # The base says nothing about a jobspec that it could not read.
         mended = [target for target in head.targets.values() if target.jobspec in base.unreadable]
         adoptees += self._idle(self._look_up([target for target in mended if target.address not in base.targets]))
-        return Adoption(adoptees, [path for path in head.unreadable if path in base.unreadable])
+        in_both = [target.jobspec for address, target in head.targets.items() if address in base.targets]
+        return Adoption(adoptees, self._out_of_reach([*base.unreadable, *in_both]))
 
     def _adopt_cluster(self) -> Adoption:
-        looked_up = self._look_up(list(self._head.targets.values()))
-        is_fresh_cluster = bool(looked_up) and not any(live for _, live in looked_up)
-        if is_fresh_cluster:
+        head = self._head
+        looked_up = self._look_up(list(head.targets.values()))
+        has_been_used = bool(self._ledger.entries) or any(live for _, live in looked_up)
+        if looked_up and not has_been_used:
             return Adoption([], [])
-        return Adoption(self._idle(looked_up), list(self._head.unreadable))
+        outages = [self._cluster.outage_of(region) for region in sorted({address.region for address in head.targets})]
+        if outages and all(outages):  # nothing shows whether the cluster is a fresh one
+            raise Failure(*filter(None, outages))
+        return Adoption(self._idle(looked_up), self._out_of_reach([*head.unreadable, *head.by_jobspec]))
+
+    def _out_of_reach(self, jobspecs: Collection[str]) -> list[str]:
+        """Those that cannot be read, or whose region is down."""
+        found = []
+        for jobspec in dict.fromkeys(jobspecs):
+            target = self._head.by_jobspec.get(jobspec)
+            if jobspec in self._head.unreadable or (target and self._cluster.outage_of(target.address.region)):
+                found.append(jobspec)
+        return found
 
     def _look_up(self, targets: list[Target]) -> list[tuple[Target, NomadJob | None]]:
-        return order.side_by_side(lambda target: (target, self._cluster.job(target.address)), targets)
+        """Each that has no entry and is within reach, with its live job."""
+        unknown = [target for target in targets if target.address not in self._ledger.entries]
+        reachable = [target for target in unknown if not self._cluster.outage_of(target.address.region)]
+        return order.side_by_side(lambda target: (target, self._cluster.job(target.address)), reachable)
 
     def _has_left_no_trace(self, target: Target, live: NomadJob | None) -> bool:
         is_in_head = target.address in self._head.targets or target.jobspec in self._head.unreadable
@@ -100,7 +117,8 @@ class Adopter:
         def adopt(pair: tuple[Target, NomadJob | None]) -> Adoptee | None:
             target, live = pair
             claim = claims.read(self._cluster, target.address)
-            if claim.rival_of(self._ledger.owner) and not self._request.switches.adopt:
+            takes_over = self._request.switches.adopt and target.address in self._head.targets
+            if claim.rival_of(self._ledger.owner) and not takes_over:
                 return None
             return Adoptee(self._entry(assumed[target.address], target, live), claim)
 
@@ -111,7 +129,7 @@ class Adopter:
             assumed = replace(assumed, repository="")  # it was never ours, and the lack of a repository holds its stop
         record = self._record(assumed.latest, target, live)
         if record.is_one_shot:
-            return transitions.adopted(assumed, record)
+            return transitions.adopted(assumed, with_proof(self._cluster, target.address, record, live))
         if not _is_running(live):
             return transitions.adopted_dormant(assumed, record)
         if target.overrides:
@@ -128,6 +146,12 @@ class Adopter:
             different = Registration(live.version, live.create_index, live.job_modify_index, differed_at_adoption=True)
             record = replace(record, registration=different)
         return record
+
+
+def with_proof(cluster: Cluster, address: Address, record: Record, live: NomadJob | None) -> Record:
+    """A one-shot job's record, marked unless Nomad shows that the job ran to its end."""
+    has_run = live is not None and evidence.health_now(cluster, address, live).state == "succeeded"
+    return replace(record, is_unproven=not has_run)
 
 
 def _is_running(live: NomadJob | None) -> bool:

@@ -3,25 +3,32 @@
 from dataclasses import replace
 
 from nomad_ci.address import Address
-from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.supplied import ALL_FILES, ENV_PREFIX, condensed
 from nomad_ci.lock.diff import changed_inputs
 from nomad_ci.plan import decide
+from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.inventory import Entries, Inventory
 from nomad_ci.plan.request import Request, Switches
+from nomad_ci.plan.triggers import FILES, Triggers
 from nomad_ci.render.target import Target
 from nomad_ci.results import Delta
 
-_MOST_INPUTS_KEPT = 200  # beyond this the ledger keeps only a job's fingerprint
+_MOST_INPUT_BYTES = 12_000  # beyond this the ledger keeps only a job's fingerprint
 
 
 class Comparison:
     """An inventory and the entries to hold it against. `entries` may change, as a deploy records its work."""
 
-    def __init__(self, request: Request, inventory: Inventory, entries: Entries) -> None:
-        self.request, self.inventory, self.entries = request, inventory, entries
+    def __init__(self, request: Request, inventory: Inventory, entries: Entries, ancestry: Ancestry) -> None:
+        self.request, self.inventory, self.entries, self.ancestry = request, inventory, entries, ancestry
+        self.triggers = Triggers(request, inventory, self._revision)
         self._expected_revisions: dict[Address, str] = {}
         self._revisions_by_path = {entry.jobspec: entry.latest.revision for entry in entries.values()}
+
+    def is_superseded(self, entry: Entry | None) -> bool:
+        """An older commit never undoes a newer one, unless it is told to."""
+        return not self.request.switches.allow_rollback and self.ancestry.is_ahead(entry)
 
     def entry(self, target: Target) -> Entry | None:
         return self.entries.get(target.address)
@@ -38,27 +45,18 @@ class Comparison:
 
     def wanted(self, target: Target) -> Record:
         """The job as HEAD has it, as far as can be told without rendering it."""
-        entry, supplied = self.entry(target), target.supplied
+        entry, supplied = self.entry(target), condensed(target.supplied)
         if entry and target.absent and not self.request.switches.force:
-            supplied = supplied | {name: entry.latest.supplied[name] for name in target.absent}
-        return Record(
-            commit=self.request.origin.commit,
-            fingerprint=target.fingerprint,
-            inputs=target.inputs if len(target.inputs) <= _MOST_INPUTS_KEPT else {},
-            supplied=supplied,
-            run_key=self._run_key(target),
-        )
+            if ALL_FILES in target.absent:
+                supplied = {name: given for name, given in supplied.items() if name.startswith(ENV_PREFIX)}
+            supplied |= {name: entry.latest.supplied[name] for name in target.absent}
+        size = sum(len(name) + len(value) for name, value in target.inputs.items())
+        inputs = target.inputs if size <= _MOST_INPUT_BYTES else {}
+        return self.triggers.noted_in(Record(self.request.origin.commit, target.fingerprint, inputs, supplied), target)
 
-    def _run_key(self, target: Target) -> dict[str, str]:
-        """The state of a job's triggers. It runs again when any part differs from its last attempt's."""
-        key = {}
-        for jobspec in self.inventory.triggers_of(target):
-            key[f"trigger_jobs.{self.inventory.id_of(jobspec)}"] = self._revision(jobspec)
-        if target.options.trigger_files:
-            key["trigger_files"] = digest({path: target.snapshot.lock.oids[path] for path in target.job.trigger_files})
-        if target.options.always:
-            key["always"] = self.request.origin.commit
-        return key
+    def fired(self, target: Target, wanted: Record) -> list[str]:
+        entry = self.entry(target)
+        return self.triggers.fired(target, wanted, entry.latest) if entry and entry.is_known else []
 
     def _revision(self, jobspec: str) -> str:
         address = self.inventory.address_of(jobspec)
@@ -96,9 +94,9 @@ class Comparison:
         because = [name for name in names if last.supplied.get(name) != wanted.supplied.get(name)]
         if wanted.fingerprint != last.fingerprint:
             because += _changed_inputs(last, target)
-        fired = decide.fired_triggers(wanted, last)
+        fired = self.fired(target, wanted)
         if because:  # the files themselves are named
-            fired = [name for name in fired if name != "trigger_files"]
+            fired = [name for name in fired if name != FILES]
         if not because and not fired:
             return "none", ()
         return "changed", tuple(dict.fromkeys([*because, *fired]))

@@ -1,9 +1,11 @@
 """What to do with one job. Pure, and shared by `plan` and `deploy` so that they cannot disagree."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.owner import Owner, owned_elsewhere
+from nomad_ci.ledger.supplied import has_same_names
 from nomad_ci.plan.model import Decision
 from nomad_ci.plan.request import Switches
 from nomad_ci.problems import Problem, warning
@@ -19,6 +21,7 @@ class Sighting:
     is_dead: bool = False
     is_drifted: bool = False
     matches: bool = False
+    is_broken: bool = False  # looked into only for --repair
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Situation:
     switches: Switches
     renders_as_recorded: bool
     rival: Owner | None = None
+    is_triggered: bool = False
+    commands: Commands = field(default_factory=Commands)  # for hints
 
     @property
     def is_running(self) -> bool:
@@ -42,11 +47,6 @@ class Situation:
         return self.sighting is not None and self.is_running and self.sighting.matches
 
 
-def fired_triggers(wanted: Record, last: Record) -> list[str]:
-    """Dropping a trigger is no reason to run."""
-    return [name for name, value in wanted.run_key.items() if last.run_key.get(name) != value]
-
-
 def has_same_inputs(wanted: Record, last: Record) -> bool:
     return wanted.fingerprint == last.fingerprint and wanted.supplied == last.supplied
 
@@ -55,7 +55,11 @@ def is_worth_a_look(wanted: Record, entry: Entry | None, switches: Switches) -> 
     """Whether the job should be rendered and looked up at all."""
     if entry is None or entry.state not in ("deployed", "dormant"):
         return True
-    if not has_same_inputs(wanted, entry.latest) or wanted.run_key != entry.latest.run_key:
+    last = entry.latest
+    if not has_same_inputs(wanted, last) or (wanted.run_key, wanted.trigger_contents) != (
+        last.run_key,
+        last.trigger_contents,
+    ):
         return True
     return switches.force or switches.repair or switches.adopt or switches.rerun_if_dead
 
@@ -70,21 +74,41 @@ def needs_comparison(entry: Entry | None, *, is_drifted: bool) -> bool:
 def decide(situation: Situation) -> Decision:
     entry, sighting = situation.entry, situation.sighting
     if situation.rival and not situation.switches.adopt:
-        return Decision("fail", problems=(owned_elsewhere(situation.rival),))
+        return Decision("fail", problems=(owned_elsewhere(situation.rival, situation.commands),))
     if entry and entry.is_known:
         decision = _for_known_job(situation, entry)
     else:
         decision = _for_new_job(situation)
     if decision.registers and sighting and sighting.shape != situation.shape:
-        return Decision("fail", problems=(_type_change(sighting.shape, situation.shape),))
+        return Decision("fail", problems=(_type_change(situation, sighting.shape),))
     return decision
 
 
 def without_launch(decision: Decision) -> Decision:
-    """For a periodic job whose schedule is turned off, which Nomad refuses to launch."""
+    """For a periodic job that is not to be launched after all."""
     if decision.registers:
         return replace(decision, launches=False)
     return Decision("nothing")
+
+
+def when_going_back(decision: Decision, situation: Situation) -> Decision:
+    """For a commit behind one that has been deployed. Going back runs nothing by itself."""
+    if situation.switches.force or decision.action != "submit":
+        return decision
+    if not situation.shape.is_one_shot:
+        return without_launch(decision) if decision.launches else decision
+    message = "the job is held: going back to an earlier commit does not run a one-shot job"
+    hint = f"To run it as it was then, use {situation.commands.line('deploy', '--force', '--allow-rollback')}."
+    return Decision("hold", problems=(warning("old-commit", message, hint),))
+
+
+def superseded(entry: Entry, commands: Commands, *, is_asked_for: bool) -> Decision:
+    """It is an error if that drops something which the later deploy will not have done."""
+    message = f"the job was left alone: it has been deployed from a later commit, {entry.named_at[:7]}"
+    hint = f"Deploy from that commit, or go back with {commands.line('deploy', '--allow-rollback')}."
+    if is_asked_for:
+        return Decision("fail", problems=(Problem("old-commit", message, hint),))
+    return Decision("skip", problems=(warning("old-commit", message, hint),))
 
 
 def _for_new_job(situation: Situation) -> Decision:
@@ -108,9 +132,9 @@ def _for_known_job(situation: Situation, entry: Entry) -> Decision:
         return Decision("follow", is_new_spec=entry.latest.spec is not None)
     if is_new_spec or (runs_again and not situation.shape.is_parameterized):
         return _submit(situation, is_new_spec=is_new_spec, runs_again=runs_again)
-    if _needs_repair(situation, entry):
-        return Decision("submit", registers=True)
-    return _leave_alone(entry)
+    if repair := _repair(situation, entry):
+        return repair
+    return _leave_alone(situation, entry)
 
 
 def _for_job_that_is_down(situation: Situation, entry: Entry, *, is_new_spec: bool, runs_again: bool) -> Decision:
@@ -118,13 +142,13 @@ def _for_job_that_is_down(situation: Situation, entry: Entry, *, is_new_spec: bo
     if _may_start(situation, entry):
         return replace(_submit(situation, is_new_spec=is_new_spec, runs_again=runs_again), registers=True)
     if is_new_spec or runs_again:
-        return Decision("hold", problems=(_not_running(entry, situation.sighting),))
-    return _leave_alone(entry)
+        return Decision("hold", problems=(_not_running(situation, entry),))
+    return _leave_alone(situation, entry)
 
 
-def _leave_alone(entry: Entry) -> Decision:
+def _leave_alone(situation: Situation, entry: Entry) -> Decision:
     if entry.has_failed:
-        return Decision("hold", problems=(held_after_failure(entry),))
+        return Decision("hold", problems=(held_after_failure(entry, situation.commands),))
     return Decision("nothing")
 
 
@@ -132,7 +156,9 @@ def _submit(situation: Situation, *, is_new_spec: bool, runs_again: bool) -> Dec
     if situation.shape.is_parent:
         launches = runs_again and not situation.shape.is_parameterized
         return Decision("submit", registers=is_new_spec, launches=launches, is_new_spec=is_new_spec)
-    restamps = runs_again and situation.is_running
+    # Nomad takes some edits to a finished sysbatch job without running it, as it would a batch job.
+    must_be_made_to_run = runs_again or situation.shape.type == "sysbatch"
+    restamps = must_be_made_to_run and situation.is_running
     return Decision("submit", registers=True, restamps=restamps, is_new_spec=is_new_spec)
 
 
@@ -154,12 +180,12 @@ def _is_spared_a_rotation(situation: Situation, entry: Entry) -> bool:
     if not situation.shape.is_one_shot or entry.has_failed or wanted.supplied == last.supplied:
         return False
     was_adopted_without_them = last.spec is None
-    return wanted.supplied.keys() == last.supplied.keys() or was_adopted_without_them
+    return has_same_names(wanted.supplied, last.supplied) or was_adopted_without_them
 
 
 def _is_asked_for_anew(situation: Situation, entry: Entry) -> bool:
     """Whether a job with an attempt under way needs another."""
-    if fired_triggers(situation.wanted, entry.latest):
+    if situation.is_triggered:
         return True
     was_forced = entry.attempt is not None and entry.attempt.is_forced
     if was_forced and (situation.shape.is_one_shot or situation.shape.is_parent):
@@ -170,7 +196,7 @@ def _is_asked_for_anew(situation: Situation, entry: Entry) -> bool:
 def _must_run_again(situation: Situation, entry: Entry) -> bool:
     """Whether it is to restart or rerun even if its spec is the same."""
     switches = situation.switches
-    if switches.force or entry.must_launch or fired_triggers(situation.wanted, entry.latest):
+    if switches.force or entry.must_launch or situation.is_triggered:
         return True
     if switches.retry and entry.has_failed:
         return True
@@ -195,37 +221,42 @@ def _may_start(situation: Situation, entry: Entry) -> bool:
     return switches.repair and (entry.has_failed or not situation.shape.is_one_shot)
 
 
-def _needs_repair(situation: Situation, entry: Entry) -> bool:
-    if not situation.switches.repair or situation.shape.is_one_shot or entry.has_failed:
-        return False
-    return situation.sighting is not None and situation.sighting.is_drifted
+def _repair(situation: Situation, entry: Entry) -> Decision | None:
+    sighting = situation.sighting
+    if not situation.switches.repair or not sighting or situation.shape.is_one_shot or entry.has_failed:
+        return None
+    if sighting.is_broken:
+        # Any register has Nomad fill a system job's gaps. A service that it has given up on needs a new rollout.
+        return Decision("submit", registers=True, restamps=not situation.shape.is_per_node)
+    return Decision("submit", registers=True) if sighting.is_drifted else None
 
 
-def _type_change(old: Shape, new: Shape) -> Problem:
+def _type_change(situation: Situation, old: Shape) -> Problem:
     return Problem(
         "type-change",
-        f"Nomad cannot turn a {old} job into a {new} job",
+        f"Nomad cannot turn a {old} job into a {situation.shape} job",
         "Give the job a new ID, so that the old one is stopped once the new one is healthy. "
-        "Or run `nomad job stop -purge` on it, then `nomad-ci deploy --force` with its name.",
+        f"Or stop and purge it in Nomad, then run {situation.commands.line('deploy', '--force')}.",
     )
 
 
-def _not_running(entry: Entry, sighting: Sighting | None) -> Problem:
+def _not_running(situation: Situation, entry: Entry) -> Problem:
     if entry.state == "dormant":
         why = "was not running when it was adopted"
-    elif sighting:
+    elif situation.sighting:
         why = "was stopped"
     else:
         why = "is gone from the cluster"
-    hint = "To start it, run `nomad-ci deploy --force` with its name, or `nomad-ci deploy --repair`."
+    hint = f"To start it, run {situation.commands.line('deploy', '--force')}."
     return warning("held", f"the change is held, because the job {why}", hint)
 
 
-def held_after_failure(entry: Entry) -> Problem:
+def held_after_failure(entry: Entry, commands: Commands) -> Problem:
+    retry = commands.line("deploy", "--retry")
     if entry.state == "unknown":
         message = "the job is held: a deploy was cut short, and Nomad no longer knows whether it ran"
-        hint = "If it did not run, use `nomad-ci deploy --retry`. Its next change also runs it."
+        hint = f"If it did not run, use {retry}. Its next change also runs it."
     else:
         message = f"the job is held: it failed at commit {entry.latest.commit[:7]} and has not changed since"
-        hint = "Fix it, or try it again as it is with `nomad-ci deploy --retry`."
+        hint = f"Fix it, or try it again as it is with {retry}."
     return warning("held", message, hint)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nomad_ci.address import Address
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Unreadable
@@ -53,6 +54,16 @@ class Inventory:
             for jobspec in sorted([*self.by_jobspec, *self.unreadable])
         }
 
+    def commands(self, target: Target | None = None) -> Commands:
+        """For hints about one job, or without one about the whole environment."""
+        env = self.env if len(self.snapshot.config.envs) > 1 else None
+        if not target:
+            return Commands(env)
+        job_id = target.job.id
+        if self._jobspecs_by_name.get(job_id) == [target.jobspec] and not job_id.startswith("-"):
+            return Commands(env, job_id)
+        return Commands(env, f"./{target.jobspec}" if target.jobspec.startswith("-") else target.jobspec)
+
     def triggers_of(self, target: Target) -> list[str]:
         """The jobspecs that its `trigger_jobs` name."""
         jobspecs: list[str] = []
@@ -68,7 +79,7 @@ def take_inventory(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entr
     for job in snapshot.lock.jobs:
         if job.env != env:
             continue
-        expected = Address(job.region or runtime.region, job.namespace or runtime.namespace, job.id)
+        expected = Address(runtime.region_for(job.region), job.namespace or runtime.namespace, job.id)
         try:
             target = make_target(snapshot, job, runtime, entries.get(expected) or last_at_path.get(job.jobspec))
             found[target.address].append(target)

@@ -9,7 +9,7 @@ from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.formats import Header
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.lock.model import Unreadable
-from nomad_ci.problems import Problem
+from nomad_ci.problems import Problem, some_of
 from nomad_ci.results import Delta
 
 Action = Literal[
@@ -19,6 +19,7 @@ Action = Literal[
     "follow",  # Nomad already has this spec, so see how it is doing
     "submit",
     "hold",
+    "skip",  # it has been deployed from a later commit
     "block",  # something that it depends on has failed
     "fail",
 ]
@@ -97,6 +98,17 @@ class Obstacle:
 
 
 @dataclass(frozen=True)
+class PortClash:
+    """The jobs, due to be stopped, that hold a static port which another job needs."""
+
+    holders: tuple[Address, ...]
+
+    @property
+    def names(self) -> str:
+        return some_of(f"`{address.id}`" for address in self.holders)
+
+
+@dataclass(frozen=True)
 class Adoptee:
     """A job that becomes ours as it is."""
 
@@ -122,7 +134,8 @@ class Plan:
     changes: Mapping[Address, Change]
     unreadable: tuple[Unreadable, ...]
     prerequisites: Mapping[Address, tuple[Address, ...]]  # for every job of HEAD, whether or not it changes
-    obstacles: Mapping[Address, Obstacle]  # jobs that this run cannot mend
+    obstacles: Mapping[Address, Obstacle]  # jobs that this run cannot deploy, and why
+    clashes: Mapping[Address, PortClash]  # jobs that go ahead only once others have been stopped
 
     @property
     def updates(self) -> dict[Address, Update]:

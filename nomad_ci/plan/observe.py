@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from nomad_ci.address import Address
+from nomad_ci.hints import Commands
 from nomad_ci.ledger import claims
 from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.ledger.store import Ledger
+from nomad_ci.ledger.supplied import ALL_FILES
+from nomad_ci.nomad import evidence
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import decide, drift, matching
@@ -57,43 +61,71 @@ class Observer:
         try:
             return self._decide(render, undecided)
         except Failure as error:
-            if self._baseline and is_outage(error):
+            if self._baseline and self.is_outage(error, target.address):
                 raise
             return Observation(dataclasses.replace(undecided, decision=Decision("fail", problems=error.problems)))
+
+    def is_outage(self, error: Failure, address: Address) -> bool:
+        """Whether the cluster as a whole is out of reach, as opposed to one job's region."""
+        is_here = self._ledger is not None and address.region == self._ledger.cluster.region
+        return is_here and isinstance(error, ClusterError) and error.problem.code == "unreachable"
 
     def look_at_removal(self, removal: Removal) -> tuple[Removal, Claim]:
         """Finds out whether the job is still ours to stop."""
         assert self._ledger
-        claim = claims.read(self._ledger.cluster, removal.address)
-        is_ours = self._comparison.request.switches.adopt or claim.lets_stop(self._ledger.owner, removal.entry)
-        return dataclasses.replace(removal, is_ours=is_ours), claim
+        claim = self._read_claim(self._ledger, removal.address)
+        return dataclasses.replace(removal, is_ours=claim.lets_stop(self._ledger.owner, removal.entry)), claim
+
+    def _read_claim(self, ledger: Ledger, address: Address) -> Claim:
+        if outage := ledger.cluster.outage_of(address.region):
+            raise Failure(outage)
+        return claims.read(ledger.cluster, address)
 
     def _decide(self, render: Render, undecided: Update) -> Observation:
         target, entry = render.target, self._comparison.entry(render.target)
-        situation = self._from_render(render, undecided.wanted, entry)
-        live, claim = None, None
-        if self._ledger:
-            claim = claims.read(self._ledger.cluster, target.address)
+        if entry and self._comparison.is_superseded(entry):
+            return Observation(dataclasses.replace(undecided, decision=self._superseded(target, entry)))
+        claim = self._read_claim(self._ledger, target.address) if self._ledger else None
+        situation = dataclasses.replace(
+            self._from_render(render, undecided.wanted, entry),
+            is_triggered=bool(self._comparison.fired(target, undecided.wanted)),
+            commands=self._comparison.inventory.commands(target),
+        )
+        live = None
+        if self._ledger and claim:
             live = self._ledger.cluster.job(target.address)
             sighting = self._sighting(self._ledger, render, situation, live) if live else None
             situation = dataclasses.replace(situation, sighting=sighting, rival=claim.rival_of(self._ledger.owner))
         decision = decide.decide(situation)
         if decision.launches and live and self._will_be_disabled(render, decision, live):
-            decision = decide.without_launch(decision)
-        update = dataclasses.replace(
+            decision = decide.without_launch(decision)  # Nomad would refuse
+        return Observation(self._update(undecided, situation, decision), live, claim)
+
+    def _superseded(self, target: Target, entry: Entry) -> Decision:
+        request = self._comparison.request
+        is_asked_for = bool(request.named) or any(item.applies_to(target.job) for item in request.runtime.overrides)
+        return decide.superseded(entry, self._comparison.inventory.commands(target), is_asked_for=is_asked_for)
+
+    def _update(self, undecided: Update, situation: Situation, decision: Decision) -> Update:
+        entry, sighting, wanted = situation.entry, situation.sighting, situation.wanted
+        has_runs = situation.shape.is_one_shot or situation.shape.is_parent
+        if has_runs and not situation.switches.force and self._comparison.ancestry.is_going_back(entry):
+            decision = decide.when_going_back(decision, situation)
+            if entry:  # so that going forward again fires nothing either
+                wanted = replace(wanted, run_key=entry.latest.run_key, trigger_contents=entry.latest.trigger_contents)
+        return dataclasses.replace(
             undecided,
-            wanted=_completed(situation.wanted, entry, decision),
+            wanted=_completed(wanted, entry, decision),
             decision=decision,
-            exists=situation.sighting is not None,
-            is_drifted=situation.sighting is not None and situation.sighting.is_drifted,
+            exists=sighting is not None,
+            is_drifted=sighting is not None and sighting.is_drifted,
         )
-        return Observation(update, live, claim)
 
     def _from_render(self, render: Render, wanted: Record, entry: Entry | None) -> Situation:
         """The situation, as far as the job's files tell it."""
         switches = self._comparison.switches(render.target)
         if not self._baseline and render.target.absent and not switches.force:
-            raise _missing(render.target)
+            raise _missing(render.target, self._comparison.inventory.commands(render.target))
         if entry and _is_as_recorded(wanted, entry):
             last = entry.latest
             wanted = replace(wanted, shape=last.shape, spec=last.spec, public_spec=last.public_spec)
@@ -128,16 +160,15 @@ class Observer:
             and decide.needs_comparison(entry, is_drifted=is_drifted)
         ):
             matches = matching.matches_live(ledger.cluster, render, live)
-        return Sighting(live.shape, live.is_stopped, live.is_dead, is_drifted, matches)
+        is_broken = False
+        if situation.switches.repair and not live.is_stopped and not live.shape.is_one_shot:
+            is_broken = evidence.health_now(ledger.cluster, render.target.address, live).state == "broken"
+        return Sighting(live.shape, live.is_stopped, live.is_dead, is_drifted, matches, is_broken)
 
     def _will_be_disabled(self, render: Render, decision: Decision, live: NomadJob) -> bool:
         if decision.registers and self.has_real_inputs(render):
             return render.job.is_disabled
         return live.is_disabled
-
-
-def is_outage(error: Failure) -> bool:
-    return isinstance(error, ClusterError) and error.problem.code == "unreachable"
 
 
 def _is_as_recorded(wanted: Record, entry: Entry) -> bool:
@@ -159,10 +190,13 @@ def _completed(wanted: Record, entry: Entry | None, decision: Decision) -> Recor
     revision = last.revision
     if decision.is_new_spec:
         revision = wanted.spec.portable if wanted.spec else wanted.fingerprint
-    child = "" if decision.action in ("submit", "follow") else last.child
-    return replace(wanted, revision=revision, registration=last.registration, child=child)
+    record = replace(wanted, revision=revision, registration=last.registration)
+    if decision.action in ("submit", "follow"):
+        return record
+    return replace(record, child=last.child, is_unproven=last.is_unproven)
 
 
-def _missing(target: Target) -> Failure:
-    message = f"{some_of(f'`{name}`' for name in target.absent)} was supplied last time, and is missing or empty now"
-    return failure("missing-input", message, "Supply it again. To go without, deploy this job once with --force.")
+def _missing(target: Target, commands: Commands) -> Failure:
+    names = some_of("one of the run-time files" if name == ALL_FILES else f"`{name}`" for name in target.absent)
+    hint = f"Supply it again. To go without, run {commands.line('deploy', '--force')} once."
+    return failure("missing-input", f"{names} was supplied last time, and is missing or empty now", hint)

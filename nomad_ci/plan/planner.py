@@ -7,12 +7,13 @@ from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import Header
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.plan import recovery, removals, settings, walk
+from nomad_ci.plan import ports, recovery, removals, settings, walk
 from nomad_ci.plan.adoption import Adopter, Adoption, assumed_entries
+from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import take_inventory
-from nomad_ci.plan.model import Change, Groundwork, Obstacle, Plan, Removal
+from nomad_ci.plan.model import Change, Groundwork, Obstacle, Plan, PortClash, Removal, Update
 from nomad_ci.plan.observe import Observer
 from nomad_ci.plan.request import Request
 from nomad_ci.problems import Failure
@@ -28,20 +29,21 @@ class Planner:
 
     def __init__(self, request: Request, ledger: Ledger | None, baseline: Baseline | None = None) -> None:
         self._request, self._ledger, self._baseline = request, ledger, baseline
+        self.ancestry = Ancestry(request, ledger.header if ledger else None, fetches=baseline is None)
         self.entries = dict(ledger.entries) if ledger else {}  # as they are once the groundwork is written
         settled = self._take_in(self._settle())
         self.inventory = take_inventory(request.head, request.env, request.runtime, self.entries)
         adoption = self._adopt()
         self._take_in([adoptee.entry for adoptee in adoption.adoptees])
-        changed = self._take_in(settings.changed_settings(request, self.inventory, self.entries))
+        self.comparison = Comparison(request, self.inventory, self.entries, self.ancestry)
+        changed = self._take_in(settings.changed_settings(self.comparison))
         self.groundwork = Groundwork(settled, tuple(adoption.adoptees), self._header(adoption), changed)
-        self.comparison = Comparison(request, self.inventory, self.entries)
         self.observer = Observer(self.comparison, ledger, baseline)
 
     def plan(self) -> Plan:
         inventory = self.inventory
         candidates = self._candidates()
-        changes: dict[Address, Change] = {}
+        updates: dict[Address, Update] = {}
         obstacles = {
             inventory.address_of(jobspec): walk.blocking(job.id, "cannot be read")
             for jobspec, job in inventory.unreadable.items()
@@ -52,7 +54,7 @@ class Planner:
                 return
             target = inventory.targets[address]
             if self._request.covers(target.jobspec):
-                changes[address] = update = self.observer.look_at(self.observer.render(target)).update
+                updates[address] = update = self.observer.look_at(self.observer.render(target)).update
                 if update.decision.is_new_spec:
                     self.comparison.expect(address, update.wanted.revision)
             elif obstacle := self._left_out(address):
@@ -60,9 +62,21 @@ class Planner:
 
         # In order, since a job's new spec can trigger the jobs after it.
         order.in_order(look_at, inventory.prerequisites, candidates, WORKERS)
-        changes |= {removal.address: removal for removal in self._removals()}
+        found = order.side_by_side(self._with_claim, removals.guarded(self.comparison))
+        clashes = self._clashes(updates, found)
+        stopping = {removal.address for removal in found if removal.stops and self._request.switches.allow_removals}
+        for address, clash in list(clashes.items()):
+            if not stopping.issuperset(clash.holders):
+                obstacles[address] = walk.waiting_for_port(clashes.pop(address), inventory.commands())
+        changes: dict[Address, Change] = {**updates, **{removal.address: removal for removal in found}}
         unreadable = tuple(inventory.unreadable.values())
-        return Plan(self.groundwork, changes, unreadable, inventory.prerequisites, obstacles)
+        return Plan(self.groundwork, changes, unreadable, inventory.prerequisites, obstacles, clashes)
+
+    def _clashes(self, updates: dict[Address, Update], found: list[Removal]) -> dict[Address, PortClash]:
+        if not self._ledger:
+            return {}
+        with_targets = ((update, self.inventory.targets[address]) for address, update in updates.items())
+        return ports.clashes(self._ledger.cluster, self.observer, with_targets, found)
 
     def _take_in(self, entries: list[Entry]) -> tuple[Entry, ...]:
         self.entries |= {entry.address: entry for entry in entries}
@@ -72,7 +86,9 @@ class Planner:
         if not self._ledger:
             return []
         everything = list(self.entries.values())
-        return [recovery.settle(self._ledger.cluster, entry, everything) for entry in everything if entry.is_in_doubt]
+        cluster = self._ledger.cluster
+        in_doubt = [entry for entry in everything if entry.is_in_doubt and not cluster.outage_of(entry.region)]
+        return [recovery.settle(cluster, entry, everything) for entry in in_doubt]
 
     def _adopt(self) -> Adoption:
         request, ledger = self._request, self._ledger
@@ -90,15 +106,18 @@ class Planner:
 
     def _untouched(self, assumed: dict[Address, Entry]) -> dict[Address, Entry]:
         """The jobs of the base that a first deploy would adopt and then leave alone."""
-        touched = Comparison(self._request, self.inventory, assumed).worth_a_look()
-        return {address: assumed[address] for address in assumed.keys() & self.inventory.targets.keys() - touched}
+        touched = Comparison(self._request, self.inventory, assumed, self.ancestry).worth_a_look()
+        return {
+            address: assumed[address]
+            for address in assumed.keys() & self.inventory.targets.keys() - touched - self.entries.keys()
+        }
 
     def _header(self, adoption: Adoption) -> Header:
-        commit = self._request.origin.commit
-        if self._request.named:  # the other jobs stay where they were
-            last = self._ledger.header if self._ledger else None
-            commit = last.commit if last else ""
-        return Header(commit, tuple(adoption.postponed))
+        postponed = tuple(adoption.postponed)
+        if not self._request.named:
+            return Header(self._request.origin.commit, postponed, self.ancestry.going_back_from)
+        last = self._ledger.header if self._ledger else None  # the other jobs stay where they were
+        return replace(last or Header(), unadopted=postponed)
 
     def _candidates(self) -> set[Address]:
         targets = self.inventory.targets.values()
@@ -114,19 +133,12 @@ class Planner:
             return None
         return walk.blocking(address.id, "is not up to date and was not named")
 
-    def _removals(self) -> list[Removal]:
-        if self._request.named:
-            return []
-        found = removals.find(self.inventory, self.entries)
-        return order.side_by_side(self._with_claim, removals.guarded(self._request, self.inventory, found))
-
     def _with_claim(self, removal: Removal) -> Removal:
-        has_claims = self._ledger is not None and self._ledger.header is not None  # or else adoption will make them
-        if removal.action != "stop" or not has_claims:
+        if removal.action != "stop" or not self._ledger or not self._ledger.header:  # adoption will make the claims
             return removal
         try:
             return self.observer.look_at_removal(removal)[0]
         except Failure:
-            if self._baseline:
+            if self._baseline and not self._ledger.cluster.outage_of(removal.address.region):
                 raise
             return removal  # a deploy looks again, and then fails this job alone

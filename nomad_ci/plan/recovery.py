@@ -21,8 +21,13 @@ def settle(cluster: Cluster, entry: Entry, others: Iterable[Entry] = ()) -> Entr
     if entry.state == "submitting":
         return _settle_submission(cluster, entry, entry.attempt, others)
     if cluster.count_launches(entry.address) > entry.attempt.earlier_launches:
-        return transitions.launched(entry, child="")
+        return after_launch(entry, cluster.latest_child(entry.address))
     return transitions.never_launched(entry)
+
+
+def after_launch(entry: Entry, child: str | None) -> Entry:
+    """A run that cannot be found cannot be watched, and so is not known to have succeeded."""
+    return transitions.launched(entry, child) if child else transitions.lost_track(entry)
 
 
 def _settle_submission(cluster: Cluster, entry: Entry, attempt: Attempt, others: Iterable[Entry]) -> Entry:
@@ -62,7 +67,7 @@ def _cannot_have_run(cluster: Cluster, address: Address, intent: Intent, others:
     if not 0 <= time.time() - intent.began < _TOO_SOON_TO_COLLECT:
         return False
     for witness in _recently_changed(others):
-        job = cluster.job(witness)
+        job = cluster.job(witness) if witness.region == address.region else None
         if job and job.modify_index >= last_change:
             return True
     return False

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
+from nomad_ci.lock.model import DEFAULT_REGION
+from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import Entries, Inventory
 from nomad_ci.plan.model import Fate, Removal
 from nomad_ci.plan.request import Request
@@ -13,7 +15,6 @@ from nomad_ci.problems import some_of, warning
 from nomad_ci.render.target import Target
 
 MOST_STOPS = 5
-_ALLOW = "If that is what you want, run `nomad-ci deploy --allow-removals`."
 
 
 def find(inventory: Inventory, entries: Entries) -> list[Removal]:
@@ -41,7 +42,7 @@ def _fate(inventory: Inventory, entry: Entry) -> Fate:
 
 def _says_where_it_moved(successor: Target, entry: Entry) -> bool:
     job, address = successor.job, successor.address
-    if job.region and address.region != entry.region:
+    if job.region not in (None, DEFAULT_REGION) and address.region != entry.region:
         return True
     if job.namespace and address.namespace != entry.namespace:
         return True
@@ -59,8 +60,21 @@ def _as_configured(inventory: Inventory, entry: Entry, fate: Fate) -> Removal:
     return replace(release, action="stop") if options[option] else release
 
 
-def guarded(request: Request, inventory: Inventory, removals: list[Removal]) -> list[Removal]:
-    """Holds each stop that may be an accident."""
+def guarded(comparison: Comparison) -> list[Removal]:
+    """The removals of this run, with each stop that may be an accident held."""
+    request, inventory = comparison.request, comparison.inventory
+    if request.named:
+        return []
+    removals = []
+    for removal in find(inventory, comparison.entries):
+        entry = removal.entry
+        if comparison.is_superseded(entry):
+            reason = f"it was deployed from a later commit, {entry.named_at[:7]}"
+            hint = f"To go back to this commit, run {inventory.commands().line('deploy', '--allow-rollback')}."
+            removals.append(held(removal, reason, hint))
+        # A one-shot job that is forgotten on the way back would run again on the way forward.
+        elif not (entry.latest.is_one_shot and comparison.ancestry.is_going_back(entry)):
+            removals.append(removal)
     stops = sum(removal.action == "stop" for removal in removals)
     return [_guard(request, inventory, removal, stops) for removal in removals]
 
@@ -74,7 +88,7 @@ def _guard(request: Request, inventory: Inventory, removal: Removal, stops: int)
     if request.switches.allow_removals:
         return removal
     suspicion = _suspicion(request, inventory, removal, stops)
-    return held(removal, suspicion, _ALLOW) if suspicion else removal
+    return held(removal, suspicion, _how_to_allow(inventory)) if suspicion else removal
 
 
 def _suspicion(request: Request, inventory: Inventory, removal: Removal, stops: int) -> str | None:
@@ -117,8 +131,12 @@ class StopGate:
                 return held(removal, reason, "It stops in the deploy in which that succeeds.")
         elif self._never_healthy and not self._allows_removals:
             reason = f"{some_of(self._never_healthy, 3)}, which may replace it, has never been healthy"
-            return held(removal, reason, _ALLOW)
+            return held(removal, reason, _how_to_allow(self._inventory))
         return removal
+
+
+def _how_to_allow(inventory: Inventory) -> str:
+    return f"If that is what you want, run {inventory.commands().line('deploy', '--allow-removals')}."
 
 
 def held(removal: Removal, reason: str, hint: str) -> Removal:

@@ -17,6 +17,7 @@ class Switches:
     repair: bool = False
     adopt: bool = False
     allow_removals: bool = False
+    allow_rollback: bool = False
     is_rerun: bool = False  # of a workflow: it retries what failed, but not what may have succeeded
     rerun_if_dead: bool = False  # the job's own option
 
@@ -52,3 +53,9 @@ class Request:
 
     def covers(self, jobspec: str) -> bool:
         return not self.named or jobspec in self.named
+
+    @property
+    def asks_for_more(self) -> bool:
+        """Whether it wants something besides its commit, which a deploy of a later commit will not have done."""
+        switches = self.switches
+        return bool(self.named or self.runtime.overrides) or switches.retry or switches.repair

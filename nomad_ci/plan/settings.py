@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.ledger import transitions
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.plan.inventory import Entries, Inventory
+from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.request import Request
 from nomad_ci.render.secrecy import looks_secret
 from nomad_ci.render.target import Target
@@ -19,33 +19,43 @@ def stop_options(options: JobOptions) -> dict[str, bool]:
     return {name: not default for name, default in STOP_DEFAULTS.items() if getattr(options, name) != default}
 
 
-def with_settings(entry: Entry | None, target: Target, repository: str) -> Entry:
+def with_settings(entry: Entry | None, target: Target, request: Request) -> Entry:
     return replace(
         entry or transitions.first_seen(target.address, target.jobspec),
         jobspec=target.jobspec,
-        repository=repository,
+        repository=request.origin.repository,
         vars=target.public_overrides,
         stop_options=stop_options(target.options),
+        named_at=request.origin.commit if target.jobspec in request.named else "",
     )
 
 
-def changed_settings(request: Request, inventory: Inventory, entries: Entries) -> list[Entry]:
+def changed_settings(comparison: Comparison) -> list[Entry]:
+    request, inventory, entries = comparison.request, comparison.inventory, comparison.entries
     updated = []
     for target in inventory.targets.values():
-        entry = entries.get(target.address)
-        if request.covers(target.jobspec) and (entry or target.public_overrides):
-            updated.append(with_settings(entry, target, _repository(request, entry)))
+        if entry := entries.get(target.address):
+            updated.append(_brought_up_to_date(comparison, entry, target))
+        elif target.public_overrides and request.covers(target.jobspec):
+            updated.append(with_settings(None, target, request))
     for entry in entries.values():
         if entry.jobspec in inventory.unreadable and entry.address not in inventory.targets:
             updated.append(_with_vars_for_later(request, entry))
     return [entry for entry in updated if entry != entries.get(entry.address)]
 
 
-def _repository(request: Request, entry: Entry | None) -> str:
-    """Another name for our own repository, as a shallow clone gives, is not worth a write."""
-    if entry and entry.repository and not request.origin.is_foreign(entry.repository):
-        return entry.repository
-    return request.origin.repository
+def _brought_up_to_date(comparison: Comparison, entry: Entry, target: Target) -> Entry:
+    request = comparison.request
+    entry = comparison.triggers.with_whole_run_key(entry, target)
+    if not request.covers(target.jobspec) or comparison.is_superseded(entry):
+        return entry
+    updated = with_settings(entry, target, request)
+    if comparison.ancestry.is_ahead(entry):  # it stays so until the job itself has gone back
+        updated = replace(updated, named_at=entry.named_at)
+    # Another name for our own repository, as a shallow clone gives, is not worth a write.
+    if entry.repository and not request.origin.is_foreign(entry.repository):
+        updated = replace(updated, repository=entry.repository)
+    return updated
 
 
 def _with_vars_for_later(request: Request, entry: Entry) -> Entry:

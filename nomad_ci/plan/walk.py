@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from nomad_ci import order
 from nomad_ci.address import Address
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.plan.inventory import Entries
-from nomad_ci.plan.model import Action, Decision, Obstacle, Plan, Update
+from nomad_ci.plan.model import Action, Decision, Obstacle, Plan, PortClash, Update
 from nomad_ci.problems import Problem, warning
 from nomad_ci.results import Outcome
 
@@ -24,7 +25,7 @@ def walk(plan: Plan, entries: Entries, handle: Handler, workers: int, halt: thre
         inherited = _worst([passed_on[other] for other in plan.prerequisites[address]])
         own = plan.obstacles.get(address)
         if address in updates:
-            outcome = handle(updates[address], inherited)
+            outcome = handle(updates[address], inherited or plan.obstacles.get(address))
             own = _obstacle_from(address, outcome, entries.get(address))
         if inherited and inherited.is_failure:
             passed_on[address] = inherited
@@ -44,6 +45,14 @@ def behind(update: Update, obstacle: Obstacle | None) -> Update:
 
 def blocking(job_id: str, state: str) -> Obstacle:
     return Obstacle(Problem("blocked", *_waiting_for(job_id, state)))
+
+
+def waiting_for_port(clash: PortClash, commands: Commands) -> Obstacle:
+    message = (
+        f"the job needs a static port that is held by {clash.names}, which is not stopped until this one is healthy"
+    )
+    hint = f"To stop that first, and be down until this one is up, run {commands.line('deploy', '--allow-removals')}."
+    return Obstacle(Problem("blocked", message, hint))
 
 
 def _holding(job_id: str, state: str) -> Obstacle:
@@ -67,6 +76,7 @@ def _obstacle_from(address: Address, outcome: Outcome, entry: Entry | None) -> O
         return blocking(address.id, "has not succeeded")
     if outcome.result == "awaiting_promotion":
         return _holding(address.id, "awaits promotion")
-    if outcome.result == "held":
+    is_ahead = any(problem.code == "old-commit" for problem in outcome.problems)  # it has already succeeded
+    if outcome.result == "held" and not is_ahead:
         return _holding(address.id, "is held")
     return None

@@ -2,14 +2,15 @@
 
 import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from nomad_ci import disk, globs
 from nomad_ci.git.tree import Tree
-from nomad_ci.lock.model import DEFAULT_NAMESPACE, Job
+from nomad_ci.ledger import supplied
+from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION, Job
 
-ENV_PREFIX = "NOMAD_VAR_"
+ENV_PREFIX = supplied.ENV_PREFIX
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,13 @@ class Runtime:
     namespace: str = DEFAULT_NAMESPACE
     overrides: tuple[Override, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
+    agents_region: Callable[[], str] | None = None  # asks the cluster
+
+    def region_for(self, named: str | None) -> str:
+        """To Nomad, a job's `global` means the region of the agent that it is sent to."""
+        if named == DEFAULT_REGION and self.agents_region:
+            return self.agents_region()
+        return named or self.region
 
 
 def private_files(tree: Tree, job: Job) -> dict[str, bytes]:

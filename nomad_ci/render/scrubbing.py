@@ -15,6 +15,7 @@ from nomad_ci.render.sources import JobSources
 from nomad_ci.results import HIDDEN
 
 _QUOTES_NOMAD: tuple[Code, ...] = (
+    "forbidden",
     "nomad-refused",
     "nomad-warning",
     "rollout-failed",

@@ -9,6 +9,7 @@ from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry, Given
+from nomad_ci.ledger.supplied import ALL_FILES
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.problems import Failure, failure
@@ -57,12 +58,12 @@ class Target:
     @cached_property
     def inputs(self) -> dict[str, str]:
         """Digests of all that is public, by the name that `because` gives."""
-        inputs = self.snapshot.lock.inputs(self.job)
-        inputs |= {f"vars.{name}": text for name, text in self.public_overrides.items()}
-        inputs |= {ENV_PREFIX + name: text for name, text in self.public_environment.items()}
+        run_time = {f"vars.{name}": text for name, text in self.public_overrides.items()}
+        run_time |= {ENV_PREFIX + name: text for name, text in self.public_environment.items()}
         # Their names could give a secret away.
         if chosen := sorted(set(self.resolved.paths) - set(self.job.paths)):
-            inputs["files chosen at run time"] = " ".join(map(self.snapshot.tree.oid, chosen))
+            run_time["files chosen at run time"] = " ".join(map(self.snapshot.tree.oid, chosen))
+        inputs = self.snapshot.lock.inputs(self.job, run_time)
         return {name: digest([self.job.id, value], 16) for name, value in inputs.items()}
 
     @cached_property
@@ -113,7 +114,7 @@ def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | N
     environment = {name: environment[name] for name in sorted(takers & environment.keys())}
     expected = takers | (_secret_overrides_in(had, job) - overrides.keys())
     absent = [ENV_PREFIX + name for name in sorted(expected - environment.keys()) if ENV_PREFIX + name in had]
-    absent += [path for path in had if path not in files and globs.matcher(job.runtime_files)(path)]
+    absent += _absent_files(job, had, files)
     address = _address(resolved, runtime, entry)
     return Target(snapshot, job, resolved, options, address, overrides, environment, files, tuple(absent))
 
@@ -148,6 +149,16 @@ def _secret_overrides_in(had: Mapping[str, Given], job: Job) -> set[str]:
     return names & job.variables.keys()
 
 
+def _absent_files(job: Job, had: Mapping[str, Given], files: Mapping[str, bytes]) -> list[str]:
+    if not had or not job.runtime_files:
+        return []
+    is_run_time = globs.matcher(job.runtime_files)
+    if ALL_FILES in had:
+        is_short = sum(map(is_run_time, files)) < had[ALL_FILES].count
+        return [ALL_FILES] if is_short else []
+    return [path for path in had if path not in files and is_run_time(path)]
+
+
 def _depends_on_run_time(snapshot: Snapshot, job: Job, given: set[str]) -> bool:
     """Whether the job's files or address could be other than the lock says."""
     if not given.isdisjoint((*job.path_variables, *job.identity_variables)):
@@ -157,12 +168,12 @@ def _depends_on_run_time(snapshot: Snapshot, job: Job, given: set[str]) -> bool:
 
 def _address(resolved: Job, runtime: Runtime, entry: Entry | None) -> Address:
     """Where a variable that this run lacks would say, the job is taken to be where it was."""
-    region, namespace = runtime.region, runtime.namespace
+    region, namespace = resolved.region, runtime.namespace
     if entry and "region" in resolved.late_identity:
         region = entry.region
     if entry and "namespace" in resolved.late_identity:
         namespace = entry.namespace
-    return Address(resolved.region or region, resolved.namespace or namespace, resolved.id)
+    return Address(runtime.region_for(region), resolved.namespace or namespace, resolved.id)
 
 
 def _analyse_again(

@@ -156,6 +156,16 @@ def show(key: Key, cell: Cell | None) -> str | None:
     return text
 
 
+def is_masked(key: Key, value: Any) -> bool:
+    """Whether a committed value looks secret, so that a diff would hide some of it."""
+    if _has_secret_name(key):
+        return True
+    if isinstance(value, str):
+        lines = value.split("\n")
+        return mask_lines(lines) != lines
+    return bool(_safe(value, value) != value)
+
+
 def _lines(key: Key, cell: Cell | None) -> list[Line]:
     if cell is None:
         return []

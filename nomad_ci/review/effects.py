@@ -16,6 +16,7 @@ _WITHOUT_SUBMITTING: dict[Action, Effect] = {
     "follow": Effect("nothing", "no effect; the cluster already has it"),
     "resume": Effect("resumes", "resumes watching its last rollout"),
     "hold": Effect("held", "held"),
+    "skip": Effect("held", "held"),
     "block": Effect("held", "held"),
     "fail": FAILS,
 }

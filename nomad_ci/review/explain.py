@@ -28,7 +28,7 @@ def review(request: Request, ledger: Ledger | None) -> Report:
     """Without a ledger, the plan is an offline one and needs a base."""
     baseline = Baseline(request, ledger.entries if ledger else {})
     planner = Planner(request, ledger, baseline)
-    return _Explanation(request, ledger, baseline, planner).of(planner.plan())
+    return _Explanation(request, ledger, baseline, planner).report()
 
 
 class _Explanation:
@@ -37,18 +37,26 @@ class _Explanation:
     def __init__(self, request: Request, ledger: Ledger | None, baseline: Baseline, planner: Planner) -> None:
         self._request, self._ledger, self._baseline = request, ledger, baseline
         self._observer, self._inventory, self._entries = planner.observer, planner.inventory, planner.entries
+        self._plan = planner.plan()
         self._rows: list[JobReport] = []
         self._succeeding: set[Address] = set()
 
-    def of(self, plan: Plan) -> Report:
-        request = self._request
+    def report(self) -> Report:
+        request, plan = self._request, self._plan
         walk.walk(plan, self._entries, self._predict, WORKERS)
         self._rows += map(self._unreadable_row, plan.unreadable)
         gate = StopGate(request, self._inventory, self._entries, self._succeeding)
         self._rows += [self._removal_row(gate.pass_through(removal)) for removal in plan.removals]
         jobs = tuple(sorted(self._rows, key=lambda job: (job.backlog, job.name)))
         notes = (*self._opening_notes(plan), *self._notes_on_run_time_inputs())
-        return Report("plan", jobs, notes=notes, env=request.env, commit=request.head.tree.commit)
+        return Report(
+            "plan",
+            jobs,
+            tuple(self._ledger.warnings if self._ledger else ()),
+            notes,
+            env=request.env,
+            commit=request.head.tree.commit,
+        )
 
     def _predict(self, update: Update, obstacle: Obstacle | None) -> Outcome:
         """Assumes that every rollout succeeds."""
@@ -57,13 +65,16 @@ class _Explanation:
         earlier = self._baseline.earlier(render, entry)
         cluster = self._ledger.cluster if self._ledger else None
         row = self._attributed(rows.for_update(update, target), target, earlier)
-        row = Preview(walk.behind(update, obstacle), render, earlier, entry, cluster).add_to(row)
+        preview = Preview(walk.behind(update, obstacle), render, earlier, entry, cluster)
+        row = preview.add_to(row, lambda error: self._observer.is_outage(error, update.address))
+        if not obstacle and (clash := self._plan.clashes.get(update.address)):
+            row = hazards.after_freeing_port(row, clash)
         assert row.effect
         is_beside_the_point = row.effect.kind == "nothing" and (row.change == "none" or row.backlog)
         if not is_beside_the_point:
             self._rows.append(row)
         if row.effect.kind == "held":
-            return Outcome("held")
+            return Outcome("held", problems=update.decision.problems)
         if row.effect.kind == "fails":
             return Outcome("failed", problems=row.problems)
         stays_dormant = update.decision.action == "nothing" and entry is not None and entry.state == "dormant"

@@ -3,15 +3,19 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.nomad import labels
-from nomad_ci.nomad.api import ClusterError, Place, tidy_message
+from nomad_ci.nomad.answers import tidy_message
+from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.nomad.scheduling import DryRun, FirstStep
+from nomad_ci.plan.model import PortClash
 from nomad_ci.problems import Problem, count_of, some_of, warning
+from nomad_ci.results import JobReport
 
 _NOMAD_VAR = re.compile(r'\bnomadVar\s+"([\w~/-]+)(?:@([\w-]+))?"')
 
@@ -59,6 +63,15 @@ def long_deadlines(job: NomadJob, options: JobOptions) -> Iterator[Problem]:
             hint = "Raise the job's `timeout`, or a slow rollout is reported as timed out."
             yield warning("long-deadline", message, hint)
             return
+
+
+def after_freeing_port(row: JobReport, clash: PortClash) -> JobReport:
+    """The row of a job whose port will be free by the time that it is placed."""
+    others = tuple(problem for problem in row.problems if problem.code != "placement")
+    message = f"this stops {clash.names} first, to free a static port, so nothing serves it until this job is up"
+    return replace(row, problems=others).with_problems(
+        warning("stop", message, "Give it another port to avoid the gap.")
+    )
 
 
 def overwritten_edits(names: list[str]) -> Problem:

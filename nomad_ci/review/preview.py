@@ -1,6 +1,6 @@
 """What a reviewer is told about one update: its effect, its differences and its hazards."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from nomad_ci.ledger.entry import Entry
@@ -10,7 +10,6 @@ from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan import drift, submission
 from nomad_ci.plan.baseline import Earlier
 from nomad_ci.plan.model import Update
-from nomad_ci.plan.observe import is_outage
 from nomad_ci.problems import Failure, Problem, some_of, warning
 from nomad_ci.render import validation
 from nomad_ci.render.redaction import Redacted, Unshowable
@@ -34,7 +33,7 @@ class Preview:
         self._differences = self._between_renders()  # None: the renders cannot show them
         self._sent: JobData | None = None if self._is_real else {}  # what Nomad's messages may quote
 
-    def add_to(self, report: JobReport) -> JobReport:
+    def add_to(self, report: JobReport, is_outage: Callable[[Failure], bool]) -> JobReport:
         try:
             effect = self._predict()
         except Failure as error:

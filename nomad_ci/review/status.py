@@ -6,9 +6,10 @@ from nomad_ci import order
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.nomad import rollout
+from nomad_ci.nomad import evidence
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import drift
+from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.request import Request
@@ -25,7 +26,9 @@ class Status:
     def __init__(self, request: Request, ledger: Ledger, drift_is: Severity) -> None:
         self._request, self._ledger, self._cluster, self._drift_is = request, ledger, ledger.cluster, drift_is
         self._inventory = take_inventory(request.head, request.env, request.runtime, ledger.entries)
-        self._comparison = Comparison(request, self._inventory, ledger.entries)
+        self._comparison = Comparison(
+            request, self._inventory, ledger.entries, Ancestry(request, ledger.header, fetches=False)
+        )
 
     def report(self) -> Report:
         jobs = sorted(order.side_by_side(self._row, self._addresses()), key=lambda job: job.name)
@@ -33,7 +36,7 @@ class Status:
         notes = []
         if not self._ledger.header:
             notes.append("nomad-ci has not deployed to this environment yet, so it cannot tell drift.")
-        return Report("status", tuple(jobs), problems, tuple(notes), self._request.env)
+        return Report("status", tuple(jobs), (*problems, *self._ledger.warnings), tuple(notes), self._request.env)
 
     def _addresses(self) -> list[Address]:
         targets = self._inventory.targets
@@ -49,26 +52,26 @@ class Status:
         else:
             jobspec = self._ledger.entries[address].jobspec
             row, render = JobReport(address.id, address.namespace, self._request.env, jobspec), None
+        known = entry if entry and entry.is_known else None
+        is_behind = not target or not known or self._is_behind(target, known)
+        standing = Standing(known.latest.commit if known else None, "unknown", None, is_behind)
+        if outage := self._cluster.outage_of(address.region):
+            return replace(row, standing=standing, attributes=attributes.blank(address.region)).with_problems(outage)
         live = self._cluster.job(address)
-        if entry and entry.is_known:
-            is_behind = not target or self._is_behind(target, entry)
-            standing = Standing(
-                entry.latest.commit, self._health(address, entry, live), self._drift(entry, live), is_behind
-            )
-        else:
-            standing = Standing(None, self._health(address, None, live), None, pending=True)
+        standing = replace(standing, health=self._health(address, known, live), drift=self._drift(known, live))
         row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, render))
         if not standing.drift:
             return row
-        hint = "Put the change in the jobspec, or undo it with `nomad-ci deploy --repair`."
+        repair = self._inventory.commands(target).line("deploy", "--repair")
+        hint = f"Put the change in the jobspec, or undo it with {repair}."
         return row.with_problems(Problem("drift", f"the job {standing.drift}", hint, severity=self._drift_is))
 
     def _is_behind(self, target: Target, entry: Entry) -> bool:
         _, because = self._comparison.causes(target, self._comparison.wanted(target))
         return any(name not in entry.latest.supplied for name in because)
 
-    def _drift(self, entry: Entry, live: NomadJob | None) -> str | None:
-        if entry.latest.is_one_shot or entry.state not in ("deployed", "awaiting_promotion"):
+    def _drift(self, entry: Entry | None, live: NomadJob | None) -> str | None:
+        if not entry or entry.latest.is_one_shot or entry.state not in ("deployed", "awaiting_promotion"):
             return None
         if not live:
             return "is missing"
@@ -89,23 +92,26 @@ class Status:
         if entry and entry.has_failed:
             return entry.state
         if not live:
-            has_run = entry is not None and entry.latest.is_one_shot and entry.state == "deployed"
-            return "succeeded" if has_run else "absent"
+            return _remembered_run(entry) or "absent"
         if live.is_stopped:
             return "stopped"
-        if live.shape.is_parent:
-            return "scheduled" if live.shape.is_periodic else "ready"
-        current = rollout.current_allocations(self._cluster.allocations(address))
-        if live.shape.is_one_shot:
-            if not live.is_dead:
-                return "running"
-            return "succeeded" if all(item.client_status == "complete" for item in current) else "failed"
-        for deployment in self._cluster.deployments(address):
-            if deployment.job_version != live.version or deployment.status in ("successful", "cancelled"):
-                continue
-            if deployment.status == "failed":
-                return "failed"
-            return "awaiting promotion" if deployment.awaits_promotion else "deploying"
-        running = sum(item.client_status == "running" for item in current)
-        wanted = max(len(current), 1) if live.shape.is_per_node else sum(live.counts.values())
-        return f"{'healthy' if running >= wanted else 'degraded'} ({running}/{wanted})"
+        health = evidence.health_now(self._cluster, address, live)
+        match health.state:
+            case "healthy":
+                return f"healthy ({len(health.up)}/{health.wanted})"
+            case "degraded" | "broken":
+                return f"degraded ({len(health.up)}/{health.wanted})"
+            case "registered":
+                return "scheduled" if live.shape.is_periodic else "ready"
+            case "in_progress":
+                return "running" if live.shape.is_one_shot else "deploying"
+            case "unknown":
+                return _remembered_run(entry) or "unknown"
+        return health.state.replace("_", " ")
+
+
+def _remembered_run(entry: Entry | None) -> str | None:
+    """What the ledger says of a one-shot job whose run Nomad has forgotten."""
+    if not entry or not entry.latest.is_one_shot or entry.state != "deployed":
+        return None
+    return "unknown" if entry.latest.is_unproven else "succeeded"

@@ -104,7 +104,7 @@ def test_connections_stay_under_the_agents_limit():
         threading.Event().wait(0.05)
         with guard:
             active -= 1
-        return 404, {}, b""
+        return 404, {"X-Nomad-Index": 1}, b"job not found"
 
     with serving(slow) as address, ThreadPoolExecutor(150) as pool:
         cluster = open_cluster({"NOMAD_ADDR": address})

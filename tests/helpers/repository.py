@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from nomad_ci import schemas
+from nomad_ci.commands.arguments import build_parser
 from tests.helpers.forked import Forked
 
 PROJECT = Path(__file__).parents[2]
@@ -24,6 +27,9 @@ class Run:
     def json(self):
         document = json.loads(self.out)
         assert schemas.violations("output", document) == []
+        for problem in document["problems"]:
+            for command in re.findall(r"`nomad-ci ([^`]+)`", problem["hint"]):
+                assert build_parser().parse_args(shlex.split(command)).command
         return document
 
     @property

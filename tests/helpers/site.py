@@ -46,6 +46,8 @@ class Site(Repo):
         return name
 
     def token(self, role, **options):
+        if "X-Nomad-Token" not in self.agent.session.headers:  # the cluster has no ACLs
+            return {}
         created = self.agent.call("POST", "acl/token", {"Type": "client", "Policies": [self.policy(role, **options)]})
         return {"NOMAD_TOKEN": created["SecretID"]}
 
@@ -68,7 +70,9 @@ class Site(Repo):
 
     def by_hand(self, *args, **options):
         """Runs the nomad binary as an operator would."""
-        run = self.execute("nomad", *args, env={"NOMAD_TOKEN": self.agent.session.headers["X-Nomad-Token"]}, **options)
+        run = self.execute(
+            "nomad", *args, env={"NOMAD_TOKEN": self.agent.session.headers.get("X-Nomad-Token")}, **options
+        )
         assert run.code == 0, run.out + run.err
         return run
 
@@ -107,6 +111,19 @@ class Site(Repo):
     def runs(self, name):
         path = self.root.parent / f"{name}.runs"
         return len(path.read_text().splitlines()) if path.exists() else 0
+
+    def node_id(self):
+        [node] = self.agent.call("GET", "nodes")
+        return node["ID"]
+
+    @contextlib.contextmanager
+    def drained(self, node_id):
+        """Kills all that runs on a node, and lets it take work again afterwards."""
+        self.agent.call("POST", f"node/{node_id}/drain", {"DrainSpec": {"Deadline": -1}})
+        try:
+            yield
+        finally:
+            self.agent.call("POST", f"node/{node_id}/drain", {"MarkEligible": True})
 
     def ledger_path(self, name, env="default"):
         return f"{Owner(self.project, env).folder}/{name}"

@@ -1,0 +1,28 @@
+"""Commands for hints, written so that they can be pasted as they stand."""
+
+import shlex
+from typing import NamedTuple
+
+
+class Commands(NamedTuple):
+    """What a command must name in order to reach one job, or one environment, of this repository."""
+
+    env: str | None = None  # None where there is only one
+    job: str | None = None
+
+    def line(self, command: str, *flags: str) -> str:
+        words = ["nomad-ci", command]
+        if self.job:
+            words.append(self.job)
+        words += flags
+        if self.env:
+            words += ["--env", self.env]
+        return pasteable(*words)
+
+    @property
+    def for_all_jobs(self) -> "Commands":
+        return Commands(self.env)
+
+
+def pasteable(*words: str) -> str:
+    return f"`{shlex.join(words)}`"

@@ -1,0 +1,44 @@
+"""Where this run's commit stands among those that have been deployed."""
+
+import threading
+
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.formats import Header
+from nomad_ci.plan.request import Request
+
+
+class Ancestry:
+    """Asks git which commits came after ours. With `fetches`, a shallow clone is deepened to find out."""
+
+    def __init__(self, request: Request, header: Header | None, *, fetches: bool) -> None:
+        self._repository, self._ours = request.workspace.repository, request.origin.commit
+        self._header, self._fetches = header or Header(), fetches
+        self._answers: dict[str, bool | None] = {"": False, self._ours: False}
+        self._guard = threading.Lock()
+
+    def is_later(self, commit: str) -> bool | None:
+        """None when the history that would tell cannot be had."""
+        with self._guard:
+            if commit not in self._answers:
+                self._answers[commit] = self._ask(commit)
+            return self._answers[commit]
+
+    def _ask(self, commit: str) -> bool | None:
+        if self._fetches:
+            return self._repository.is_ancestor(self._ours, commit)
+        return self._repository.ask("merge-base", "--is-ancestor", "--end-of-options", self._ours, commit) is not None
+
+    @property
+    def going_back_from(self) -> str:
+        """The latest commit that was deployed in full, if ours is behind it."""
+        for commit in (self._header.rolled_back_from, self._header.commit):
+            if self.is_later(commit):
+                return commit
+        return ""
+
+    def is_ahead(self, entry: Entry | None) -> bool:
+        """Whether the job has been deployed by name from a later commit."""
+        return entry is not None and bool(self.is_later(entry.named_at))
+
+    def is_going_back(self, entry: Entry | None) -> bool:
+        return bool(self.going_back_from) or self.is_ahead(entry)
