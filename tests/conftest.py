@@ -6,11 +6,19 @@ from hypothesis import HealthCheck, settings
 
 from support import tools
 from support.agent import isolated_environment, running_agent
-from tests.helpers import hooks
+from tests.helpers import first_release, hooks
 from tests.helpers.repository import Repo
 from tests.helpers.site import Site
 
-LONGEST = ("test_every_write", "in_1000_jobs", "test_pull_request_to_deploy", "test_story.py", "never_show")
+LONGEST = (
+    "test_every_write",
+    "in_1000_jobs",
+    "test_pull_request_to_deploy",
+    "test_story.py",
+    "never_show",
+    "test_an_upgrade",
+    "test_histories.py",
+)
 QUICK = (
     "test_config.py",
     "test_decision.py",
@@ -31,7 +39,7 @@ def pytest_collection_modifyitems(items):
     """The longest go first, spaced out so that no worker is handed two at once."""
     for item in items:
         needs_agent = not {"agent", "any_site"}.isdisjoint(item.fixturenames)
-        if (item.path.parent.name == "hcl" or item.path.name in QUICK) and not needs_agent:
+        if (item.path.parent.name in ("hcl", "ledger") or item.path.name in QUICK) and not needs_agent:
             item.add_marker("quick")
     longest = [item for item in items if any(name in item.nodeid for name in LONGEST)]
     others = [item for item in items if item not in longest]
@@ -64,6 +72,12 @@ def published(tmp_path_factory, nomad):
         fcntl.flock(guard, fcntl.LOCK_EX)
         root, env = folder / "nomad-ci", isolated_environment(nomad, folder)
         return Repo(root, env) if root.exists() else hooks.publish(root, env)
+
+
+@pytest.fixture(scope="session")
+def old_code(tmp_path_factory):
+    """As the `env` of a run, this has the first release's code do it."""
+    return first_release.unpack(tmp_path_factory.mktemp("first-release"))
 
 
 @pytest.fixture(scope="session")
