@@ -1,6 +1,7 @@
-"""Times nomad-ci and a shell loop over the nomad binary in one run, and prints a Markdown table."""
+"""Times nomad-ci beside a shell loop of nomad commands, or beside an earlier commit, and prints a Markdown table."""
 
 import argparse
+import compileall
 import os
 import secrets
 import shutil
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +20,9 @@ from benchmarks.generate import SHARED, folder_of, generate
 from support import tools
 from support.agent import Agent, isolated_environment, running_agent
 
+_PROJECT = Path(__file__).parents[1]
 _NOMAD_CI = (sys.executable, "-m", "nomad_ci")
+_ROUNDS = 10  # of each kind of work, when two versions are compared
 _LOOP = 'for job in "$PWD"/jobs/*/*; do cd "$job" && nomad job "$@" job.nomad.hcl || exit; done'
 
 
@@ -27,11 +31,28 @@ class Sample:
     seconds: float
     megabytes: float
 
+    @property
+    def cells(self) -> str:
+        return f"{self.seconds:.3f} s | {self.megabytes:.0f} MB"
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    measure: Callable[[], Sample]
+    runs: int
+
+    def median(self) -> Sample:
+        return _median([self.measure() for _ in range(self.runs)])
+
 
 class Bench:
-    def __init__(self, folder: Path, agent: Agent, jobs: int, loop_limit: int) -> None:
+    def __init__(self, folder: Path, agent: Agent, jobs: int, loop_limit: int = 0, code: Path | None = None) -> None:
+        """`code` is a folder that holds the `nomad_ci` to time, in place of the installed one."""
         self._root, self._jobs, self._loop_limit = folder / "repository", jobs, loop_limit
         self._env = isolated_environment(agent.binary, folder) | {"NOMAD_ADDR": agent.address}
+        if code:
+            self._env["PYTHONPATH"] = str(code)
         generate(self._root, jobs)
         self._time("git", "init", "-q")
         self._commit()
@@ -82,38 +103,105 @@ class Bench:
         self._time("git", "reset", "-q", "--hard", "HEAD~")
         return sample
 
+    def _plan_one_job(self) -> Sample:
+        return self._plan(partial(self._append, f"{folder_of(0)}/config.yml"))
+
     def _loop(self, *arguments: str) -> Sample | None:
         return self._time("bash", "-c", _LOOP, "loop", *arguments) if self._jobs <= self._loop_limit else None
 
+    def deploy(self) -> Sample:
+        return self._time(*_NOMAD_CI, "deploy")
+
+    def local_work(self) -> list[Work]:
+        return [
+            Work("Hook after a referenced file changes", partial(self._hook, "config.yml"), 9),
+            Work("Hook after a jobspec changes", partial(self._hook, "job.nomad.hcl"), 9),
+            Work("Lock with a cold cache", self._cold_lock, 3),
+        ]
+
+    def one_job_plan(self) -> Work:
+        return Work("Plan of a one-job change", self._plan_one_job, 5)
+
     def rows(self) -> Iterator[tuple[str, Sample, Sample | None]]:
         render_loop = self._loop("run", "-output")
-        yield "Hook after a referenced file changes", _median(lambda: self._hook("config.yml"), 9), render_loop
-        yield "Hook after a jobspec changes", _median(lambda: self._hook("job.nomad.hcl"), 9), render_loop
-        yield "Lock with a cold cache", _median(self._cold_lock, 3), render_loop
-        yield "First deploy of every job", self._time(*_NOMAD_CI, "deploy"), None
-        plan_loop = self._loop("plan")
-        edit_one = partial(self._append, f"{folder_of(0)}/config.yml")
-        yield "Plan of a one-job change", _median(lambda: self._plan(edit_one), 5), plan_loop
+        for work in self.local_work():
+            yield work.name, work.median(), render_loop
+        yield "First deploy of every job", self.deploy(), None
+        plan_loop, plan = self._loop("plan"), self.one_job_plan()
+        yield plan.name, plan.median(), plan_loop
         yield "Plan of a file that every job reads", self._plan(partial(self._append, SHARED)), plan_loop
         yield "Plan of an edit to every jobspec", self._plan(self._edit_every_jobspec), plan_loop
 
 
-def _median(measure: Callable[[], Sample], runs: int) -> Sample:
-    samples = [measure() for _ in range(runs)]
+def _median(samples: list[Sample]) -> Sample:
     return Sample(statistics.median(item.seconds for item in samples), max(item.megabytes for item in samples))
+
+
+def _in_turns(ours: Work, theirs: Work) -> tuple[str, Sample, Sample]:
+    """Each goes first in every other round, so that a change in the machine's load falls on both alike."""
+    samples: dict[Work, list[Sample]] = {ours: [], theirs: []}
+    turns = [ours, theirs]
+    for _ in range(_ROUNDS):
+        for work in turns:
+            samples[work].append(work.measure())
+        turns.reverse()
+    return ours.name, _median(samples[ours]), _median(samples[theirs])
+
+
+def _side_by_side(ours: Bench, theirs: Bench) -> Iterator[tuple[str, Sample, Sample]]:
+    yield from map(_in_turns, ours.local_work(), theirs.local_work())
+    ours.deploy()
+    theirs.deploy()
+    yield _in_turns(ours.one_job_plan(), theirs.one_job_plan())
+
+
+def _lay_out_code(folder: Path, revision: str) -> list[Path]:
+    """The working copy's package and the revision's, side by side and both byte-compiled."""
+    ours, theirs = folder / "ours", folder / "theirs"
+    archive = subprocess.run(["git", "archive", revision, "nomad_ci"], cwd=_PROJECT, stdout=subprocess.PIPE)
+    if archive.returncode:
+        raise SystemExit(f"cannot unpack nomad_ci/ at {revision}")
+    theirs.mkdir()
+    subprocess.run(["tar", "-x", "-C", theirs], input=archive.stdout, check=True)
+    shutil.copytree(_PROJECT / "nomad_ci", ours / "nomad_ci", ignore=shutil.ignore_patterns("__pycache__"))
+    compileall.compile_dir(folder, quiet=1)
+    return [ours, theirs]
+
+
+def _against_revision(nomad: Path, sizes: list[int], revision: str) -> None:
+    """Each version has an agent of its own, since an older one may refuse the other's ledger."""
+    print(f"| Jobs | Work | Now | Memory | At {revision} | Memory | Ratio |\n|--:|---|--:|--:|--:|--:|--:|")
+    for jobs in sizes:
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nomad-ci-bench-")))
+            benches = [
+                Bench(code, stack.enter_context(running_agent(nomad)), jobs, code=code)
+                for code in _lay_out_code(folder, revision)
+            ]
+            for work, ours, theirs in _side_by_side(*benches):
+                ratio = ours.seconds / theirs.seconds
+                print(f"| {jobs:,} | {work} | {ours.cells} | {theirs.cells} | {ratio:.2f} |", flush=True)
+
+
+def _against_loop(nomad: Path, sizes: list[int], loop_limit: int) -> None:
+    print("| Jobs | Work | nomad-ci | Memory | Shell loop | Faster by |\n|--:|---|--:|--:|--:|--:|")
+    for jobs in sizes:
+        with tempfile.TemporaryDirectory(prefix="nomad-ci-bench-") as folder, running_agent(nomad) as agent:
+            for work, ours, loop in Bench(Path(folder), agent, jobs, loop_limit).rows():
+                beside = f"{loop.seconds:.1f} s | {loop.seconds / ours.seconds:.1f}x" if loop else " | "
+                print(f"| {jobs:,} | {work} | {ours.cells} | {beside} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[100, 1000, 10_000], metavar="JOBS")
     parser.add_argument("--loop-limit", type=int, default=1000, metavar="JOBS", help="skip the shell loop above this")
+    parser.add_argument("--against", metavar="REV", help="compare with nomad-ci at this commit, not with the loop")
     args, nomad = parser.parse_args(), tools.program("nomad")
-    print("| Jobs | Work | nomad-ci | Memory | Shell loop | Faster by |\n|--:|---|--:|--:|--:|--:|")
-    for jobs in args.sizes:
-        with tempfile.TemporaryDirectory(prefix="nomad-ci-bench-") as folder, running_agent(nomad) as agent:
-            for work, ours, loop in Bench(Path(folder), agent, jobs, args.loop_limit).rows():
-                beside = f"{loop.seconds:.1f} s | {loop.seconds / ours.seconds:.1f}x" if loop else " | "
-                print(f"| {jobs:,} | {work} | {ours.seconds:.3f} s | {ours.megabytes:.0f} MB | {beside} |", flush=True)
+    if args.against:
+        _against_revision(nomad, args.sizes, args.against)
+    else:
+        _against_loop(nomad, args.sizes, args.loop_limit)
 
 
 if __name__ == "__main__":
