@@ -1,0 +1,55 @@
+"""Commits in memory, and a binary for their jobspecs. With `MemoryCluster`, a deploy needs no other process."""
+
+import hashlib
+import json
+
+from nomad_ci.config.settings import Config
+from nomad_ci.git.tree import FILE_MODE, Tree
+from nomad_ci.lock import build
+from nomad_ci.lock.snapshot import Snapshot
+
+
+class MemoryTree(Tree):
+    def __init__(self, repository, files, commit):
+        oids = {path: hashlib.sha1(text.encode()).hexdigest() for path, text in files.items()}
+        super().__init__(repository, {path: (FILE_MODE, oid) for path, oid in oids.items()}, commit)
+        self._files = files
+
+    def read_object(self, oid, path):
+        return self._files[path].encode()
+
+    def is_filtered(self, path):
+        return False
+
+
+class MemoryRepository:
+    """In place of both a `Workspace` and its `Repository`. Its history is a straight line."""
+
+    root = "/nowhere"
+
+    def __init__(self, cache):
+        self.repository, self._cache, self._snapshots = self, cache, {}
+
+    def commit(self, files, settings):
+        commit, config = f"{len(self._snapshots):040x}", Config(settings)
+        tree = MemoryTree(self, files, commit)
+        self._snapshots[commit] = Snapshot(tree, config, build.build(tree, config, self._cache))
+        return self._snapshots[commit]
+
+    def earlier(self, commit, head):
+        return self._snapshots[commit]
+
+    def obtain(self, commit):
+        return commit in self._snapshots
+
+    def is_ancestor(self, commit, other):
+        return commit <= other
+
+
+class JsonBinary:
+    """Renders jobspecs that are already in the API's JSON."""
+
+    version = "1.11.3"
+
+    def render(self, sources):
+        return json.loads(sources.text)["Job"]
