@@ -255,6 +255,8 @@ class Oracle:
         if result == "deployed" and run.starts_of(source.id):
             assert now.outcome == "succeeded", "a failure was reported as a success"
         known.is_confirmed = result is None or result in SUCCESSES
+        if source.spec == BAD_SPEC and source.kind != "cron" and not known.was_adopted:
+            assert not known.is_confirmed, "a failure was forgotten"
         known.settle()
 
     def judge_stop(self, run, job_id):

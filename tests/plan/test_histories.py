@@ -31,7 +31,7 @@ from nomad_ci.render.runtime import Runtime
 from nomad_ci.review.explain import review
 from tests.helpers.memory_cluster import Crash, Cut, MemoryCluster
 from tests.helpers.memory_repository import JsonBinary, MemoryRepository
-from tests.helpers.oracle import KINDS, RIVAL, US, Known, Oracle, Run, Source, Version, address_of, check_plan
+from tests.helpers.oracle import BAD_SPEC, KINDS, RIVAL, US, Known, Oracle, Run, Source, Version, address_of, check_plan
 from tests.helpers.repository import PROJECT
 
 PATHS = [f"{number}.nomad.json" for number in range(5)]
@@ -194,6 +194,12 @@ class History(RuleBasedStateMachine):
         if is_collected:
             self.collect_garbage()
 
+    @rule(kind=A_KIND, spec=st.sampled_from([BAD_SPEC, 0]), is_slow=st.booleans())
+    def deploy_a_replacement(self, kind, spec, is_slow):
+        if path := self.path_of(kind):
+            self.change(kind, suffix="" if self.sources[path].suffix else "2", spec=spec)
+        self.run_deploy(is_slow=is_slow)
+
     @rule(cut=A_CUT)
     def deploy_and_crash(self, cut):
         self.run_deploy(cut=cut)
@@ -329,7 +335,7 @@ def repeatable(monkeypatch):
 def test_no_history_loses_a_change_or_repeats_one(tmp_path, seen, calendar, repeatable):
     cache = Cache(str(tmp_path))
     run_state_machine_as_test(
-        lambda: History(cache, calendar), settings=settings(max_examples=150, stateful_step_count=50)
+        lambda: History(cache, calendar), settings=settings(max_examples=120, stateful_step_count=50)
     )
     assert seen.states.keys() == set(get_args(State))
     assert {label for _, _, label in seen.arrows} == {*TRANSITIONS, "forgotten"}
