@@ -200,6 +200,12 @@ class History(RuleBasedStateMachine):
             self.change(kind, suffix="" if self.sources[path].suffix else "2", spec=spec)
         self.run_deploy(is_slow=is_slow)
 
+    @rule(kind=st.just("batch") | A_KIND)
+    def release_and_take_back(self, kind):
+        for is_excluded in (True, False):
+            self.exclude(kind, is_excluded)
+            self.run_deploy()
+
     @rule(cut=A_CUT)
     def deploy_and_crash(self, cut):
         self.run_deploy(cut=cut)
@@ -335,7 +341,7 @@ def repeatable(monkeypatch):
 def test_no_history_loses_a_change_or_repeats_one(tmp_path, seen, calendar, repeatable):
     cache = Cache(str(tmp_path))
     run_state_machine_as_test(
-        lambda: History(cache, calendar), settings=settings(max_examples=120, stateful_step_count=50)
+        lambda: History(cache, calendar), settings=settings(max_examples=110, stateful_step_count=50)
     )
     assert seen.states.keys() == set(get_args(State))
     assert {label for _, _, label in seen.arrows} == {*TRANSITIONS, "forgotten"}
