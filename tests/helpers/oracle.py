@@ -93,7 +93,6 @@ class Known:
     was_adopted: bool = False
     is_released: bool = False
     is_half_removed: bool = False  # a deploy that was to stop or release it was cut short
-    may_lack_claim: bool = False
 
     def settle(self):
         self.half_tried, self.half_followed, self.is_half_forced = set(), set(), False
@@ -281,9 +280,6 @@ class Oracle:
         known, result = self.jobs[job_id], run.results.get(job_id)
         if not run.is_complete or job_id == self.cluster.unreachable:
             known.is_half_removed = True
-            # A known fault: a release that is cut short gives up the claim and keeps the entry. If the job comes back
-            # unchanged, nothing takes the claim again, and deleting it then releases it where it should stop it.
-            known.may_lack_claim |= claims.read(self.cluster, address_of(job_id)).owner is None
             return
         is_ours = known.given and not known.is_released and not known.is_half_removed and run.may_touch(job_id)
         if (
@@ -291,7 +287,7 @@ class Oracle:
             and not run.is_in_mid_run(job_id)
             and all(self.must_stop(run, path, leaving) for path in known.paths)
         ):
-            assert not self.live(job_id).is_up or known.may_lack_claim, "a deleted job was left running"
+            assert not self.live(job_id).is_up, "a deleted job was left running"
         is_remembered = job_id.startswith("batch") and known.is_confirmed and not known.is_half_removed
         if result == "released" and is_remembered and not known.is_released:
             known.is_released = True
