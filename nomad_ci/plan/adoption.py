@@ -120,21 +120,22 @@ class Adopter:
             takes_over = self._request.switches.adopt and target.address in self._head.targets
             if claim.rival_of(self._ledger.owner) and not takes_over:
                 return None
-            return Adoptee(self._entry(assumed[target.address], target, live), claim)
+            return Adoptee(self._entry(assumed[target.address].latest, target, live), claim)
 
         return [adoptee for adoptee in order.side_by_side(adopt, looked_up) if adoptee]
 
-    def _entry(self, assumed: Entry, target: Target, live: NomadJob | None) -> Entry:
+    def _entry(self, assumed: Record, target: Target, live: NomadJob | None) -> Entry:
+        entry = with_settings(None, target, self._request)
         if target.address not in self._head.targets:
-            assumed = replace(assumed, repository="")  # it was never ours, and the lack of a repository holds its stop
-        record = self._record(assumed.latest, target, live)
+            entry = replace(entry, repository="")  # it was never ours, and the lack of a repository holds its stop
+        record = self._record(assumed, target, live)
         if record.is_one_shot:
-            return transitions.adopted(assumed, with_proof(self._cluster, target.address, record, live))
+            return transitions.adopted(entry, with_proof(self._cluster, target.address, record, live))
         if not _is_running(live):
-            return transitions.adopted_dormant(assumed, record)
+            return transitions.adopted_dormant(entry, record)
         if target.overrides:
-            return transitions.adopted(assumed, _before_overrides(record, target))
-        return transitions.adopted(assumed, record)
+            return transitions.adopted(entry, _before_overrides(record, target))
+        return transitions.adopted(entry, record)
 
     def _record(self, record: Record, target: Target, live: NomadJob | None) -> Record:
         if live:

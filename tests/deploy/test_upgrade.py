@@ -168,6 +168,22 @@ def test_an_upgrade_restarts_and_reruns_nothing(site, old_code):
     assert (site.runs("migrate"), site.runs("collected")) == (2, 2)
 
 
+def test_the_triggers_that_the_old_code_stored_follow_content(site, old_code):
+    namespaces = {"one.nomad": site.add_namespace(), "two.nomad": site.add_namespace()}
+
+    def web(path, value):
+        return {path: periodic("web", job=f'namespace = "{namespaces[path]}"', task=env(A=value))}
+
+    config = '[jobs."smoke.nomad"]\ntrigger_jobs = ["web"]\ntrigger_files = ["a.sql", "b.sql"]'
+    files = {"smoke.nomad": site.counted("smoke"), "a.sql": "a", "b.sql": "b", "nomad-ci.toml": config}
+    site.ship(files | web("one.nomad", 1) | web("two.nomad", 2), env=old_code)
+    site.commit({"nomad-ci.toml": config.replace(', "b.sql"', "")})
+    assert site.plan().effects == {"smoke": "nothing"}
+    assert site.deploy().results == {"smoke": "unchanged"}
+    assert site.ship(web("one.nomad", 3))["smoke"] == "deployed"
+    assert site.runs("smoke") == 2
+
+
 OPEN_OLD_LEDGER = """
 import os, sys
 from dataclasses import replace

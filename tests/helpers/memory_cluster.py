@@ -8,10 +8,11 @@ import contextlib
 from dataclasses import dataclass, field
 
 from nomad_ci.nomad import edits, view
+from nomad_ci.nomad.allocation import Allocation
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Conflict, Overtaken, Submission, Variable
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.nomad.rollout import Allocation, Deployment, Evaluation
+from nomad_ci.nomad.rollout import Deployment, Evaluation
 from nomad_ci.nomad.scheduling import DryRun
 from nomad_ci.problems import Problem
 
@@ -62,6 +63,7 @@ class StoredJob:
 
 class MemoryCluster:
     region = "global"
+    regions = (region,)
 
     def __init__(self):
         self.jobs, self.variables, self.log = {}, {}, []
@@ -97,6 +99,9 @@ class MemoryCluster:
 
     # What nomad-ci reads
 
+    def outage_of(self, region):
+        return None
+
     def job(self, address):
         stored = self._find(address)
         return NomadJob.of(dict(stored.data)) if stored.versions else None
@@ -117,6 +122,12 @@ class MemoryCluster:
         versions = self._find(address).versions
         done = [{"Status": "complete", "JobID": address.id, "ModifyIndex": data["JobModifyIndex"]} for data in versions]
         return view.read(done, list[Evaluation])
+
+    def evaluation(self, address, evaluation_id):
+        return Evaluation("complete", job_id=evaluation_id)
+
+    def latest_child(self, address):
+        return next((job_id for job_id in reversed(self.jobs) if job_id.startswith(f"{address.id}/periodic-")), None)
 
     def count_launches(self, address):
         return self._find(address).launches
@@ -283,6 +294,7 @@ class MemoryCluster:
         else:
             progress = _progress(stored)
             progress["HealthyAllocs"] = 1
+            stored.allocations[-1]["DeploymentStatus"] = {"Healthy": True}
             if not progress["DesiredCanaries"] or progress.get("Promoted"):
                 stored.deployments[-1].update(Status="successful", StatusDescription="Deployment completed")
                 stored.run.outcome = "succeeded"

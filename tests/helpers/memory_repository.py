@@ -45,6 +45,10 @@ class MemoryRepository:
     def is_ancestor(self, commit, other):
         return commit <= other
 
+    def ask(self, command, *arguments):
+        assert (command, arguments[0]) == ("merge-base", "--is-ancestor")
+        return "" if self.is_ancestor(*arguments[-2:]) else None
+
 
 class JsonBinary:
     """Renders jobspecs that are already in the API's JSON."""

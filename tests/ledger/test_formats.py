@@ -113,7 +113,7 @@ def test_there_is_a_conversion_for_every_state():
 @pytest.mark.parametrize(("state", "fields", "deployed", "attempt"), CONVERSIONS, ids=[row[0] for row in CONVERSIONS])
 def test_an_entry_in_format_1_converts(state, fields, deployed, attempt):
     entry = read_old(state, fields)
-    assert entry == replace(BARE, state=state, deployed=deployed, attempt=attempt)
+    assert entry == replace(BARE, state=state, deployed=deployed, attempt=attempt, named_at=fields.get("commit", ""))
     assert entry.was_healthy == fields.get("was_healthy", False)
     assert formats.read_entry(formats.write_entry(entry)) == (entry, 2)
 
@@ -149,13 +149,16 @@ GOLDEN = """{
     "is_forced": true, "must_launch": true, "record": {"commit": "new"}
   },
   "deployed": {
-    "child": "web/periodic-1", "commit": "c0ffee", "fingerprint": "f1", "inputs": {"web.nomad": "i1"},
-    "public_spec": "p1",
+    "child": "web/periodic-1", "commit": "c0ffee", "fingerprint": "f1", "has_partial_run_key": true,
+    "inputs": {"web.nomad": "i1"}, "is_unproven": true, "public_spec": "p1",
     "registration": {"created": 10, "differed_at_adoption": true, "digests": {"spec": "l1"}, "index": 40, "version": 3},
     "revision": "r1", "run_key": {"trigger_files": "t1"}, "shape": ["batch", true, false],
-    "spec": ["loose", "1.11.3", "exact"], "supplied": {"NOMAD_VAR_key": ["s1", false], "NOMAD_VAR_token": ["s2", true]}
+    "spec": ["loose", "1.11.3", "exact"],
+    "supplied": {"NOMAD_VAR_key": ["s1", false, 1], "NOMAD_VAR_token": ["s2", true, 1]},
+    "trigger_contents": ["0123456789"]
   },
-  "format": 2, "id": "web", "jobspec": "web.nomad", "kind": "jobspec", "namespace": "shop", "region": "eu",
+  "format": 2, "id": "web", "jobspec": "web.nomad", "kind": "jobspec", "named_at": "new",
+  "namespace": "shop", "region": "eu",
   "repository": "acme/infra@root", "serial": 7, "state": "submitting", "stop_options": {"purge_on_destroy": true},
   "vars": {"tag": "2"}
 }"""
@@ -163,7 +166,14 @@ GOLDEN_ENTRY = replace(
     BARE,
     state="submitting",
     kind="jobspec",
-    deployed=replace(SENT, registration=replace(SENT.registration, differed_at_adoption=True)),
+    deployed=replace(
+        SENT,
+        registration=replace(SENT.registration, differed_at_adoption=True),
+        trigger_contents=("0123456789",),
+        has_partial_run_key=True,
+        is_unproven=True,
+    ),
+    named_at="new",
     attempt=Attempt(
         Record(commit="new"),
         "a2",

@@ -21,6 +21,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from nomad_ci import order
 from nomad_ci.deploy import submit, watch
 from nomad_ci.deploy.deployer import Conduct, Deployer
+from nomad_ci.hints import Commands
 from nomad_ci.ledger import claims, transitions
 from nomad_ci.ledger.entry import Entry, State
 from nomad_ci.ledger.store import Ledger
@@ -37,12 +38,12 @@ from tests.helpers.repository import PROJECT
 PATHS = [f"{number}.nomad.json" for number in range(5)]
 
 
-def commit(repository, sources):
+def commit(repository, sources, detached=None):
     files, tables = {}, {}
     for path, source in sources.items():
         files[path] = json.dumps({"Job": source.job}) + "\n" * source.comment
         files[f"{source.kind}.trigger"] = str(source.trigger)
-        tables[path] = {"trigger_files": [f"{source.kind}.trigger"]}
+        tables[path] = {"trigger_files": [f"{source.kind}.trigger"], "detach": path == detached}
     excluded = [path for path, source in sources.items() if source.is_excluded]
     return repository.commit(files, {"defaults": {"timeout": "8s"}, "jobs": tables, "exclude": excluded})
 
@@ -70,7 +71,7 @@ class History(RuleBasedStateMachine):
         self.repository, self.cluster = MemoryRepository(cache), MemoryCluster()
         self.oracle = Oracle(self.cluster)
         self.sources = {path: Source(kind) for path, kind in zip(PATHS, KINDS, strict=False)}
-        self.commits = [self.sources]
+        self.commits, self.detached = [self.sources], None
 
     @initialize(
         found=st.just({}) | st.dictionaries(A_KIND, st.sampled_from(["same", "different", "stopped"])),
@@ -173,7 +174,7 @@ class History(RuleBasedStateMachine):
     @rule(kind=A_KIND)
     def lose_to_a_rival(self, kind):
         for job_id in self.ours(kind):
-            claims.take(self.cluster, claims.read(self.cluster, address_of(job_id)), RIVAL)
+            claims.take(self.cluster, claims.read(self.cluster, address_of(job_id)), RIVAL, Commands())
 
     # Deploys
 
@@ -206,6 +207,15 @@ class History(RuleBasedStateMachine):
             self.exclude(kind, is_excluded)
             self.run_deploy()
 
+    @rule()
+    def launch_without_watching(self):
+        path = self.path_of("cron")
+        if path and self.sources[path].spec != BAD_SPEC:
+            self.edit(("cron", "trigger", 1))
+            self.detached = path
+            self.run_deploy()
+            self.detached = None
+
     @rule(cut=A_CUT)
     def deploy_and_crash(self, cut):
         self.run_deploy(cut=cut)
@@ -235,7 +245,7 @@ class History(RuleBasedStateMachine):
         return [path for path, source in self.sources.items() if source.kind == kind and not source.is_excluded]
 
     def request(self, switches, named, base=None):
-        head = commit(self.repository, self.sources)
+        head = commit(self.repository, self.sources, self.detached)
         origin = Origin(head.tree.commit, "acme/infra@root")
         return Request(self.repository, head, base, "default", Runtime("global"), origin, JsonBinary(), switches, named)
 
