@@ -23,12 +23,13 @@ def conclude(job: JobContext, entry: Entry, *, watches: bool, promotes: bool) ->
     if entry.has_failed:  # its run was started, and cannot be found
         return Outcome("held", problems=(decide.held_after_failure(entry, job.commands),))
     record = entry.latest
-    ours = watched = record.registration or Registration()
+    ours = record.registration or Registration()
     if not watches:
         job.record(transitions.left_unwatched(entry))
         return Outcome("deployed", f"version {ours.version}, not watched")
     if record.child:
-        job.watch.address, watched = job.address._replace(id=record.child), Registration()
+        job.watch.address = job.address._replace(id=record.child)
+    watched = None if record.child else ours
     was_sent_by_us = entry.attempt is not None and bool(entry.attempt.id)
     health = job.watch.until_settled(watched, promotes=promotes, counts_earlier_runs=not was_sent_by_us)
     is_a_run = bool(record.child) or record.is_one_shot

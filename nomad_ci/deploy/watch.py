@@ -64,8 +64,11 @@ class Watch:
             self._tell("waiting for its current run to finish", False)
         return False
 
-    def until_settled(self, ours: Registration, *, promotes: bool, counts_earlier_runs: bool) -> Health:
-        """A job that is still in progress or degraded when this returns has run out of time."""
+    def until_settled(self, ours: Registration | None, *, promotes: bool, counts_earlier_runs: bool) -> Health:
+        """A job that is still in progress or degraded when this returns has run out of time.
+
+        Without `ours`, as for one run of a periodic job, whichever version is there is the one.
+        """
         health, last_answer = Health("in_progress", "registered"), time.monotonic()
         for _ in self._polls():
             try:
@@ -80,13 +83,15 @@ class Watch:
             self._tell("; ".join([health.summary, *health.causes]), bool(health.causes))
         return health
 
-    def _look(self, ours: Registration, before: Health, promotes: bool, counts_earlier_runs: bool) -> Health:
+    def _look(self, ours: Registration | None, before: Health, promotes: bool, counts_earlier_runs: bool) -> Health:
         # Evaluations first: once they are done, all that is read after them shows what they decided.
         evaluations = self._cluster.evaluations(self.address)
         job = self._cluster.job(self.address)
-        if not job or (ours.created and job.create_index != ours.created):
+        if not job or (ours and ours.created and job.create_index != ours.created):
             return Health("unknown", "it is gone from the cluster")
-        found = Evidence(job, ours.version, evaluations, counts_earlier_runs=counts_earlier_runs)
+        found = Evidence(
+            job, ours.version if ours else job.version, evaluations, counts_earlier_runs=counts_earlier_runs
+        )
         found = evidence.complete(self._cluster, self.address, found)
         health = judge(found)
         if health.state == "broken" and before.state == "broken":  # once may be the moment before Nomad acts

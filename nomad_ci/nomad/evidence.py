@@ -35,11 +35,11 @@ def complete(cluster: Cluster, address: Address, evidence: Evidence) -> Evidence
         evidence = replace(evidence, was_stable=was_stable)
     is_rolling_out = deployment is not None and deployment.status != "successful"
     if job.shape.is_per_node and not is_rolling_out and not job.is_stopped:
-        evidence = replace(evidence, nodes=_count_nodes(cluster, address, job))
+        evidence = replace(evidence, nodes=count_nodes(cluster, address, job))
     return replace(evidence, deployment=deployment, allocations=cluster.allocations(address))
 
 
-def _count_nodes(cluster: Cluster, address: Address, job: NomadJob) -> dict[str, NodeCount] | None:
+def count_nodes(cluster: Cluster, address: Address, job: NomadJob) -> dict[str, NodeCount] | None:
     """Where each group of a system job should run, without the right to read nodes.
 
     In a dry run with its groups renamed, Nomad makes room by stopping the real ones, and places one on each such node.

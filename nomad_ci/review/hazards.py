@@ -5,9 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.nomad import labels
+from nomad_ci.nomad import evidence, labels
 from nomad_ci.nomad.answers import tidy_message
 from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster
@@ -47,6 +49,13 @@ def _placement(dry_run: DryRun, job: NomadJob) -> Iterator[Problem]:
         elif not is_meant:
             message = f"group `{name}` cannot be placed: {failure.reason}"
             yield warning("placement", message, "Add capacity, or change what it asks for.")
+
+
+def with_full_nodes(cluster: Cluster, address: Address, job: NomadJob, dry_run: DryRun) -> DryRun:
+    """A system job's dry run tries only the first nodes of its rollout, so the others are asked about too."""
+    nodes = evidence.count_nodes(cluster, address, job) or {}
+    full = {name: count.failure for name, count in nodes.items() if count.failure and count.full}
+    return structs.replace(dry_run, placement_failures={**dry_run.placement_failures, **full})
 
 
 def long_deadlines(job: NomadJob, options: JobOptions) -> Iterator[Problem]:

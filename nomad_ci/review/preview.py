@@ -113,6 +113,8 @@ class Preview:
             self._problems.append(replace(error.problem, severity="warning", hint="A placeholder may be the cause."))
             return None
         job = NomadJob.of(sent)
+        if live and job.shape.is_per_node:
+            dry_run = hazards.with_full_nodes(cluster, target.address, job, dry_run)
         self._problems += hazards.from_dry_run(dry_run, job)
         if redacted:
             self._problems += hazards.missing_variables(cluster, target.address, NomadJob.of(redacted.first))

@@ -63,6 +63,12 @@ client {{
   }}
 }}
 """
+_ACLS = """
+acl {{
+  enabled                  = {enabled}
+  token_min_expiration_ttl = "1s"
+}}
+"""
 
 
 def free_ports(count: int) -> list[int]:
@@ -172,7 +178,7 @@ def running_agent(
     agent = Agent(f"{'https' if tls else 'http'}://127.0.0.1:{ports[0]}", binary)
     if tls:
         agent.session.verify, agent.session.cert = tls["verify"], tls["cert"]
-    process = start_process(binary, folder, ports, f"acl {{\n  enabled = {str(acls).lower()}\n}}\n{settings}", "-dev")
+    process = start_process(binary, folder, ports, _ACLS.format(enabled=str(acls).lower()) + settings, "-dev")
     try:
         agent.wait_until_ready(process, folder / "log", has_acls=acls)
         yield agent

@@ -139,8 +139,7 @@ def test_a_job_that_takes_a_further_right_is_refused_for_that_one(site, parts, r
 
 
 def test_an_expired_token_and_a_closed_cluster_are_named_as_such(tmp_path, nomad):
-    settings = 'acl {\ntoken_min_expiration_ttl = "1s"\n}'
-    with running_agent(nomad, settings, acls=True) as agent, Site.open(tmp_path, agent) as site:
+    with running_agent(nomad, acls=True) as agent, Site.open(tmp_path, agent) as site:
         site.commit({"a.nomad": periodic("a")})
         brief = agent.call(
             "POST", "acl/token", {"Type": "client", "Policies": [site.policy("deploy")], "ExpirationTTL": "1s"}

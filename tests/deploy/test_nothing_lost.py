@@ -129,6 +129,7 @@ def test_going_back_runs_nothing_and_neither_does_going_forward_again(site):
 def test_adopt_does_not_stop_what_another_project_has_taken(site):
     ours, theirs = {"nomad-ci.toml": ""}, {"nomad-ci.toml": f'project = "{site.project}-b"'}
     site.ship({"db.nomad": periodic("db"), "keep.nomad": periodic("keep")})
+    site.run_by_hand(periodic("api"))
     site.ship(theirs | {"api.nomad": periodic("api")}, "db", "api", "--adopt")
     site.commit(ours | {"db.nomad": None})
     assert site.plan("--adopt").effects["db"] == "released"
