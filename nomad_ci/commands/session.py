@@ -49,7 +49,7 @@ class Session:
         for env in self._envs:
             request, ledger = self._request(env, cluster), self._loaded_ledger(cluster, env)
             reports.append(Status(request, ledger, drift_is="error" if checks else "warning").report())
-        return results.combine(reports)
+        return self._with_read_errors(results.combine(reports))
 
     def deploy(self, cluster: Cluster) -> Report:
         options = self._options
@@ -86,4 +86,11 @@ class Session:
         return Deployer(request, inputs.ledger_of(cluster, self._head, env), ProgressLines(sys.stderr), conduct)
 
     def _finished(self, report: Report) -> Report:
-        return replace(report, general=(*report.general, *self._general))
+        return self._with_read_errors(replace(report, general=(*report.general, *self._general)))
+
+    def _with_read_errors(self, report: Report) -> Report:
+        """A report that was made without a file, because git could not read it, must not pass for a whole one."""
+        told = {(problem.path, problem.message) for problem in report.problems}
+        errors = dict.fromkeys(self._workspace.repository.read_errors)
+        untold = [problem for problem in errors if (problem.path, problem.message) not in told]
+        return replace(report, general=(*report.general, *untold))

@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
-from nomad_ci import limits
-from nomad_ci.problems import failure
+from nomad_ci.problems import Failure, Problem, failure
 
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+
+
+class GitError(Failure):
+    """Git could not read the repository. It says nothing about a file's content, so no one job takes the blame."""
 
 
 def _run(directory: str, env: Mapping[str, str], *args: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
@@ -55,11 +58,12 @@ class Repository:
             )
         self.root, self.git_dir, self.index_file, self.objects_dir = os.fsdecode(found.stdout).splitlines()
         self.fetch_env: Mapping[str, str] = {}
+        self.read_errors: list[Problem] = []  # kept, since some callers carry on without a file
 
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         process = _run(self.root, {**self.env, **(env or {})}, *args, stdin=stdin)
         if process.returncode:
-            raise failure("git", f"git failed: {_complaint(process)}", "Check that `git status` works here.")
+            raise GitError(Problem("git", f"git failed: {_complaint(process)}", "Check that `git status` works here."))
         return process.stdout
 
     def ask(self, *args: str, env: Mapping[str, str] | None = None) -> str | None:
@@ -74,7 +78,9 @@ class Repository:
         if not os.path.exists(os.path.join(directory, ".git")):
             return None
         # A hook's environment points at the outer repository.
-        return type(self)(directory, {name: self.env[name] for name in self.env.keys() - _REPOSITORY_VARIABLES})
+        inner = type(self)(directory, {name: self.env[name] for name in self.env.keys() - _REPOSITORY_VARIABLES})
+        inner.read_errors = self.read_errors
+        return inner
 
     def smudge(self, oid: str, path: str) -> bytes | None:
         """A blob as a checkout at that path would hold it, or None if its filter fails."""
@@ -149,40 +155,3 @@ def slug(url: str) -> str:
     """`owner/name`, whichever way the remote is written; never the credentials in it."""
     path = re.sub(r"^(\w+://[^/]*|[^/]*:)", "", url).rstrip("/").removesuffix(".git")
     return "/".join([part for part in path.split("/") if part][-2:])
-
-
-class BlobReader:
-    """One long-lived `git cat-file`, for any number of blobs. Not safe across threads."""
-
-    def __init__(self, repository: Repository, env: Mapping[str, str]) -> None:
-        self._process = subprocess.Popen(
-            ["git", "-C", repository.root, "cat-file", "--batch"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={**repository.env, **env},
-        )
-
-    def read(self, oid: str, path: str) -> bytes:
-        requests, replies = self._process.stdin, self._process.stdout
-        assert requests and replies
-        requests.write(f"{oid}\n".encode())
-        requests.flush()
-        header = replies.readline().split()
-        if len(header) != 3:
-            raise failure("git", f"git does not have the object {oid}", "Fetch it, or run `git fsck`.", path)
-        size = int(header[2])
-        if size <= limits.FILE_BYTES:
-            return replies.read(size + 1)[:-1]
-        for start in range(0, size + 1, limits.FILE_BYTES):
-            replies.read(min(limits.FILE_BYTES, size + 1 - start))
-        raise failure(
-            "limit",
-            f"the file has {size:,} bytes; the limit is {limits.FILE_BYTES:,}",
-            "Ship large files with an `artifact` block, or exclude this one if it is not a jobspec.",
-            path,
-        )
-
-    def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()

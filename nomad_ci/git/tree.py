@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 from nomad_ci import disk, globs, limits
-from nomad_ci.git.repository import BlobReader, Repository, join_records, split_records
+from nomad_ci.git.blobs import BlobReader
+from nomad_ci.git.repository import Repository, join_records, split_records
 from nomad_ci.problems import failure
 
 LOCK_FILE = "nomad-ci.lock"
@@ -88,7 +89,7 @@ class Tree:
 
     def read_object(self, oid: str, path: str) -> bytes:
         with self._guard:
-            if self._reader is None:
+            if self._reader is None or self._reader.is_closed:
                 self._reader = BlobReader(self.repository, self._git_env)
             return self._reader.read(oid, path)
 

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator
 
 from nomad_ci.config.settings import SourceOptions
+from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
 from nomad_ci.hcl import parse
 from nomad_ci.lock.analysis import Analyser, Analysis
@@ -44,6 +45,8 @@ def _analysed(analyser: Analyser, outline: Outline | Failure | None) -> Analysis
         return outline
     try:
         return analyser.analyse(outline, "")
+    except GitError:
+        raise
     except Failure as error:
         return error
 

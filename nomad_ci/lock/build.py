@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from nomad_ci import disk
 from nomad_ci.config.settings import CONFIG_FILE, Config, SourceOptions
 from nomad_ci.digests import digest
+from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
 from nomad_ci.lock import consistency, discovery, observations
 from nomad_ci.lock.cache import Cache
@@ -117,6 +118,8 @@ def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[
     for candidate in candidates:
         try:
             content = _jobspec_content(tree, candidate)
+        except GitError:
+            raise
         except Failure as error:
             yield candidate.key, _failed(candidate.jobspec, error)
             continue

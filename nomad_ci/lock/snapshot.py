@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nomad_ci.config.settings import CONFIG_FILE, Config
-from nomad_ci.git.repository import Repository
+from nomad_ci.git.repository import GitError, Repository
 from nomad_ci.git.tree import LOCK_FILE, REGULAR_MODES, Tree
 from nomad_ci.git.working_copy import Scope, WorkingCopy
 from nomad_ci.lock import build, file_format
@@ -90,6 +90,8 @@ class Workspace(ExitStack):
             tree = self._tree(revision)
             try:
                 config = build.read_config(tree, self.cache) or head.config
+            except GitError:
+                raise
             except Failure:
                 config = head.config
             lock = build.build(tree, config, self.cache)
