@@ -3,6 +3,7 @@
 Nomad fills a stored job with defaults, so we rely on its dry run, and look for ourselves where that is blind.
 """
 
+import copy
 import re
 from collections.abc import Iterator
 
@@ -18,6 +19,8 @@ from nomad_ci.render.renders import Render
 
 _BLIND_SPOTS = re.compile(r"meta\.|spread|migrate\.|update\.stagger|service.*tags$|.*\(order\)")
 _NEVER_ADDED_BY_NOMAD = re.compile(r"meta\.|env\.|config\.|spread")
+_SPREAD_WEIGHT = re.compile(r"spread(\[\d+\])?\.weight")
+_DEFAULT_SPREAD_WEIGHT = 50
 
 
 def matches_live(cluster: Cluster, render: Render, live: NomadJob) -> bool:
@@ -49,13 +52,52 @@ def _is_only_scaling_noise(diff: DiffNode, job: NomadJob) -> bool:
 
 def differences(rendered: JobData, live: NomadJob) -> list[Key]:
     """Fields that the jobspec sets to another value, and those that only the live job has and Nomad never adds."""
-    ours, theirs = labels.fields_of(rendered), labels.settings_of(live.data)
-    changed = [
-        key
-        for key, value in ours.items()
-        if value not in (theirs.get(key), NAMING.empty_block) and _is_stored_as_written(key, value, theirs)
-    ]
-    return changed + [key for key in theirs if key not in ours and _NEVER_ADDED_BY_NOMAD.match(labels.name_of(key))]
+    ours, theirs = labels.fields_of(rendered), labels.settings_of(_without_injected(live.data, rendered))
+    changed = [key for key, value in ours.items() if _is_changed(key, value, theirs)]
+    return changed + [key for key, value in theirs.items() if key not in ours and _was_written(key, value)]
+
+
+def _without_injected(live: JobData, rendered: JobData) -> JobData:
+    """Leaves out the Connect tasks and the identities that a server adds. Its dry run adds and compares those too."""
+    live = copy.deepcopy(live)
+    our_groups = _by_name(rendered.get("TaskGroups"))
+    for name, group in _by_name(live.get("TaskGroups")).items():
+        our_tasks = _by_name(our_groups.get(name, {}).get("Tasks"))
+        tasks = group.get("Tasks") or []
+        group["Tasks"] = [task for task in tasks if task["Name"] in our_tasks or not _is_envoy(task)]
+        for task in group["Tasks"]:
+            our_identities = _by_name(our_tasks.get(task["Name"], {}).get("Identities"))
+            task["Identities"] = [
+                identity
+                for identity in task.get("Identities") or []
+                if identity["Name"] in our_identities or not identity["Name"].startswith(("consul_", "vault_"))
+            ]
+    return live
+
+
+def _by_name(blocks: list[JobData] | None) -> dict[str, JobData]:
+    return {block.get("Name", ""): block for block in blocks or []}
+
+
+def _is_envoy(task: JobData) -> bool:
+    kind: str = task.get("Kind") or ""
+    return kind.startswith(("connect-proxy:", "connect-ingress:", "connect-terminating:", "connect-mesh:"))
+
+
+def _is_changed(key: Key, value: object, stored: Fields) -> bool:
+    if key[-1] == "change_signal" and not labels.is_free_form(key):
+        return str(value).upper() != str(stored.get(key)).upper()
+    if value in (stored.get(key), NAMING.empty_block):
+        return False
+    return _is_stored_as_written(key, value, stored)
+
+
+def _was_written(key: Key, value: object) -> bool:
+    """Whether a field of the live job must have come from its jobspec."""
+    name = labels.name_of(key)
+    if _SPREAD_WEIGHT.fullmatch(name):
+        return value != _DEFAULT_SPREAD_WEIGHT
+    return _NEVER_ADDED_BY_NOMAD.match(name) is not None
 
 
 def _is_stored_as_written(key: Key, value: object, stored: Fields) -> bool:
