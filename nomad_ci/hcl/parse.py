@@ -56,7 +56,10 @@ def parse_template(source: str, offset: int | None = None) -> Expression:
 
 
 def parse_expression(source: str) -> Expression:
-    return parse(f"value = ({source}\n)").attributes()[0].value
+    file = parse(f"value = ({source}\n)")
+    if len(file.body) > 1:
+        raise HclError("there is more here than one expression", 0)
+    return file.attributes()[0].value
 
 
 def _parse(source: str, scan: Scan) -> Block:

@@ -11,7 +11,7 @@ from nomad_ci.hcl.values import UNKNOWN, Value
 from nomad_ci.lock import discovery
 from nomad_ci.lock.model import Variable
 from nomad_ci.lock.outline import Declaration, explained
-from nomad_ci.problems import suggestion
+from nomad_ci.problems import failure, suggestion
 
 VarFile = Mapping[str, Value] | None  # None: its content is not known yet, so it could set anything
 
@@ -91,7 +91,39 @@ class Variables:
         return Evaluator().evaluate(default, {})
 
 
+def _takes_text(constraint: Expression | None) -> bool:
+    return constraint is None or types.type_name(constraint) in ("string", "number")
+
+
 def _from_text(text: str, constraint: Expression | None) -> Value:
-    if constraint is None or types.type_name(constraint) in ("string", "number"):
+    if _takes_text(constraint):
         return text
     return Evaluator().evaluate(parse.parse_expression(text), {})
+
+
+def is_expression(name: str, text: str, declaration: Declaration, jobspec: str) -> bool:
+    """Whether a secret `--var` is HCL, as Nomad's `-var` would take it, rather than text.
+
+    Where text would fit the variable too, a value that is not HCL stays text: a password needs no quotes.
+    """
+    constraint = constraint_of(declaration)
+    if _takes_text(constraint):
+        return False
+    kind = types.type_name(constraint)
+    if kind in ("any", "bool"):
+        return _fits_as_expression(text, constraint)
+    try:
+        parse.parse_expression(text)
+    except HclError:
+        message = f"the value of `--var {name}` is not an HCL expression, which a variable of type `{kind}` needs"
+        hint = """Write a list as '["a", "b"]' and a map as '{a = "b"}', with the single quotes for the shell."""
+        raise failure("render", message, hint, jobspec) from None
+    return True
+
+
+def _fits_as_expression(text: str, constraint: Expression | None) -> bool:
+    try:
+        types.convert(_from_text(text, constraint), constraint)
+    except HclError:
+        return False
+    return True

@@ -12,15 +12,16 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nomad_ci import limits
+from nomad_ci import disk, limits
 from nomad_ci.nomad.job import JobData
 from nomad_ci.problems import Failure, Problem, failure
 
-_DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|\S*?/var-files/(\d+)\S*?|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
+_DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
+_VAR_FILE = re.compile(r"<var-file (\d+)>")
 _HINT = "Fix the jobspec. The message is Nomad's own."
 _MOST_BYTES_REMEMBERED = 64 * 2**20
 
@@ -38,6 +39,7 @@ class Sources:
     var_files: Sequence[tuple[str, bytes]] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # as -var
     secrets: Mapping[str, str] = field(default_factory=dict)  # outrank var files, yet stay off the command line
+    secret_expressions: Collection[str] = ()  # the names of those that are HCL, as a list is, rather than text
     environment: Mapping[str, str] = field(default_factory=dict)
     home: str | None = None
 
@@ -101,25 +103,25 @@ class Binary:
         return process.stdout
 
     def _run_on(self, sources: Sources, command: list[str]) -> subprocess.CompletedProcess[bytes]:
-        with tempfile.TemporaryDirectory(prefix="nomad-ci-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="nomad-ci-") as folder:
+            scratch = os.path.realpath(folder)
             workdir = _lay_out(sources, scratch)
             arguments = ["-json"] if sources.is_api_json else ["-hcl2-strict=false"]
-            for number, (_, content) in enumerate(sources.var_files):
+            for number, (_, content) in enumerate(_var_files(sources)):
                 _write(f"{scratch}/var-files/{number}", content)
                 arguments.append(f"-var-file={scratch}/var-files/{number}")
-            if sources.secrets:
-                _write(f"{scratch}/var-files/secrets", json.dumps(sources.secrets).encode())
-                arguments.append(f"-var-file={scratch}/var-files/secrets")
             arguments += [f"-var={name}={value}" for name, value in sources.variables.items()]
             env = {f"NOMAD_VAR_{name}": value for name, value in sources.environment.items()}
             if sources.home:
                 env["HOME"] = sources.home
             try:
                 # From standard input, since Nomad would treat a file name as a URL to fetch.
-                return self._run([*command, *arguments, "-"], sources.text, workdir, env)
+                process = self._run([*command, *arguments, "-"], sources.text, workdir, env)
             except subprocess.TimeoutExpired:
                 message = f"Nomad did not finish with this jobspec in {limits.RENDER_SECONDS} seconds"
                 raise failure("limit", message, "Simplify its expressions.", sources.jobspec) from None
+            process.stderr = _without_scratch(process.stderr, scratch)
+            return process
 
     def _run(
         self, arguments: list[str], stdin: bytes, workdir: str | None, extra_env: Mapping[str, str]
@@ -140,6 +142,23 @@ class Binary:
             finally:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def _var_files(sources: Sources) -> list[tuple[str, bytes]]:
+    """Each with what the user knows it as. A secret has one to itself, so that an error can be traced to it."""
+    files = list(sources.var_files)
+    for name, text in sources.secrets.items():
+        content = json.dumps({name: text})  # in a JSON var file, `${` is plain text
+        if name in sources.secret_expressions:
+            content = f"{name} = (\n{text}\n)\n"
+        files.append((f"--var {name}", disk.encode(content)))
+    return files
+
+
+def _without_scratch(output: bytes, scratch: str) -> bytes:
+    folder = re.escape(os.fsencode(scratch))
+    output = re.sub(folder + rb"/var-files/(\d+)", rb"<var-file \1>", output)
+    return re.sub(folder + rb"(?:[/\\]tree\b)*", b".", output)
 
 
 def _digest(sources: Sources) -> bytes:
@@ -189,14 +208,26 @@ def _diagnostics(output: str, sources: Sources) -> list[Problem]:
     if problems:
         return problems
     summary = re.sub(r"^Error getting job struct: (Error parsing job file from -:)?", "", output.strip())
+    summary = _with_true_names(summary, sources)
     return [Problem("render", " ".join(summary.split())[:500] or "nomad failed", _HINT, sources.jobspec)]
 
 
 def _diagnostic(found: re.Match[str], sources: Sources) -> Problem:
-    place, var_file, line, message = found.groups()
-    path = sources.jobspec
-    if var_file:
-        path, _ = sources.var_files[int(var_file)]
-    is_in_a_file = line and not place.startswith("<")
-    message = message.replace("stdin:", f"{sources.jobspec}:")
-    return Problem("render", message, _HINT, path, int(line) if is_in_a_file else None)
+    place, line, message = found.groups()
+    message = _with_true_names(message, sources)
+    line_number = int(line) if line else None
+    if place == "stdin":
+        return Problem("render", message, _HINT, sources.jobspec, line_number)
+    var_file = _VAR_FILE.fullmatch(place)
+    if not var_file:
+        return Problem("render", message, _HINT, sources.jobspec)
+    name = _with_true_names(place, sources)
+    if int(var_file[1]) < len(sources.var_files):
+        return Problem("render", message, _HINT, name, line_number)
+    return Problem("render", f"`{name}`: {message}", "Correct the value, or its variable.", sources.jobspec)
+
+
+def _with_true_names(message: str, sources: Sources) -> str:
+    names = [name for name, _ in _var_files(sources)]
+    message = _VAR_FILE.sub(lambda found: names[int(found[1])], message)
+    return message.replace("stdin:", f"{sources.jobspec}:")

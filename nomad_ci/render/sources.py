@@ -84,8 +84,15 @@ class JobSources:
             files=files,
             var_files=[(path, var_files[path]) for path in self._job.var_files],
             secrets=self.target.secret_overrides,
+            secret_expressions=tuple(filter(self._is_expression, self.target.secret_overrides)),
             environment=self.target.environment,
         )
+
+    def _is_expression(self, name: str) -> bool:
+        from nomad_ci.lock import variables
+
+        declaration = self.analysis.outline.variables[name]
+        return variables.is_expression(name, self.target.secret_overrides[name], declaration, self._job.jobspec)
 
     def _require_inputs(self) -> None:
         jobspec = self._job.jobspec
