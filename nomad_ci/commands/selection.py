@@ -1,13 +1,13 @@
 """Turning what the user typed into environments, jobs and paths."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from nomad_ci.config.settings import Config
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.problems import failure, some_of, suggestion
+from nomad_ci.problems import Failure, Problem, failure, some_of, suggestion
 from nomad_ci.results import JobReport
 
 
@@ -36,16 +36,43 @@ def from_root(snapshot: Snapshot, path: str) -> str:
     return os.path.relpath(os.path.join(os.path.realpath(folder), name), root)
 
 
+def names_by_environment(snapshot: Snapshot, envs: Sequence[str], names: Sequence[str]) -> dict[str, list[str]]:
+    """The environments that hold any of the named jobs, each with those that it holds. Without names, all."""
+    if not names:
+        return {env: [] for env in envs}
+    chosen = {}
+    for env in envs:
+        known = consistency.jobspecs_by_name(snapshot.lock, env)
+        if here := [name for name in names if name in known or from_root(snapshot, name) in known]:
+            chosen[env] = here
+    for name in names:
+        if not any(name in here for here in chosen.values()):
+            raise _no_such_job(snapshot, envs, name)
+    return chosen
+
+
+def _no_such_job(snapshot: Snapshot, envs: Sequence[str], name: str) -> Failure:
+    """A jobspec that cannot be read may be the one that is meant, so its errors come too."""
+    message = f"there is no job `{name}`"
+    if len(envs) < len(snapshot.config.envs):
+        message += f" in `{envs[0]}`"
+    known = {known for env in envs for known in consistency.jobspecs_by_name(snapshot.lock, env)}
+    nameless = [job for job in snapshot.lock.unreadable if job.env in envs and not job.job]
+    if not nameless:
+        return failure("usage", message, f"{suggestion(name, known)}See `nomad-ci list`.")
+    paths = some_of(dict.fromkeys(job.jobspec for job in nameless))
+    message = f"the job `{name}` was not found, but may be in {paths}, which cannot be read"
+    causes = dict.fromkeys(problem for job in nameless for problem in job.problems)
+    return Failure(*causes, Problem("usage", message, f"{suggestion(name, known)}Fix that first."))
+
+
 def jobspecs(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
     known = consistency.jobspecs_by_name(snapshot.lock, env)
     chosen = []
     for name in names:
         found = known.get(name) or known.get(from_root(snapshot, name))
         if not found:
-            message = f"there is no job `{name}`"
-            if len(snapshot.config.envs) > 1:
-                message += f" in `{env}`"
-            raise failure("usage", message, f"{suggestion(name, known)}See `nomad-ci list`.")
+            raise _no_such_job(snapshot, [env], name)
         if len(found) > 1:
             hint = f"Name its jobspec instead: {some_of(found)}."
             raise failure("usage", f"more than one job has the ID `{name}`", hint)

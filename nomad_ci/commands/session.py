@@ -1,6 +1,7 @@
 """The commands that need the cluster, as the command line and the Action both run them."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nomad_ci import results
@@ -38,16 +39,16 @@ class Session:
     def plans(self, cluster: Cluster | None) -> list[Report]:
         """One for each environment. Offline without a cluster."""
         reports = []
-        for env in self._envs:
-            request = self._request(env, cluster)
+        for env, names in selection.names_by_environment(self._head, self._envs, self._options.jobs).items():
+            request = self._request(env, cluster, names)
             ledger = self._loaded_ledger(cluster, env) if cluster else None
             reports.append(self._finished(review(request, ledger)))
         return reports
 
     def status(self, cluster: Cluster, *, checks: bool) -> Report:
         reports = []
-        for env in self._envs:
-            request, ledger = self._request(env, cluster), self._loaded_ledger(cluster, env)
+        for env, names in selection.names_by_environment(self._head, self._envs, self._options.jobs).items():
+            request, ledger = self._request(env, cluster, names), self._loaded_ledger(cluster, env)
             reports.append(Status(request, ledger, drift_is="error" if checks else "warning").report())
         return self._with_read_errors(results.combine(reports))
 
@@ -61,9 +62,9 @@ class Session:
             raise failure("usage", "`promote` needs the name of a job", "See `nomad-ci status` for those that wait.")
         return self._deployer(cluster, Conduct()).promote()
 
-    def _request(self, env: str, cluster: Cluster | None) -> Request:
+    def _request(self, env: str, cluster: Cluster | None, names: Sequence[str]) -> Request:
         options = self._options
-        named = selection.jobspecs(self._head, env, options.jobs)
+        named = selection.jobspecs(self._head, env, names)
         switches = Switches(
             force=options.force,
             retry=options.retry,
@@ -82,7 +83,7 @@ class Session:
 
     def _deployer(self, cluster: Cluster, conduct: Conduct) -> Deployer:
         env = selection.one_environment(self._head.config, self._options.env)
-        request = self._request(env, cluster)
+        request = self._request(env, cluster, self._options.jobs)
         return Deployer(request, inputs.ledger_of(cluster, self._head, env), ProgressLines(sys.stderr), conduct)
 
     def _finished(self, report: Report) -> Report:

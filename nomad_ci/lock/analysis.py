@@ -52,7 +52,7 @@ class _Attempt:
             try:
                 for reached in search.visit(part, {}):
                     offset = reached.call.offset
-                    access.record(reached)
+                    access.record(reached, outline.exposed_abspaths)
             except HclError as error:
                 if error.offset is None:
                     error.offset = offset
@@ -127,7 +127,7 @@ class Analyser:
             source=spec.path if spec.links else None,
         )
         _require_writable(job)
-        return Analysis(job, tuple(self._warnings), variables, outline)
+        return Analysis(job, (*outline.warnings, *self._warnings), variables, outline)
 
     def _var_file(self, path: str) -> tuple[str, VarFile]:
         known = self._supplied.files

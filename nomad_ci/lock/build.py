@@ -11,10 +11,10 @@ from nomad_ci.config.settings import CONFIG_FILE, Config, SourceOptions
 from nomad_ci.digests import digest
 from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
-from nomad_ci.lock import consistency, discovery, observations
+from nomad_ci.lock import consistency, discovery, file_format, observations
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.model import Job, Lock, Unreadable, Variable
-from nomad_ci.problems import Failure, Problem, failure
+from nomad_ci.problems import Failure, Problem
 from nomad_ci.shape import Shape
 
 StoredAnalysis = Mapping[str, Any]  # one jobspec's analysis as JSON, the form in which the cache holds it
@@ -30,6 +30,14 @@ class Candidate(NamedTuple):
     env: str
     options: SourceOptions
     key: str
+
+
+class _Jobless(NamedTuple):
+    """A candidate that gave no job. Without problems, it does not look like a jobspec."""
+
+    candidate: Candidate
+    apparent_id: str | None
+    problems: list[Problem]
 
 
 def read_config(tree: Tree, cache: Cache) -> Config | None:
@@ -52,21 +60,38 @@ def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None 
     candidates = list(_candidates(tree, config, among))
     analyses = _analyses(tree, cache, candidates)
     jobs: list[Job] = []
-    unreadable: list[Unreadable] = []
     notices: list[Problem] = []
+    jobless: list[_Jobless] = []
     for candidate in candidates:
         analysis = analyses[candidate.key]
         problems = [_placed(tree, candidate, Problem(**fields)) for fields in analysis.get("problems", ())]
         if "job" in analysis:
             jobs.append(_job(candidate.env, analysis["job"]))
             notices += problems
-        elif problems:
-            unreadable.append(Unreadable(candidate.env, candidate.jobspec, analysis["id"], tuple(problems)))
+        else:
+            jobless.append(_Jobless(candidate, analysis.get("id"), problems))
+    unreadable = list(_unreadable(tree, cache, jobless))
     jobs, duplicates = consistency.without_duplicates(jobs)
     paths = {path for job in jobs for path in job.paths}
     tree.prepare(paths)
     lock = Lock(tuple(jobs), {path: tree.oid(path) for path in paths}, (*unreadable, *duplicates))
     return replace(lock, notices=(*notices, *consistency.check_config(config, lock, tree.entries)))
+
+
+def _unreadable(tree: Tree, cache: Cache, jobless: list[_Jobless]) -> Iterator[Unreadable]:
+    """The written lock tells a broken jobspec from a file that never was one. It adds errors, and never a job."""
+    if not jobless:
+        return
+    recorded = file_format.RecordedJobs(tree.read_lock())
+    for candidate, apparent_id, problems in jobless:
+        recorded_id = recorded.id_at(candidate.env, candidate.jobspec)
+        if recorded_id and not problems:
+            from nomad_ci.lock import lapsed
+
+            problems = lapsed.problems(tree, cache, candidate.jobspec, candidate.source, recorded_id)
+        if problems:
+            job_id = apparent_id or recorded_id or candidate.jobspec
+            yield Unreadable(candidate.env, candidate.jobspec, job_id, tuple(problems))
 
 
 def _candidates(tree: Tree, config: Config, paths: Iterable[str]) -> Iterator[Candidate]:
@@ -121,7 +146,7 @@ def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[
         except GitError:
             raise
         except Failure as error:
-            yield candidate.key, _failed(candidate.jobspec, error)
+            yield candidate.key, _failed(None, error)
             continue
         if content is None:
             yield candidate.key, {"observations": []}
@@ -148,13 +173,11 @@ def _jobspec_content(tree: Tree, candidate: Candidate) -> bytes | None:
     if discovery.may_hold_job(candidate.jobspec, content):
         return content
     if discovery.has_nomad_suffix(candidate.jobspec) and tree.is_filtered(candidate.source):
-        message = "this jobspec is stored through a git filter, so its files cannot be found"
-        hint = "Keep the jobspec in plain text and move its secrets to a filtered var file, or exclude it."
-        raise failure("filtered-file", message, hint)
+        raise Failure(discovery.filtered_problem(candidate.jobspec))
     return None
 
 
-def _failed(job_id: str, error: Failure) -> StoredAnalysis:
+def _failed(job_id: str | None, error: Failure) -> StoredAnalysis:
     """Errors are not cached: they are rare, and soon mended."""
     return {"id": job_id, "problems": [vars(problem) for problem in error.problems]}
 

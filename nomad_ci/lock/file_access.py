@@ -4,7 +4,7 @@ import base64
 import posixpath
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from nomad_ci import globs
@@ -14,6 +14,7 @@ from nomad_ci.hcl import values
 from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.reach import Certainty, Reached
 from nomad_ci.hcl.values import UNKNOWN, Unknown, Value
+from nomad_ci.lock import absolute_paths
 from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.problems import Code, Problem, Severity
 
@@ -75,6 +76,12 @@ class FileAccess:
             path = (self._options.home or "/~") + path[1:]
         return posixpath.normpath(posixpath.join(self._workdir, path))
 
+    def _text(self, path: Value) -> str | Unknown | None:
+        """None for a value that is no path at all; Nomad reports that, if it gets there."""
+        if path is None or isinstance(path, list | dict):
+            return None
+        return absolute_paths.relative(values.concatenate([path]), self._workdir)
+
     def _locate(self, path: str) -> Resolved | str:
         """A plain string names a run-time file."""
         wanted = self._from_root(path)
@@ -108,16 +115,17 @@ class FileAccess:
     def value(self, function: str, *arguments: Value) -> Value:
         """The result of a call, for when a path depends on it."""
         _check_count(function, arguments)
-        texts = [values.to_string(argument) for argument in arguments]
         if function == "abspath":
-            return UNKNOWN
+            return absolute_paths.absolute(arguments[0], self._workdir)
+        texts = [values.to_string(argument) for argument in arguments]
         if function == "pathexpand":
             if texts[0].startswith("~"):
                 return self._from_root(texts[0])
             return texts[0]
+        path = str(self._text(texts[0]))
         if function == "fileset":
-            return self._fileset(*texts)
-        found = self._locate(texts[0])
+            return self._fileset(path, texts[1])
+        found = self._locate(path)
         if isinstance(found, str):
             return self._runtime_value(function, found)
         return self._committed_value(function, found)
@@ -159,11 +167,13 @@ class FileAccess:
         matches = globs.matcher([f"./{pattern}"])
         return [path for path in self._runtime if matches(f"./{path}")]
 
-    def record(self, reached: Reached) -> None:
+    def record(self, reached: Reached, exposed_abspaths: Container[int]) -> None:
         """Notes what a call can read, or why that cannot be told."""
         name = reached.call.name
         _check_count(name, reached.arguments)
         choices = [values.options(argument) for argument in reached.arguments]
+        if name == "abspath" and reached.call.offset not in exposed_abspaths:
+            return
         if name in ("abspath", "pathexpand"):
             self._check_portable(reached, choices[0])
         elif not self._options.allow_fs:
@@ -180,7 +190,7 @@ class FileAccess:
         is_certain = reached.certainty == Certainty.CERTAIN and len(paths) == 1
         is_needed = is_certain and reached.call.name != "fileexists"
         for path in paths:
-            text = _text(path)
+            text = self._text(path)
             if isinstance(text, Unknown):
                 self._widen(reached, _with_gaps(text))
             elif text is not None:
@@ -191,7 +201,8 @@ class FileAccess:
         if reached.call.name == "abspath":
             if not all(isinstance(start, str) and start.startswith("/") for start in starts):
                 message = "`abspath` gives a different job on every machine"
-                self._report(reached, "runner-dependent", message, "Write the path out, or pass it as a variable.")
+                hint = "Write the path out, or pass it as a variable. Use `abspath` only to name a file to read."
+                self._report(reached, "runner-dependent", message, hint)
         elif not self._options.home and any(start is None or str(start).startswith("~") for start in starts):
             message = "`pathexpand` gives the home folder of whoever runs it"
             self._report(reached, "runner-dependent", message, 'Say what `~` means with `home = "/home/NAME"`.')
@@ -205,7 +216,7 @@ class FileAccess:
             self.inputs.problems.append((explain_absence(found, "the job reads"), reached.call.offset))
 
     def _record_fileset(self, reached: Reached, folder: Value, pattern: Value) -> None:
-        folder, pattern = _text(folder), _text(pattern)
+        folder, pattern = self._text(folder), self._text(pattern)
         if folder is None or pattern is None:
             return
         if isinstance(folder, Unknown) or isinstance(pattern, Unknown):
@@ -272,14 +283,6 @@ def _check_count(function: str, arguments: "tuple[Value, ...] | list[Value]") ->
     expected = 2 if function == "fileset" else 1
     if len(arguments) != expected:
         raise HclError(f"`{function}` does not take {len(arguments)} argument(s)")
-
-
-def _text(path: Value) -> str | Unknown | None:
-    """None for a value that is no path at all; Nomad reports that, if it gets there."""
-    if path is None or isinstance(path, list | dict):
-        return None
-    text: str | Unknown = values.concatenate([path])
-    return text
 
 
 def _content_value(function: str, content: bytes | None) -> Value:

@@ -1,5 +1,6 @@
 """The lock as text. The layout is chosen so that branches which edit different files merge cleanly."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -49,6 +50,22 @@ def dumps(lock: Lock) -> bytes:
 def is_same(written: bytes | None, fresh: bytes) -> bool:
     """Git may have checked the lock out with other line endings."""
     return written is not None and written.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") == fresh
+
+
+class RecordedJobs:
+    """The jobs that a written lock names. It is searched, not parsed, which is fast and survives a merge conflict."""
+
+    def __init__(self, written: bytes | None) -> None:
+        self._ids = dict(re.findall(rb'\n\[jobs\.(.*)\]\r?\nid = (".*")', written or b""))
+
+    def id_at(self, env: str, jobspec: str) -> str | None:
+        quoted = self._ids.get(disk.encode(f"{_quote(env)}.{_quote(jobspec)}"))
+        if quoted is None:
+            return None
+        try:
+            return str(json.loads(quoted))
+        except ValueError:
+            return None
 
 
 def refuse_newer(written: bytes | None) -> None:

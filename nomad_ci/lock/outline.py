@@ -4,14 +4,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nomad_ci import disk, limits
-from nomad_ci.hcl import json_syntax, nodes, parse, reach
+from nomad_ci.hcl import abspath_flow, json_syntax, nodes, parse, reach
 from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitError
 from nomad_ci.lock import discovery, templating
 from nomad_ci.lock.model import Syntax
-from nomad_ci.problems import Code, Failure, failure
+from nomad_ci.problems import Code, Failure, Problem, failure
 from nomad_ci.shape import Shape
 
 IDENTITY_FIELDS = ("id", "namespace", "region")
@@ -24,9 +24,11 @@ _HINTS: dict[Code, str] = {
 _UNTEMPLATING = {
     "Terraform": "Turn each placeholder into a `variable` or a `file()` call",
     "Jinja": "Turn each placeholder into a `variable`",
+    "Jinja or Mako": "Turn each placeholder into a `variable`, write `$${` where the task is to get a literal `${`",
     "Levant": "Turn each placeholder into a `variable`, commit the output of `levant render`",
     "nomad-pack": "Commit the output of `nomad-pack render`",
 }
+_IF_LITERAL = " If the text is meant literally, set `plain = true` for this job."
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Outline:
     locals: Mapping[str, Expression] = field(default_factory=dict)
     random_calls: tuple[nodes.Call, ...] = ()
     apparent_shape: Shape = field(default_factory=Shape)
+    exposed_abspaths: frozenset[int] = frozenset()  # the offsets of calls whose result does more than name a file
+    warnings: tuple[Problem, ...] = ()
 
 
 @contextmanager
@@ -64,20 +68,26 @@ def explained(code: Code, path: str, source: str) -> Iterator[None]:
         line = None
         if error.offset is not None:
             line = nodes.line_at(source, error.offset)
-        hint = error.hint or _general_hint(code, source, line)
+        hint = error.hint or _general_hint(code, source, error.offset)
         raise failure(code, error.message, hint, path, line) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
         raise failure("limit", message, _HINTS["limit"], path) from None
 
 
-def _general_hint(code: Code, source: str, line: int | None) -> str:
-    if code == "syntax":
-        if discovery.is_json(source):
-            return "Fix the JSON."
-        if line and re.search(r"[$%]\{", source.split("\n")[line - 1]):
-            return _HINTS[code] + " For a literal `${` or `%{`, write `$${` or `%%{`."
-    return _HINTS[code]
+def _general_hint(code: Code, source: str, offset: int | None) -> str:
+    hint = _HINTS[code]
+    if code != "syntax":
+        return hint
+    if discovery.is_json(source):
+        return "Fix the JSON."
+    if offset is None:
+        return hint
+    if source.startswith("'", offset):
+        hint += " Its strings take double quotes."
+    if re.search(r"[$%]\{", source.split("\n")[nodes.line_at(source, offset) - 1]):
+        hint += " For a literal `${` or `%{`, write `$${` or `%%{`."
+    return hint
 
 
 def read_outline(path: str, content: bytes, *, plain: bool) -> Outline | None:
@@ -101,29 +111,38 @@ def read_outline(path: str, content: bytes, *, plain: bool) -> Outline | None:
         if not any(block.labels for block in file.blocks("job")):
             _refuse_misspelt_job(path, file)
             return None
-        if not plain and (sign := templating.sign_in(source, file)):
-            raise _templated(path, source, sign, " If the text is meant literally, set `plain = true` for this job.")
-        return _outline(source, syntax, file)
+        if plain:
+            return _outline(source, syntax, file)
+        if sign := templating.sign_in(source, file):
+            raise Failure(_templated(path, source, sign, _IF_LITERAL))
+        return replace(_outline(source, syntax, file), warnings=_template_warnings(path, source, file))
+
+
+def _template_warnings(path: str, source: str, file: Block) -> tuple[Problem, ...]:
+    sign = templating.weak_sign_in(source, file)
+    if not sign:
+        return ()
+    return (replace(_templated(path, source, sign, _IF_LITERAL), severity="warning"),)
 
 
 def _refuse_unparsable_template(path: str, source: str, error: HclError) -> None:
     if isinstance(error, LimitError):
         return
     if sign := templating.sign_in_unparsable(source, error.offset or 0):
-        raise _templated(path, source, sign, "") from None
+        raise Failure(_templated(path, source, sign, "")) from None
 
 
 def _refuse_misspelt_job(path: str, file: Block) -> None:
     """Otherwise a slip in the word `job` would look like the job's removal."""
-    if not discovery.has_nomad_suffix(path):
-        return
     for block in file.body:
-        if isinstance(block, Block) and (block.blocks("group") or block.blocks("task")):
+        if not isinstance(block, Block) or not (block.blocks("group") or block.blocks("task")):
+            continue
+        if discovery.has_nomad_suffix(path) or discovery.is_nearly_job(block.kind):
             raise HclError(f"there is no `job` block with a name; this one is `{block.kind}`", block.offset)
 
 
-def _templated(path: str, source: str, sign: templating.Sign, alternative: str) -> Failure:
-    return failure(
+def _templated(path: str, source: str, sign: templating.Sign, alternative: str) -> Problem:
+    return Problem(
         "templated",
         f"this looks like a {sign.tool} template: Nomad would not fill in `{sign.text[:80]}`",
         f"{_UNTEMPLATING[sign.tool]}, or exclude the file in nomad-ci.toml.{alternative}",
@@ -141,6 +160,9 @@ def _outline(source: str, syntax: Syntax, file: Block) -> Outline:
     random_calls: tuple[nodes.Call, ...] = ()
     if any(name in source for name in nodes.RANDOM_FUNCTIONS):  # far cheaper than the walk
         random_calls = tuple(nodes.calls(file, nodes.RANDOM_FUNCTIONS))
+    exposed_abspaths: frozenset[int] = frozenset()
+    if "abspath" in source or syntax != "hcl":  # JSON can spell a name with escapes
+        exposed_abspaths = abspath_flow.exposed_calls(job, local)
     return Outline(
         source=source,
         syntax=syntax,
@@ -150,6 +172,7 @@ def _outline(source: str, syntax: Syntax, file: Block) -> Outline:
         locals=local,
         random_calls=random_calls,
         apparent_shape=_apparent_shape(job),
+        exposed_abspaths=exposed_abspaths,
     )
 
 

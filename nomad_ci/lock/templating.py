@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nomad_ci.hcl import nodes, reach
+from nomad_ci.hcl.evaluate import FUNCTIONS
 from nomad_ci.hcl.nodes import Attribute, Block, Node
 
 _GO_ACTION = re.compile(
@@ -19,6 +20,19 @@ _JINJA = re.compile(
     r"|\{\{-?\s*(?P<name>[A-Za-z_]\w*)(?:\.\w+|\[[^\]\n]+\])*\s*(?:\|[^}\n]*)?\}\}"
 )
 _GO_WORDS = {"end", "else", "break", "continue", "nil", "true", "false", "json", "timestamp", "now"}
+_JINJA_TAG = re.compile(
+    r"\{%[-+]?\s*(?P<word>include|import|from|extends|if|elif|for|set|macro|call|block|filter|with|do"
+    r"|end(?:if|for|set|macro|call|block|filter|with))\b"
+)
+# Neither `{{ a.b }}`, `{{ a['b'] }}` nor `{{ a | f(b) }}` is likely in Nomad's own templates.
+_JINJA_VALUE = re.compile(r"\{\{-?\s*(?P<word>[a-z]\w*)(?:\.[a-z_]|\[|\s*\|\s*\w+\(|\(\s*['\")])")
+_JINJA_COMMENT = re.compile(r"(?<![${])\{#-? [^\n]*? -?#\}")
+_ESCAPED_BRACES = re.compile(r'\{\{-?\s*["`]')
+_READS_A_FILE = ("include", "import", "from", "extends")
+_DIRECTIVE = re.compile(r"%\{~?\s*(?:for|if|else|endfor|endif)\b[^\n]*?(?:\}|$)")
+_INTERPOLATION = re.compile(r"(?<!\$)\$\{([^{}\n]*)\}")
+# What Python's expressions have and HCL's lack: single quotes in a call or an index, filters, and `a if b else c`.
+_PYTHON_SYNTAX = re.compile(r"""\s*[\w.]+(?:[(\[][^"]*'|(?:\([^)]*\))?\s*\|\s*[a-z]|\s+if\s.*\selse\s)""")
 _TERRAFORM_LOOP = re.compile(r"%\{~?\s*(?:for|if)\b")
 _NOMAD_ROOTS = re.compile(r"var|local|attr|meta|node|env|device|secret|NOMAD_\w+")
 
@@ -64,9 +78,43 @@ def sign_in_unparsable(source: str, offset: int) -> Sign | None:
         return Sign("Jinja", found[0], found.start())
     found = re.compile(r"[$%]\{[^}]*\}").match(source, offset, end)
     # `${var.x}` without quotes is a slip in a plain jobspec.
-    if found and not found[0].startswith(("${var.", "${local.")):
+    if found and not found[0].startswith(("${var.", "${local.")) and not _is_in_string(source, offset):
         return Sign("Terraform", found[0], offset)
+    directive = _DIRECTIVE.search(source, start, end)
+    if directive and not _is_in_string(source, directive.start()):
+        return Sign("Terraform", directive[0], directive.start())
+    return _python_interpolation(source, start, end, offset)
+
+
+def _is_in_string(source: str, offset: int) -> bool:
+    """Told from the text alone, for a file that does not parse."""
+    start, _ = _line_around(source, offset)
+    if source.count('"', start, offset) % 2:
+        return True
+    marker = None
+    for line in source[:start].splitlines():
+        if marker is None:
+            if opening := re.search(r"<<-?([\w-]+)\s*$", line):
+                marker = opening[1]
+        elif line.strip() == marker:
+            marker = None
+    return marker is not None
+
+
+def _python_interpolation(source: str, start: int, end: int, offset: int) -> Sign | None:
+    for found in _INTERPOLATION.finditer(source, start, end):
+        is_blamed = found.start() <= offset < found.end()
+        if is_blamed and _PYTHON_SYNTAX.match(found[1]) and not _is_nomads_own(found[1]):
+            return Sign("Jinja or Mako", found[0], found.start())
     return None
+
+
+def _is_nomads_own(expression: str) -> bool:
+    """`file('a')` and `var.ports['a']` are slips in a plain jobspec."""
+    name = re.split(r"\W", expression.strip())[0]
+    if name == "lookup":  # Ansible's takes the name of a plugin first, where Nomad's takes a map
+        return not re.match(r"\s*lookup\(\s*'", expression)
+    return name in ("var", "local", "try", "can") or name in FUNCTIONS or name in nodes.OUTSIDE_FUNCTIONS
 
 
 def _blamed_go_action(source: str, start: int, end: int) -> re.Match[str] | None:
@@ -91,6 +139,38 @@ def sign_in(source: str, file: Block) -> Sign | None:
     if "${" in source or "%{" in source:
         return _terraform_sign(source, file)
     return None
+
+
+def weak_sign_in(source: str, file: Block) -> Sign | None:
+    """Jinja in text that a task will read. The task may run Jinja itself, so this is worth only a warning."""
+    if "{%" not in source and "{{" not in source and "{#" not in source:
+        return None
+    has_own_delimiters = "left_delimiter" in source
+    for block, attribute, text in _texts(file):
+        if mark := _jinja_in_payload(text, has_own_delimiters):
+            start = attribute.offset if attribute else block.offset
+            return Sign("Jinja", _abridged(mark), max(source.find(mark[0], start), start))
+    return None
+
+
+def _jinja_in_payload(text: str, has_own_delimiters: bool) -> re.Match[str] | None:
+    """A jobspec that keeps `{{` for the task's own use is likely to mean Jinja's other tags for it too."""
+    if has_own_delimiters:
+        return next((tag for tag in _JINJA_TAG.finditer(text) if tag["word"] in _READS_A_FILE), None)
+    if mark := _JINJA_TAG.search(text) or _JINJA_COMMENT.search(text):
+        return mark
+    if _ESCAPED_BRACES.search(text):
+        return None
+    return _JINJA_VALUE.search(text)
+
+
+def _abridged(mark: re.Match[str]) -> str:
+    """Without the rest of the tag, which could hold a secret."""
+    if mark.re is _JINJA_TAG:
+        return f"{{% {mark['word']} … %}}"
+    if mark.re is _JINJA_VALUE:
+        return f"{{{{ {mark['word']}… }}}}"
+    return "{# … #}"
 
 
 def _texts(block: Block) -> Iterator[tuple[Block, Attribute | None, str]]:
@@ -141,7 +221,7 @@ def _is_jinja(mark: re.Match[str], text: str, is_payload: bool) -> bool:
 
 def _is_foreign_function(name: str, text: str) -> bool:
     """Nomad's template engine has no such function, and nothing in the text escapes it."""
-    return "_" in name and not name.startswith("sprig_") and not re.search(r'\{\{-?\s*["`]', text)
+    return "_" in name and not name.startswith("sprig_") and not _ESCAPED_BRACES.search(text)
 
 
 def _free_names(node: Node, bound: frozenset[str]) -> Iterator[tuple[nodes.Name, bool]]:

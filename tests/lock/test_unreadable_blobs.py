@@ -15,7 +15,7 @@ FILES = {
 }
 EDITS = {
     "jobs/web.nomad": FILES["jobs/web.nomad"].replace("3600", "60"),
-    "jobs/link": Path("./a.txt"),
+    "jobs/link": Path("../jobs/a.txt"),
     "jobs/a.txt": "2",
     "jobs/vars.hcl": 'v = "2"',
     "nomad-ci.toml": FILES["nomad-ci.toml"] + "\n# edited",
