@@ -1,6 +1,7 @@
 """`validate`, and its pre-commit hook."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.problems import Failure, count_of, exit_code, failure, suggestion
+from nomad_ci.problems import Failure, Problem, count_of, exit_code, suggestion
 from nomad_ci.render import validation
 from nomad_ci.render.renders import Render
 from nomad_ci.render.runtime import Runtime
@@ -34,15 +35,25 @@ def validate(head: Snapshot, options: Options) -> Report:
     envs = selection.environments(head.config, options.env)
     runtime = inputs.runtime(inputs.overrides(head, envs, options.var), None)
     jobs = _chosen(head, [job for job in head.lock.jobs if job.env in envs], options.jobs)
-    rows, note = [], "No job to validate. `nomad-ci list` shows what jobs read."
+    rows, notes = [], ["No job to validate. `nomad-ci list` shows what jobs read."]
     if jobs:
         binary = Binary()
         rows = order.side_by_side(lambda job: _check(head, job, runtime, binary), jobs)
-        note = f"{count_of(sum(not row.problems for row in rows), 'job')} valid."
+        notes = [f"{count_of(sum(not row.problems for row in rows), 'job')} valid.", _not_checked(options.env)]
     report = Report("validate", tuple(rows), tuple(head.lock.problems), env=options.env)
     if exit_code(report.problems):
         return report
-    return replace(report, notes=(note,))
+    return replace(report, notes=tuple(notes))
+
+
+def _not_checked(env: str | None) -> str:
+    command = "nomad-ci plan"
+    if env:
+        command += f" --env {shlex.quote(env)}"
+    return (
+        f"Only `{command}`, with a cluster, can check placement, namespaces, node pools, volumes, and a server's own "
+        "rules, such as those for Connect and Vault. Driver settings are checked only when a task starts."
+    )
 
 
 def _check(head: Snapshot, job: Job, runtime: Runtime, binary: Binary) -> JobReport:
@@ -59,9 +70,9 @@ def _chosen(head: Snapshot, jobs: list[Job], names: Sequence[str]) -> list[Job]:
     ids = {job.id for job in head.lock.everything}
     for path, name in paths.items():
         if name not in ids and not os.path.lexists(os.path.join(head.tree.repository.root, path)):
-            raise failure(
-                "usage", f"`{name}` is neither a job nor a file", f"{suggestion(name, ids)}See `nomad-ci list`."
-            )
+            hint = f"{suggestion(name, ids)}See `nomad-ci list`."
+            causes = dict.fromkeys(problem for job in head.lock.unreadable if not job.job for problem in job.problems)
+            raise Failure(*causes, Problem("usage", f"`{name}` is neither a job nor a file", hint))
     if not names or CONFIG_FILE in paths:
         return jobs
     folders = [path for path in paths if path not in head.tree.entries]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nomad_ci import disk, globs
@@ -24,6 +24,7 @@ class Style:
 
     variant: int
     is_numeric: bool = False  # for variables without a type that are used as numbers
+    samples: Mapping[str, str] = field(default_factory=dict)  # for validation: values to use instead, by name
 
     def text(self, name: str, revision: str) -> str:
         code = digest([name, revision, self.variant], 12)
@@ -31,6 +32,10 @@ class Style:
 
     def number(self, code: str) -> int:
         return 1000 * (self.variant + 1) + int(code, 16) % 1000
+
+    def sampled_keys(self, name: str) -> list[str]:
+        inside = [other.removeprefix(f"{name}.") for other in self.samples if other.startswith(f"{name}.")]
+        return [path.partition(".")[0] for path in inside]
 
 
 def hidden_variables(target: Target, analysis: Analysis, supplied: Mapping[str, str]) -> dict[str, str]:
@@ -117,12 +122,16 @@ def _value(constraint: Expression | None, name: str, revision: str, style: Style
         case "bool":
             return style.variant == 0
         case "number":
-            return style.number(digest([name, revision]))
+            sample = style.samples.get(name, "")
+            return int(sample) if sample.isdigit() else style.number(digest([name, revision]))
         case "object":
             return members
         case "tuple":
             return list(members.values())
-        case "list" | "set" | "map":
-            item = _value(types.element_type(constraint), name, revision, style)
-            return {"hidden": item} if kind == "map" else [item]
-    return style.text(name, revision)
+        case "list" | "set":
+            return [_value(types.element_type(constraint), name, revision, style)]
+        case "map":
+            element = types.element_type(constraint)
+            sampled = {key: _value(element, f"{name}.{key}", revision, style) for key in style.sampled_keys(name)}
+            return {"hidden": _value(element, name, revision, style), **sampled}
+    return style.samples.get(name) or style.text(name, revision)

@@ -48,7 +48,7 @@ class Redactor:
             return Unshowable()
         return Redacted(self._binary.render(first), self._binary.render(second))
 
-    def disguised(self, variant: int, *, is_numeric: bool) -> Sources | None:
+    def disguised(self, variant: int, *, is_numeric: bool, samples: Mapping[str, str] | None = None) -> Sources | None:
         """The sources, with placeholders. None where those could lead Nomad to other files than the real ones."""
         from nomad_ci.render import placeholders
 
@@ -62,7 +62,7 @@ class Redactor:
             return None
         # The first variant ignores a secret's value, and the second changes with it.
         revisions = self._revisions if variant else {}
-        style = placeholders.Style(variant, is_numeric)
+        style = placeholders.Style(variant, is_numeric, samples or {})
         return placeholders.disguise(self._sources.public, target, analysis, revisions, style)
 
     def without_secrets(self, problems: tuple[Problem, ...]) -> list[Problem]:

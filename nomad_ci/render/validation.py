@@ -1,17 +1,18 @@
 """Nomad's own validation of a job, with each complaint placed at a line of the jobspec."""
 
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 
 from nomad_ci import disk
 from nomad_ci.hcl.nodes import line_at
-from nomad_ci.nomad.binary import Sources
+from nomad_ci.nomad.binary import Binary, Sources
 from nomad_ci.problems import Failure, Problem, some_of, warning
+from nomad_ci.render import admission, complaints
 from nomad_ci.render.renders import Render
 from nomad_ci.render.scrubbing import scrubbed
 
-_SCOPE = re.compile(r"(Task group|Task) (\S+) validation failed:?")
-_NOISE = re.compile(r"\d+ errors? occurred:|Job validation errors:")
 _ABOUT_A_VALUE = re.compile(
     r"function (call|arg)|Invalid (index|operand|.*for_each)|Unsupported attr|Iteration|duration"
 )
@@ -39,6 +40,9 @@ def _validate_with_placeholders(render: Render) -> list[Problem]:
     as_text, as_numbers = _provoked(render, is_numeric=False), _provoked(render, is_numeric=True)
     if as_text == [] or as_numbers == []:
         return []
+    fitted = _provoked_by_samples(render)
+    if fitted == []:
+        return []
     # What placeholders of both kinds provoke alike is the jobspec's fault, unless it could be about a value.
     common = []
     if as_text and as_numbers:
@@ -46,9 +50,27 @@ def _validate_with_placeholders(render: Render) -> list[Problem]:
     if certain := [problem for problem in common if not _may_be_placeholder(problem, render)]:
         return certain
     hint = f"It was checked with placeholders for {some_of(f'`{name}`' for name in render.sources.lacking)}."
+    if fitted:
+        common = fitted
     if not common:
         return [warning("not-checked", "the job cannot be validated without its run-time values", hint)]
     return [replace(problem, severity="warning", hint=hint) for problem in common]
+
+
+def _provoked_by_samples(render: Render) -> list[Problem] | None:
+    """What Nomad says where each placeholder has the form that its use needs. None if that does not show the cause."""
+    from nomad_ci.render import samples
+
+    answers = []
+    for chosen in samples.choices(render.sources.analysis.outline):
+        for is_numeric in (False, True):
+            answers.append(_provoked(render, is_numeric=is_numeric, samples=chosen))
+            if not answers[-1]:
+                return answers[-1]
+    if not answers:
+        return None
+    first, *others = filter(None, answers)
+    return [problem for problem in first if all(problem in other for other in others)] or None
 
 
 def _may_be_placeholder(problem: Problem, render: Render) -> bool:
@@ -58,10 +80,10 @@ def _may_be_placeholder(problem: Problem, render: Render) -> bool:
     return problem.code == "invalid-job" or _ABOUT_A_VALUE.search(problem.message) is not None
 
 
-def _provoked(render: Render, *, is_numeric: bool) -> list[Problem] | None:
+def _provoked(render: Render, *, is_numeric: bool, samples: Mapping[str, str] | None = None) -> list[Problem] | None:
     """What Nomad says of the job with one kind of placeholder. None if placeholders cannot be used."""
     try:
-        sources = render.redactor.disguised(0, is_numeric=is_numeric)
+        sources = render.redactor.disguised(0, is_numeric=is_numeric, samples=samples)
         return _complaints(render, sources) if sources else None
     except Failure as error:
         return list(error.problems)
@@ -69,20 +91,25 @@ def _provoked(render: Render, *, is_numeric: bool) -> list[Problem] | None:
 
 def _complaints(render: Render, sources: Sources) -> list[Problem]:
     source = disk.decode_leniently(render.sources.public.text)
-    problems, scope = [], dict[str, str]()
-    for line in render.binary.validate(sources):
-        text = _NOISE.sub("", line).strip().removeprefix("*").strip()
-        if found := _SCOPE.match(text):
-            scope = {"group": found[2]} if found[1] == "Task group" else scope | {"task": found[2]}
-            text = text[found.end() :].strip()
-        if not text or text.endswith(":") or text.startswith("Driver configuration not validated"):
-            continue
+    problems = []
+    for scope, text in complaints.read(_as_a_server_would_validate(render.binary, sources)):
         line_number = line_at(source, _locate(source, scope, text))
         if scope:
             where = " ".join(f'{kind} "{name}"' for kind, name in scope.items())
             text = f"{where}: {text}"
         problems.append(Problem("invalid-job", text, "Correct the jobspec.", sources.jobspec, line_number))
     return problems
+
+
+def _as_a_server_would_validate(binary: Binary, sources: Sources) -> list[str]:
+    lines = binary.validate(sources)
+    if not lines:
+        return []
+    job = binary.render(sources)
+    completed = admission.completed(job)
+    if completed == job:
+        return lines
+    return binary.validate(Sources(sources.jobspec, json.dumps({"Job": completed}).encode(), is_api_json=True))
 
 
 def _locate(source: str, scope: dict[str, str], message: str) -> int:
@@ -98,7 +125,7 @@ def _locate(source: str, scope: dict[str, str], message: str) -> int:
 
 def _span_of(source: str, scope: dict[str, str]) -> tuple[int, int]:
     start = 0
-    for opening in (r'job\s+"?', *(rf'{kind}\s+"?{re.escape(name)}\b' for kind, name in scope.items())):
+    for opening in (r'job\s+"?', *(rf'{kind}\s+"?{re.escape(name)}["\s{{]' for kind, name in scope.items())):
         if found := re.compile(rf"(?m)^[ \t]*{opening}").search(source, start):
             start = found.start()
     siblings = "task|group" if "task" in scope else "group"
