@@ -12,6 +12,7 @@ from nomad_ci.problems import Failure
 from nomad_ci.render.sources import JobSources
 from nomad_ci.render.target import make_target
 from nomad_ci.report import json_output
+from nomad_ci.report.text import Text, wants_colour
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,8 @@ def run(options: Options) -> None:
         [jobspec] = selection.jobspecs(head, env, [options.job])
         job = _readable_job(head.lock, env, jobspec)
         target = make_target(head, job, inputs.runtime(inputs.overrides(head, [env], options.var), None), None)
+        warnings = [problem for problem in head.lock.notices if problem.path == jobspec]
+        sys.stderr.write(Text(colour=wants_colour(sys.stderr)).problems(list(dict.fromkeys(warnings))))
         rendered = Binary().render(JobSources(target).real)
         placed = {"Namespace": target.resolved.namespace, "Region": target.resolved.region}
         sys.stdout.write(json_output.dumps({"Job": rendered | {name: text for name, text in placed.items() if text}}))

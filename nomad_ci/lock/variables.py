@@ -38,6 +38,14 @@ def constraint_of(declaration: Declaration) -> Expression | None:
     return types.inferred_type(Evaluator().evaluate(declaration.default, {}))
 
 
+def constraint_if_sound(declaration: Declaration) -> Expression | None:
+    """For use on the way to a render, where a default that cannot be evaluated is for Nomad to report."""
+    try:
+        return constraint_of(declaration)
+    except HclError:
+        return None
+
+
 class Variables:
     """The values of one job's variables, each worked out on first use. `consulted` names those that were asked for."""
 
@@ -106,7 +114,7 @@ def is_expression(name: str, text: str, declaration: Declaration, jobspec: str) 
 
     Where text would fit the variable too, a value that is not HCL stays text: a password needs no quotes.
     """
-    constraint = constraint_of(declaration)
+    constraint = constraint_if_sound(declaration)
     if _takes_text(constraint):
         return False
     kind = types.type_name(constraint)

@@ -10,7 +10,7 @@ from nomad_ci.digests import digest
 from nomad_ci.hcl import types
 from nomad_ci.hcl.nodes import Expression, HclError
 from nomad_ci.lock.analysis import Analysis
-from nomad_ci.lock.variables import constraint_of, read_var_file
+from nomad_ci.lock.variables import constraint_if_sound, read_var_file
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.render import rewriting
 from nomad_ci.render.runtime import ENV_PREFIX
@@ -55,7 +55,7 @@ def _with_secret_names(target: Target, analysis: Analysis) -> dict[str, str]:
     for name, declaration in analysis.outline.variables.items():
         if not looks_secret(name) or name in target.resolved.path_variables or name in target.secret_values:
             continue
-        if types.type_name(constraint_of(declaration)) not in ("bool", "number"):
+        if types.type_name(constraint_if_sound(declaration)) not in ("bool", "number"):
             hidden[name] = _committed_revision(analysis, name)
     return hidden
 
@@ -99,7 +99,7 @@ def disguise(
     job, tree, declared = target.resolved, target.snapshot.tree, analysis.outline.variables
     variables = dict(sources.variables)
     for name, revision in hidden_variables(target, analysis, supplied).items():
-        constraint = constraint_of(declared[name])
+        constraint = constraint_if_sound(declared[name])
         value = _value(constraint, name, revision, style)
         is_plain_text = constraint is None or types.type_name(constraint) in ("string", "number")
         variables[name] = str(value) if is_plain_text else json.dumps(value)

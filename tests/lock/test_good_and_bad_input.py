@@ -156,6 +156,7 @@ def test_jinja_in_a_tasks_template_is_a_warning(repo, text):
         problem = repo.ask(command).problem("templated")
         assert (problem["severity"], problem["line"]) == ("warning", line_of(source, text))
         assert "Jinja" in problem["message"]
+    assert "Jinja" in repo.run("render", "web").err
     assert repo.write({"nomad-ci.toml": '[jobs."web.nomad"]\nplain = true'}).ask("lock", "--check").codes == []
 
 

@@ -86,3 +86,9 @@ def test_a_secret_list_outranks_var_files_and_stays_off_the_command_line(site, t
     assert site.job("web")["TaskGroups"][0]["Tasks"][0]["Env"] == {"X": "hunter2+b"}
     assert "-output" in log.read_text()
     assert "hunter2" not in log.read_text() + run.out + str(site.ledger())
+
+
+@pytest.mark.parametrize("command", ["render", "validate"])
+def test_a_default_that_calls_a_function_is_nomads_error(repo, command):
+    repo.write({"web.nomad": declaring('default = lower("A")')})
+    assert "[render]" in repo.run(command, "web", "--var", "api_tokens=a", code=2).err
