@@ -1,6 +1,7 @@
 """The commands that need the cluster, as the command line and the Action both run them."""
 
 import sys
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from nomad_ci import results
@@ -38,18 +39,18 @@ class Session:
     def plans(self, cluster: Cluster | None) -> list[Report]:
         """One for each environment. Offline without a cluster."""
         reports = []
-        for env in self._envs:
-            request = self._request(env, cluster)
+        for env, names in selection.names_by_environment(self._head, self._envs, self._options.jobs).items():
+            request = self._request(env, cluster, names)
             ledger = self._loaded_ledger(cluster, env) if cluster else None
             reports.append(self._finished(review(request, ledger)))
         return reports
 
     def status(self, cluster: Cluster, *, checks: bool) -> Report:
         reports = []
-        for env in self._envs:
-            request, ledger = self._request(env, cluster), self._loaded_ledger(cluster, env)
+        for env, names in selection.names_by_environment(self._head, self._envs, self._options.jobs).items():
+            request, ledger = self._request(env, cluster, names), self._loaded_ledger(cluster, env)
             reports.append(Status(request, ledger, drift_is="error" if checks else "warning").report())
-        return results.combine(reports)
+        return self._with_read_errors(results.combine(reports))
 
     def deploy(self, cluster: Cluster) -> Report:
         options = self._options
@@ -61,10 +62,9 @@ class Session:
             raise failure("usage", "`promote` needs the name of a job", "See `nomad-ci status` for those that wait.")
         return self._deployer(cluster, Conduct()).promote()
 
-    def _request(self, env: str, cluster: Cluster | None) -> Request:
+    def _request(self, env: str, cluster: Cluster | None, names: Sequence[str]) -> Request:
         options = self._options
-        named = selection.jobspecs(self._head, env, options.jobs)
-        self._refuse_idle_overrides(env, named)
+        named = selection.jobspecs(self._head, env, names)
         switches = Switches(
             force=options.force,
             retry=options.retry,
@@ -77,7 +77,7 @@ class Session:
         runtime, origin = inputs.runtime(self._overrides, cluster), inputs.origin(self._head)
         return Request(self._workspace, self._head, self.base, env, runtime, origin, self._binary, switches, named)
 
-    def _refuse_idle_overrides(self, env: str, named: list[str]) -> None:
+    def _refuse_idle_overrides(self, env: str, named: Collection[str]) -> None:
         """A --var for jobs that are not among the named ones would be dropped."""
         jobs = [self._head.lock.job(env, jobspec) for jobspec in named]
         if not jobs or not all(jobs):
@@ -94,8 +94,16 @@ class Session:
 
     def _deployer(self, cluster: Cluster, conduct: Conduct) -> Deployer:
         env = selection.one_environment(self._head.config, self._options.env)
-        request = self._request(env, cluster)
+        request = self._request(env, cluster, self._options.jobs)
+        self._refuse_idle_overrides(env, request.named)
         return Deployer(request, inputs.ledger_of(cluster, self._head, env), ProgressLines(sys.stderr), conduct)
 
     def _finished(self, report: Report) -> Report:
-        return replace(report, general=(*report.general, *self._general))
+        return self._with_read_errors(replace(report, general=(*report.general, *self._general)))
+
+    def _with_read_errors(self, report: Report) -> Report:
+        """A report that was made without a file, because git could not read it, must not pass for a whole one."""
+        told = {(problem.path, problem.message) for problem in report.problems}
+        errors = dict.fromkeys(self._workspace.repository.read_errors)
+        untold = [problem for problem in errors if (problem.path, problem.message) not in told]
+        return replace(report, general=(*report.general, *untold))
