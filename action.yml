@@ -6,7 +6,7 @@ branding:
 
 inputs:
   command:
-    description: "plan, deploy, status, promote, diff or validate. Default: by event."
+    description: "plan, deploy, status, promote, history, rollback, reject, pause, resume, diff or validate. Default: by event."
   env:
     description: The environment in nomad-ci.toml. Needed to deploy when there are several.
   jobs:
@@ -39,6 +39,20 @@ inputs:
   allow-rollback:
     description: Deploy a commit older than the last one deployed.
     default: "false"
+  strict:
+    description: Fail unless every job is deployed as this commit has it; for status, also healthy and without drift.
+    default: "false"
+  out:
+    description: For plan, a file to save the plan in.
+  plan:
+    description: For deploy, a saved plan. Each job that differs from it is held.
+  require-reviewed-plan:
+    description: Hold each job that differs from the plans on the pull requests being deployed.
+    default: "false"
+  to:
+    description: "For rollback, the commit to go back to. Default: the last healthy one."
+  reason:
+    description: For pause, why.
   require-fresh-lock:
     description: Fail a pull request that leaves the lock stale.
     default: "false"
@@ -130,6 +144,12 @@ runs:
         INPUT_ADOPT: ${{ inputs.adopt }}
         INPUT_ALLOW_REMOVALS: ${{ inputs.allow-removals }}
         INPUT_ALLOW_ROLLBACK: ${{ inputs.allow-rollback }}
+        INPUT_STRICT: ${{ inputs.strict }}
+        INPUT_OUT: ${{ inputs.out }}
+        INPUT_PLAN: ${{ inputs.plan }}
+        INPUT_REQUIRE_REVIEWED_PLAN: ${{ inputs.require-reviewed-plan }}
+        INPUT_TO: ${{ inputs.to }}
+        INPUT_REASON: ${{ inputs.reason }}
         INPUT_REQUIRE_FRESH_LOCK: ${{ inputs.require-fresh-lock }}
         INPUT_AUTH_METHOD: ${{ inputs.auth-method }}
         INPUT_AUTH_AUDIENCE: ${{ inputs.auth-audience }}

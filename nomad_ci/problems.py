@@ -32,6 +32,7 @@ InputCode = Literal[
     "filtered-file",
     "missing-input",
     "setup",
+    "plan-file",
 ]
 # The state of the repository, the cluster or GitHub is at fault: exit 1.
 StateCode = Literal[
@@ -64,6 +65,13 @@ StateCode = Literal[
     "missing-variable",
     "not-checked",
     "github",
+    "paused",
+    "no-rollback",
+    "older-secret",
+    "not-reviewed",
+    "wrong-branch",
+    "strict",
+    "history",
 ]
 Code = InputCode | StateCode | Literal["bug"]
 Severity = Literal["error", "warning"]

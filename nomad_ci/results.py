@@ -1,7 +1,7 @@
 """What a command found or did, as values that the text, Markdown and JSON reports all draw on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from nomad_ci.address import display_name
@@ -38,8 +38,9 @@ EffectKind = Literal[
 ]
 
 ReportKind = Literal[
-    "init", "lock", "list", "diff", "render", "validate", "fmt", "plan", "deploy", "status", "action", "error"
-]
+    "init", "lock", "list", "diff", "render", "validate", "fmt", "plan", "deploy", "status", "action", "error",
+    "history", "rollback", "reject", "pause", "resume",
+]  # fmt: skip
 
 FAILURES: tuple[Result, ...] = ("failed", "timed_out", "blocked")
 HIDDEN = "(hidden)"
@@ -88,6 +89,19 @@ class TextDiff:
     lines: tuple[str, ...]
 
 
+class DriftedField(NamedTuple):
+    """One field that was edited in the cluster. The values are ready to print; None means that it is absent."""
+
+    block: str
+    name: str
+    git: str | None
+    live: str | None
+
+    @property
+    def label(self) -> str:
+        return f"{self.block} {self.name}".strip()
+
+
 @dataclass(frozen=True)
 class Standing:
     """One job's row in a status."""
@@ -96,6 +110,12 @@ class Standing:
     health: str
     drift: str | None
     pending: bool
+    last_state: str | None = None  # of the last attempt, which `commit` belongs to
+    serving_commit: str | None = None
+    vars: Mapping[str, str] = field(default_factory=dict)
+    since: str | None = None
+    paused: Mapping[str, str] | None = None
+    drifted: tuple[DriftedField, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -117,6 +137,7 @@ class JobReport:
     detail: str = ""
     standing: Standing | None = None
     attributes: Mapping[str, Any] | None = None  # of the live job
+    history: tuple[Mapping[str, Any], ...] | None = None
     problems: tuple[Problem, ...] = ()
 
     @property
@@ -142,6 +163,7 @@ class Report:
     notes: tuple[str, ...] = ()
     env: str | None = None
     commit: str | None = None
+    saved_plan: str = ""  # as `plan --out` writes it
 
     @property
     def problems(self) -> list[Problem]:

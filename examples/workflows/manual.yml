@@ -1,20 +1,30 @@
-# By hand: promote canaries, force jobs to restart or rerun, or go back to an earlier commit.
-# A rollback lasts until the next merge. To make it last, revert in git.
+# By hand, for one environment: look at the history, go back, pause, promote, or deploy.
+# Give each GitHub environment its own NOMAD_ADDR and NOMAD_TOKEN.
 name: Nomad by hand
 
 on:
   workflow_dispatch:
     inputs:
-      operation:
-        description: What to do
+      env:
+        description: Environment
         type: choice
-        options: [promote, force, rollback]
+        options: [staging, production]
+      command:
+        description: What to do. A deploy from here also releases changes that were held as not reviewed.
+        type: choice
+        options: [history, rollback, reject, pause, resume, promote, deploy]
       jobs:
-        description: Job IDs (needed for promote and force)
+        description: Job IDs. Without any, pause and resume apply to the whole environment.
         type: string
-      commit:
-        description: The full commit ID to go back to (for rollback)
+      to:
+        description: For rollback, a commit from the history. Leave it empty for the last healthy one.
         type: string
+      reason:
+        description: For pause, why
+        type: string
+      force:
+        description: For deploy, restart or rerun the jobs even if they have not changed
+        type: boolean
 
 permissions:
   contents: read
@@ -22,17 +32,19 @@ permissions:
 jobs:
   nomad:
     runs-on: ubuntu-latest
+    environment: ${{ inputs.env }}
     steps:
       - uses: actions/checkout@v7
         with:
-          ref: ${{ inputs.operation == 'rollback' && inputs.commit || github.sha }}
           persist-credentials: false
       - uses: OWNER/nomad-ci@REF
         with:
-          command: ${{ inputs.operation == 'promote' && 'promote' || 'deploy' }}
+          command: ${{ inputs.command }}
+          env: ${{ inputs.env }}
           jobs: ${{ inputs.jobs }}
-          force: ${{ inputs.operation == 'force' }}
-          allow-rollback: ${{ inputs.operation == 'rollback' }}
+          to: ${{ inputs.to }}
+          reason: ${{ inputs.reason }}
+          force: ${{ inputs.force }}
         env:
           NOMAD_ADDR: ${{ vars.NOMAD_ADDR }}
           NOMAD_TOKEN: ${{ secrets.NOMAD_TOKEN }}

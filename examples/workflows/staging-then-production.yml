@@ -1,4 +1,4 @@
-# Plans both environments, deploys staging, and deploys production once someone approves.
+# Plans both environments, deploys staging, and deploys production once staging is sound and someone approves.
 # Give the GitHub environment "production" required reviewers, and each environment its own NOMAD_TOKEN.
 name: Nomad
 
@@ -41,6 +41,17 @@ jobs:
       - uses: OWNER/nomad-ci@REF
         with:
           env: staging
+          # A job that failed on an earlier merge, or is paused or rolled back, keeps production waiting.
+          strict: true
+        env:
+          NOMAD_ADDR: ${{ vars.NOMAD_ADDR_STAGING }}
+          NOMAD_TOKEN: ${{ secrets.NOMAD_TOKEN }}
+      # So does one that has since become unhealthy, or has been edited in the cluster.
+      - uses: OWNER/nomad-ci@REF
+        with:
+          command: status
+          env: staging
+          strict: true
         env:
           NOMAD_ADDR: ${{ vars.NOMAD_ADDR_STAGING }}
           NOMAD_TOKEN: ${{ secrets.NOMAD_TOKEN }}
@@ -56,6 +67,7 @@ jobs:
       - uses: OWNER/nomad-ci@REF
         with:
           env: production
+          require-reviewed-plan: true
         env:
           NOMAD_ADDR: ${{ vars.NOMAD_ADDR_PRODUCTION }}
           NOMAD_TOKEN: ${{ secrets.NOMAD_TOKEN }}

@@ -6,13 +6,15 @@ import re
 from dataclasses import dataclass, replace
 
 from nomad_ci import results
-from nomad_ci.commands import diff, inputs, validate
+from nomad_ci.commands import diff, inputs, operations, selection, validate
 from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.config.settings import DEFAULT_ENV
+from nomad_ci.deploy.reviewed import Review
 from nomad_ci.github import oidc, runner
 from nomad_ci.github.event import Event, read_event
 from nomad_ci.github.publish import Publisher
+from nomad_ci.github.reviews import PullRequestPlans
 from nomad_ci.lock import diff as lock_diff
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.api import ClusterError
@@ -28,7 +30,13 @@ _COMMANDS: dict[str, ReportKind] = {
     "status": "status",
     "diff": "diff",
     "validate": "validate",
+    "history": "history",
+    "rollback": "rollback",
+    "reject": "reject",
+    "pause": "pause",
+    "resume": "resume",
 }
+_OPERATIONS = ("history", "rollback", "reject", "pause", "resume")
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,11 @@ def _read_inputs(event: Event) -> ClusterOptions:
         allow_removals=runner.flag_input("allow-removals"),
         allow_rollback=runner.flag_input("allow-rollback"),
         max_parallel=int(parallel),
+        strict=runner.flag_input("strict"),
+        out=runner.text_input("out") or None,
+        plan=runner.text_input("plan") or None,
+        to=runner.text_input("to") or None,
+        reason=runner.text_input("reason"),
         is_rerun=event.is_rerun,
     )
 
@@ -152,13 +165,27 @@ class _Run:
                         "usage", f"this `{event.name}` event has no base commit to compare with", "Use `command: plan`."
                     )
                 return diff.compare(workspace.earlier(base_commit, head), head, self._options.env)
+            if command in _OPERATIONS:
+                return operations.perform(command, workspace, head, self._cluster(), self._options)
             session = Session(workspace, head, base_commit, self._options)
             if command == "plan":
                 return self._plan(session, head)
             if command == "status":
                 return session.status(self._cluster(), checks=True)
-            apply = session.promote if command == "promote" else session.deploy
-            return self._publisher.publish(apply(self._cluster()))
+            if command == "promote":
+                return self._publisher.publish(session.promote(self._cluster()))
+            return self._publisher.publish(session.deploy(self._cluster(), self._review(head)))
+
+    def _review(self, head: Snapshot) -> Review | None:
+        """A merge is held against the plans on its pull requests. Any other deploy is, only if that is required."""
+        is_required = runner.flag_input("require-reviewed-plan")
+        if not is_required and (self._event.name != "push" or not self._token):
+            return None
+        env = selection.one_environment(head.config, self._options.env)
+        plans = PullRequestPlans(
+            head.tree.repository, head.tree.commit or "", env, lambda commit: self._publisher.saved_plan(commit, env)
+        )
+        return Review(plans.since, is_binding=is_required)
 
     def _cluster(self) -> Cluster:
         if not os.environ.get("NOMAD_ADDR", "").strip():

@@ -79,6 +79,7 @@ def _fmt(parser: argparse.ArgumentParser) -> None:
 def _plan(parser: argparse.ArgumentParser) -> None:
     _decision(parser, "show the changes since this commit (default: since the last deploy)")
     parser.add_argument("--offline", action="store_true", help="use no cluster and no secrets")
+    parser.add_argument("--out", metavar="FILE", help="save the plan, for deploy --plan")
 
 
 def _deploy(parser: argparse.ArgumentParser) -> None:
@@ -88,15 +89,32 @@ def _deploy(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-rollback", action="store_true", help="deploy a commit older than the last one deployed"
     )
+    parser.add_argument("--plan", metavar="FILE", help="hold each job that differs from this saved plan")
+    parser.add_argument("--strict", action="store_true", help="exit 1 unless every job is deployed as HEAD has it")
 
 
 def _status(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help="only these jobs")
     parser.add_argument("--check", action="store_true", help="exit 1 on drift")
+    parser.add_argument("--strict", action="store_true", help="exit 1 unless every job is as HEAD has it, and healthy")
 
 
-def _promote(parser: argparse.ArgumentParser) -> None:
+def _named_jobs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("jobs", nargs="+", metavar="JOB", help="an ID or a jobspec path")
+
+
+def _any_jobs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="only these jobs, by ID or jobspec path")
+
+
+def _rollback(parser: argparse.ArgumentParser) -> None:
+    _named_jobs(parser)
+    parser.add_argument("--to", metavar="COMMIT", help="the commit to go back to, from the job's history")
+
+
+def _pause(parser: argparse.ArgumentParser) -> None:
+    _any_jobs(parser)
+    parser.add_argument("--reason", metavar="TEXT", required=True, help="shown wherever something is held")
 
 
 COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None]] = {
@@ -109,8 +127,13 @@ COMMANDS: dict[str, tuple[str, Callable[[argparse.ArgumentParser], None] | None]
     "fmt": ("format jobspecs with the nomad binary", _fmt),
     "plan": ("show what deploying would do", _plan),
     "deploy": ("apply HEAD to the cluster", _deploy),
-    "status": ("show each job's deployed commit, health and drift", _status),
-    "promote": ("promote a job's healthy canaries", _promote),
+    "status": ("show what each job is serving, its health and its drift", _status),
+    "promote": ("promote a job's healthy canaries", _named_jobs),
+    "history": ("show each job's recent attempts, newest first", _any_jobs),
+    "rollback": ("take jobs back to their last healthy version, and hold them there", _rollback),
+    "reject": ("fail a rollout that is under way or awaits promotion, and roll it back", _named_jobs),
+    "pause": ("hold the deploys and stops of some jobs, or of the whole environment", _pause),
+    "resume": ("lift a pause, or the hold that a rollback left", _any_jobs),
     "action": ("run as the GitHub Action", None),
 }
 

@@ -4,18 +4,22 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 
+from nomad_ci import disk, limits
 from nomad_ci.commands import selection
-from nomad_ci.git.repository import Repository
-from nomad_ci.ledger.owner import Owner
+from nomad_ci.github.event import Event
+from nomad_ci.ledger.owner import Actor, Owner
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.connection import connect
+from nomad_ci.plan import saved
 from nomad_ci.plan.request import Origin
+from nomad_ci.plan.saved import SavedPlan
 from nomad_ci.problems import failure, suggestion
 from nomad_ci.render.runtime import ENV_PREFIX, Override, Runtime
 
+_LONGEST_NAME, _LONGEST_URL = 60, 300
 _OVERRIDE = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
 
 
@@ -72,15 +76,41 @@ def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:
 
 
 def ledger_of(cluster: Cluster, head: Snapshot, env: str) -> Ledger:
-    project = head.config.project or default_project(head.tree.repository)
-    return Ledger(cluster, head.config.ledger_namespace(env), Owner(project, env))
+    return Ledger(cluster, head.config.ledger_namespace(env), Owner(project_of(head), env))
 
 
-def default_project(repository: Repository) -> str:
-    if name := repository.origin_slug or repository.root_commit:
+def project_of(head: Snapshot) -> str:
+    repository = head.tree.repository
+    if name := head.config.project or repository.origin_slug or repository.root_commit:
         return name
     hint = 'Add `project = "OWNER/NAME"` to nomad-ci.toml.'
     raise failure("config", "the project has no name, and there is no `origin` remote to take one from", hint)
+
+
+def actor(head: Snapshot) -> Actor:
+    environ = os.environ
+    name = environ.get("GITHUB_TRIGGERING_ACTOR") or environ.get("GITHUB_ACTOR")
+    if not name:
+        identity = head.tree.repository.ask("var", "GIT_COMMITTER_IDENT") or ""
+        name = identity.partition(" <")[0] or environ.get("USER") or Actor().name
+    run_url = Event("", {}, environ).run_url if environ.get("GITHUB_RUN_ID") else ""
+    return Actor(name[:_LONGEST_NAME], run_url[:_LONGEST_URL])
+
+
+def saved_plan(path: str, head: Snapshot, env: str) -> SavedPlan:
+    if not os.path.isfile(path):
+        raise failure("plan-file", "there is no such plan", "Make it with `plan --out`.", path)
+    if os.path.getsize(path) > limits.FILE_BYTES:
+        raise failure(
+            "limit", f"a plan has at most {limits.FILE_BYTES:,} bytes", "Name the file that `plan --out` wrote.", path
+        )
+    plan = saved.read(disk.read_if_present(path) or b"", path)
+    project = project_of(head)
+    if plan.env != env or plan.project not in ("", project):
+        theirs = f"`{plan.env}` of `{plan.project or project}`"
+        message = f"the plan is for {theirs}, and this deploy is for `{env}` of `{project}`"
+        raise failure("plan-file", message, "Pass the plan that was made for this environment.", path)
+    return plan
 
 
 def origin(head: Snapshot) -> Origin:

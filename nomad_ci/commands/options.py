@@ -21,4 +21,9 @@ class ClusterOptions:
     allow_rollback: bool = False
     fail_fast: bool = False
     max_parallel: int = 10
+    strict: bool = False
+    out: str | None = None
+    plan: str | None = None
+    to: str | None = None
+    reason: str = ""
     is_rerun: bool = False  # of a workflow

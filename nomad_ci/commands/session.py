@@ -1,13 +1,17 @@
 """The commands that need the cluster, as the command line and the Action both run them."""
 
+import os
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nomad_ci import results
+from nomad_ci import disk, results
 from nomad_ci.commands import inputs, selection
 from nomad_ci.commands.options import ClusterOptions
+from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.deploy.deployer import Conduct, Deployer
+from nomad_ci.deploy.reviewed import Review
+from nomad_ci.git import branches
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
@@ -34,28 +38,47 @@ class Session:
         if options.force and not options.jobs:
             message = "--force restarts or reruns jobs, so it needs their names"
             raise failure("usage", message, "For example: nomad-ci deploy web --force")
-        self._binary = Binary()
+        self._binary = Binary().required()
 
     def plans(self, cluster: Cluster | None) -> list[Report]:
         """One for each environment. Offline without a cluster."""
+        out = self._options.out
+        if out:
+            selection.one_environment(self._head.config, self._options.env)
         reports = []
         for env, names in selection.names_by_environment(self._head, self._envs, self._options.jobs).items():
             request = self._request(env, cluster, names)
             ledger = self._loaded_ledger(cluster, env) if cluster else None
             reports.append(self._finished(review(request, ledger)))
+        if out:
+            disk.replace_file(os.path.abspath(out), reports[0].saved_plan.encode())
         return reports
 
     def status(self, cluster: Cluster, *, checks: bool) -> Report:
         reports = []
         for env, names in selection.names_by_environment(self._head, self._envs, self._options.jobs).items():
             request, ledger = self._request(env, cluster, names), self._loaded_ledger(cluster, env)
-            reports.append(Status(request, ledger, drift_is="error" if checks else "warning").report())
+            reports.append(Status(request, ledger, checks=checks, is_strict=self._options.strict).report())
         return self._with_read_errors(results.combine(reports))
 
-    def deploy(self, cluster: Cluster) -> Report:
+    def deploy(self, cluster: Cluster, review: Review | None = None) -> Report:
+        """A plan file outranks `review`."""
         options = self._options
-        conduct = Conduct(options.max_parallel, options.fail_fast)
+        env = selection.one_environment(self._head.config, options.env)
+        self._require_branch(env)
+        if options.plan:
+            plans = [inputs.saved_plan(options.plan, self._head, env)]
+            review = Review(lambda *_: plans, is_binding=True)
+        conduct = Conduct(options.max_parallel, options.fail_fast, options.strict, review)
         return self._finished(self._deployer(cluster, conduct).deploy())
+
+    def _require_branch(self, env: str) -> None:
+        config, tree = self._head.config, self._head.tree
+        branch, commit = config.branch(env), tree.commit or ""
+        if branch and not branches.is_on(tree.repository, commit, branch):
+            message = f"`{env}` deploys only from the branch `{branch}`, and {commit[:7]} is not on it"
+            hint = f"Merge it into `{branch}`, push that, and deploy from there."
+            raise failure("wrong-branch", message, hint, CONFIG_FILE, config.line_of("envs", env, "branch"))
 
     def promote(self, cluster: Cluster) -> Report:
         if not self._options.jobs:
@@ -94,7 +117,7 @@ class Session:
 
     def _deployer(self, cluster: Cluster, conduct: Conduct) -> Deployer:
         env = selection.one_environment(self._head.config, self._options.env)
-        request = self._request(env, cluster, self._options.jobs)
+        request = replace(self._request(env, cluster, self._options.jobs), actor=inputs.actor(self._head))
         self._refuse_idle_overrides(env, request.named)
         return Deployer(request, inputs.ledger_of(cluster, self._head, env), ProgressLines(sys.stderr), conduct)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from nomad_ci import globs, schemas
-from nomad_ci.config.settings import CONFIG_FILE, DEFAULT_ENV, line_of
+from nomad_ci.config.settings import CONFIG_FILE, DEFAULT_ENV, ENV_SETTINGS, line_of
 from nomad_ci.problems import Failure, Problem, failure, suggestion
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _where_it_belongs(key: str, table: tuple[str, ...], allowed: list[str]) -> s
     schema = schemas.load("config")
     if key in schema["$defs"]["job"]["properties"]:
         return 'It is a job option: put it under [defaults], [envs.NAME] or [jobs."PATH"].'
-    if key == "ledger_namespace":
+    if key in ENV_SETTINGS:
         return f"Put it under [envs.NAME]; without other environments, under [envs.{DEFAULT_ENV}]."
     if table and key in schema["properties"]:
         return "Move it to the top of the file, above the first table."

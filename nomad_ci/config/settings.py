@@ -12,6 +12,7 @@ from nomad_ci import globs
 CONFIG_FILE = "nomad-ci.toml"
 DEFAULT_ENV = "default"
 JOBSPEC_SUFFIXES = (".nomad", ".hcl", ".job", ".nomad.json")
+ENV_SETTINGS = ("ledger_namespace", "branch")  # the keys of [envs.NAME] that are not job options
 
 _PATH_LISTS = ("extra_files", "runtime_files", "trigger_files")
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -101,6 +102,11 @@ class Config:
         namespace: str = self._env_table(env).get("ledger_namespace", "default")
         return namespace
 
+    def branch(self, env: str) -> str | None:
+        """The only branch that the environment may be deployed from, if it names one."""
+        branch: str | None = self._env_table(env).get("branch")
+        return branch
+
     def line_of(self, *keys: str) -> int | None:
         return line_of(self.text, keys)
 
@@ -137,7 +143,7 @@ def _merge(layers: list[Mapping[str, Any]]) -> JobOptions:
                 merged[name] = tuple(map(posixpath.normpath, value))
             elif isinstance(value, list):
                 merged[name] = tuple(value)
-            elif name != "ledger_namespace":
+            elif name not in ENV_SETTINGS:
                 merged[name] = value
     return JobOptions(**merged)
 

@@ -5,21 +5,25 @@ import secrets
 
 from msgspec.structs import replace
 
-from nomad_ci.deploy import submit
+from nomad_ci.deploy import payload, submit
 from nomad_ci.deploy.conclude import conclude
 from nomad_ci.deploy.context import JobContext
+from nomad_ci.deploy.reviewed import Review
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
 from nomad_ci.ledger.owner import Claim, owned_elsewhere
+from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Overtaken
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.plan import adoption, submission, walk
+from nomad_ci.plan import adoption, drift, holding, submission, walk
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.model import Obstacle, Update
 from nomad_ci.plan.observe import Observation, Observer
 from nomad_ci.plan.settings import with_settings
 from nomad_ci.problems import Failure, Problem, failure, warning
+from nomad_ci.render.renders import Render
 from nomad_ci.results import Outcome
+from nomad_ci.review import hazards
 
 _TRIES = 3  # when an autoscaler or a person changes the job between our look and our write
 
@@ -27,31 +31,76 @@ _TRIES = 3  # when an autoscaler or a person changes the job between our look an
 class Applier:
     """Brings one job to where HEAD has it. `update` is the change as it was last decided."""
 
-    def __init__(self, job: JobContext, comparison: Comparison, update: Update, *, stops_follow: bool) -> None:
-        self._job, self._comparison, self._stops_follow = job, comparison, stops_follow
+    def __init__(
+        self, job: JobContext, render: Render, comparison: Comparison, update: Update, review: Review | None
+    ) -> None:
+        self._job, self._render, self._comparison, self._review = job, render, comparison, review
+        self._target, self._holds = render.target, job.ledger.holds
+        self._stops_follow = False
         self.update = update
 
-    def apply(self, obstacle: Obstacle | None) -> Outcome:
-        observer = Observer(self._comparison, self._job.ledger)
+    def apply(self, obstacle: Obstacle | None, *, stops_follow: bool) -> Outcome:
+        self._stops_follow = stops_follow
         for _ in range(_TRIES):
-            seen = observer.look_at(self._job.render)
-            self.update = walk.behind(seen.update, obstacle)
-            decision = self.update.decision
-            if decision.action == "fail":
-                return Outcome("failed", problems=decision.problems)
-            if decision.action == "skip":
-                return Outcome("held", problems=decision.problems)
-            if decision != seen.update.decision:  # it must wait for another job
-                return Outcome("blocked" if decision.action == "block" else "held", problems=decision.problems)
             with contextlib.suppress(Overtaken):
-                return self._act(seen)
+                outcome = self._look_and_act(obstacle)
+                self._lift_spent_pin()
+                return outcome
         message = "the job kept changing in the cluster during the deploy"
         raise failure("nomad-refused", message, "Run again once it is quiet.")
+
+    def _look_and_act(self, obstacle: Obstacle | None) -> Outcome:
+        job = self._job
+        self._holds.load()
+        seen = Observer(self._comparison, job.ledger).look_at(self._render)
+        self.update = walk.behind(seen.update, obstacle)
+        decision = self.update.decision
+        if decision.action == "fail":
+            return Outcome("failed", problems=decision.problems)
+        if decision.action == "block":
+            return Outcome("blocked", problems=decision.problems)
+        if decision.action == "skip" or decision != seen.update.decision:
+            return Outcome("held", problems=decision.problems)
+        if decision.action != "submit":
+            return self._act(seen)
+        entry = self._comparison.entry(self._target)
+        difference = (
+            self._review.of_update(job.cluster, seen, self._target, entry, job.commands) if self._review else None
+        )
+        if difference and difference.severity == "error":
+            return Outcome("held", problems=(difference,))
+        overwritten = self._overwritten_edits(seen, entry)
+        outcome = self._act(seen)
+        if outcome.result == "held":
+            return outcome
+        return outcome._replace(problems=(*outcome.problems, *filter(None, (difference, overwritten))))
+
+    def _overwritten_edits(self, seen: Observation, entry: Entry | None) -> Problem | None:
+        if not entry or not seen.live or not seen.update.is_drifted or not seen.update.decision.registers:
+            return None
+        if entry.deployed and drift.is_still(entry.deployed, seen.live, self._job.options):
+            return None  # Nomad's own revert is nobody's edit
+        jobspec = self._render.sources.public.text
+        return hazards.overwritten_edits(
+            drift.edited_fields(self._job.cluster, entry, seen.live, self._job.options, jobspec)
+        )
+
+    def _lift_spent_pin(self) -> None:
+        """A rollback's hold ends once the job has been deployed from git again."""
+        address, entry = self._job.address, self._comparison.entry(self._target)
+        if (
+            self._holds.current.pin_of(address)
+            and entry
+            and self.update.decision.action in ("submit", "follow", "nothing")
+        ):
+            has_gone_through = entry.latest.fingerprint == self._target.fingerprint and not entry.latest.origin_index
+            if has_gone_through:
+                self._holds.change(lambda holds: holds.without_pin(address))
 
     def _act(self, seen: Observation) -> Outcome:
         job, decision, wanted = self._job, seen.update.decision, seen.update.wanted
         claim = seen.claim or Claim(job.address)
-        entry = with_settings(self._comparison.entry(job.target), job.target, self._comparison.request)
+        entry = with_settings(self._comparison.entry(self._target), self._target, self._comparison.request)
         if decision.registers:
             return self._register(entry, seen.live, claim)
         claims.take(job.cluster, claim, job.ledger.owner, job.commands)
@@ -61,7 +110,7 @@ class Applier:
             case "submit":  # a launch alone
                 return self._conclude(transitions.taken_up(entry, self._new_attempt()))
             case "resume":
-                return self._conclude(transitions.refreshed(entry, wanted))
+                return self._resume(transitions.refreshed(entry, wanted))
             case "follow":
                 return self._follow(entry, _as_found(wanted, seen.live))
             case "adopt":
@@ -74,18 +123,41 @@ class Applier:
         return Outcome("adopted" if claim.rival_of(job.ledger.owner) else "unchanged")
 
     def _new_attempt(self) -> Attempt:
-        is_forced = self._comparison.switches(self._job.target).force
+        is_forced = self._comparison.switches(self._target).force
         return Attempt(self.update.wanted, secrets.token_hex(6), is_forced, must_launch=self.update.decision.launches)
 
     def _register(self, entry: Entry, live: NomadJob | None, claim: Claim) -> Outcome:
         job, attempt = self._job, self._new_attempt()
         stamp = attempt.id if self.update.decision.restamps else None
-        data = submission.prepare(job.render.real, job.target, live, stamp)
-        is_in_mid_run = live is not None and attempt.record.is_one_shot and not live.is_dead
-        if is_in_mid_run and not job.watch.until_idle():
+        data = submission.prepare(self._render.real, self._target, live, stamp)
+        if live and attempt.record.is_one_shot and not live.is_dead and (outcome := self._wait_for_last_run()):
+            return outcome
+        source = payload.stored_source(data, attempt, is_public=not payload.may_hold_secret(self._render))
+        try:
+            entry = submit.register(job, entry, attempt, data, source, live, claim)
+        except ClusterError as error:
+            if error.is_refusal and not isinstance(error, Overtaken):
+                job.note_in_history(entry, "failed", replace(attempt.record, registration=None))
+            raise
+        return self._conclude(entry)
+
+    def _wait_for_last_run(self) -> Outcome | None:
+        """None if the job may now be submitted."""
+        job = self._job
+        if not job.watch.until_idle():
             message = f"its previous run is still going after {job.options.timeout}, and a new version would kill it"
             return Outcome("timed_out", problems=(Problem("timed-out", message, "The next deploy tries again."),))
-        return self._conclude(submit.register(job, entry, attempt, data, live, claim))
+        if pause := self._holds.load().pause_of(job.address, self._target.jobspec):
+            return Outcome("held", problems=(holding.paused(pause, job.commands),))
+        return None
+
+    def _resume(self, entry: Entry) -> Outcome:
+        if not holding.is_rolling_back(entry):
+            return self._conclude(entry)
+        outcome = conclude(self._job, entry, watches=True, promotes=True)
+        if outcome.result == "deployed" and self.update.decision.problems:  # it is back, and so not as HEAD has it
+            return Outcome("held", problems=self.update.decision.problems)
+        return outcome
 
     def _follow(self, entry: Entry, record: Record) -> Outcome:
         outcome = self._conclude(self._job.record(transitions.taken_up(entry, Attempt(record))))
@@ -96,8 +168,9 @@ class Applier:
     def _conclude(self, entry: Entry) -> Outcome:
         options = self._job.options
         # A new job may be what replaces one that is about to be stopped, so it is watched whatever `detach` says.
-        may_be_replacement = self._stops_follow and not entry.was_healthy
-        return conclude(self._job, entry, watches=may_be_replacement or not options.detach, promotes=options.promote)
+        watches = not options.detach or (self._stops_follow and not entry.was_healthy)
+        is_anothers = entry.latest.commit != self._comparison.request.origin.commit
+        return conclude(self._job, entry, watches=watches, promotes=options.promote, is_anothers=is_anothers)
 
 
 def _as_found(record: Record, live: NomadJob | None) -> Record:

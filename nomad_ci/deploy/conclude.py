@@ -1,6 +1,7 @@
 """The end of an attempt: watching a job that Nomad has, and recording how it went."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 
 from nomad_ci.deploy import submit
@@ -11,22 +12,24 @@ from nomad_ci.nomad.allocation import Culprit
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.health import Health
 from nomad_ci.plan import decide
-from nomad_ci.problems import Problem, warning
-from nomad_ci.render.scrubbing import scrubber
+from nomad_ci.problems import Failure, Problem, warning
 from nomad_ci.results import Outcome
 
 _LOG_LINES = 10
 
 
-def conclude(job: JobContext, entry: Entry, *, watches: bool, promotes: bool) -> Outcome:
+def conclude(job: JobContext, entry: Entry, *, watches: bool, promotes: bool, is_anothers: bool = False) -> Outcome:
+    """`is_anothers` says that an earlier commit began the attempt. If someone has failed it, this run has not."""
     entry = submit.launch(job, entry)
     if entry.has_failed:  # its run was started, and cannot be found
         return Outcome("held", problems=(decide.held_after_failure(entry, job.commands),))
     record = entry.latest
     ours = record.registration or Registration()
     if not watches:
-        job.record(transitions.left_unwatched(entry))
-        return Outcome("deployed", f"version {ours.version}, not watched")
+        unwatched = transitions.left_unwatched(entry)
+        problems = job.note_in_history(entry, "deployed", unwatched.latest)
+        job.record(unwatched)
+        return Outcome("deployed", f"version {ours.version}, not watched", tuple(problems))
     if record.child:
         job.watch.address = job.address._replace(id=record.child)
     watched = None if record.child else ours
@@ -37,36 +40,63 @@ def conclude(job: JobContext, entry: Entry, *, watches: bool, promotes: bool) ->
         health = replace(health, state="failed")
     if health.culprit:
         _show_task_log(job, health.culprit)
-    return _record(job, entry, health, ours.version)
+    after, outcome = _ending(job, entry, health, ours.version)
+    # The history first: if the run dies in between, the next one notes the same attempt again, which does no harm.
+    problems = job.note_in_history(entry, outcome.result)
+    job.record(after)
+    if health.was_failed_by_hand and is_anothers:
+        outcome = Outcome("held", problems=(decide.held_after_failure(after, job.commands),))
+    return outcome._replace(problems=(*outcome.problems, *problems))
+
+
+def outcome_of(work: Callable[[], Outcome]) -> Outcome:
+    """One job's failure is its outcome, but the loss of the lease ends the run."""
+    try:
+        return work()
+    except Failure as error:
+        code = error.problems[0].code
+        if code == "lease":
+            raise
+        return Outcome("timed_out" if code == "timed-out" else "failed", problems=error.problems)
 
 
 def _show_task_log(job: JobContext, culprit: Culprit) -> None:
     with contextlib.suppress(ClusterError):  # a token without read-logs still gets the events
         lines = job.cluster.stderr_tail(job.address, culprit.allocation.id, culprit.task).splitlines()
         if lines:
-            job.progress.task_log(job.address.name, culprit.task, list(map(scrubber(job.render), lines[-_LOG_LINES:])))
+            job.progress.task_log(job.address.name, culprit.task, list(map(job.scrubber(), lines[-_LOG_LINES:])))
 
 
-def _record(job: JobContext, entry: Entry, health: Health, version: int) -> Outcome:
+def _ending(job: JobContext, entry: Entry, health: Health, version: int) -> tuple[Entry, Outcome]:
     match health.state:
         case "healthy" | "succeeded" | "registered":
-            job.record(transitions.succeeded(entry))
-            return Outcome("deployed", f"version {version}, {health.summary}")
+            return transitions.succeeded(entry), Outcome("deployed", f"version {version}, {health.summary}")
         case "awaiting_promotion":
-            job.record(transitions.canaries_ready(entry))
-            hint = f"Promote them with {job.commands.line('promote')}. Set `promote = true` to do so every time."
+            promote, reject = job.commands.line("promote"), job.commands.line("reject")
+            hint = f"Promote them with {promote}, or go back with {reject}. Set `promote = true` to promote every time."
             problem = warning("awaiting-promotion", "its canaries are healthy and await promotion", hint)
-            return Outcome("awaiting_promotion", f"version {version}, {health.summary}", (problem,))
+            outcome = Outcome("awaiting_promotion", f"version {version}, {health.summary}", (problem,))
+            return transitions.canaries_ready(entry), outcome
         case "in_progress" | "degraded" | "broken":
-            job.record(transitions.timed_out(entry))
             message = f"still not done after {job.options.timeout}: {health.explanation}"
             hint = "Nomad carries on, and the next deploy resumes the watch. To wait longer, raise `timeout`."
-            return Outcome("timed_out", problems=(Problem("timed-out", message, hint),))
+            problem = Problem("timed-out", message, hint + _way_back(job, entry))
+            return transitions.timed_out(entry), Outcome("timed_out", problems=(problem,))
         case "unknown":
-            entry = job.record(transitions.lost_track(entry))
-            return Outcome("held", problems=(decide.held_after_failure(entry, job.commands),))
+            lost = transitions.lost_track(entry)
+            return lost, Outcome("held", problems=(decide.held_after_failure(lost, job.commands),))
         case "failed":
-            job.record(transitions.failed(entry))
             hint = f"Fix it and deploy again, or try it again as it is with {job.commands.line('deploy', '--retry')}."
-            problem = Problem("rollout-failed", f"version {version} failed: {health.explanation}", hint)
-            return Outcome("failed", problems=(problem,))
+            if entry.latest.origin_index:
+                hint = f"Pick another version from {job.commands.line('history')}, and pass its commit to --to."
+            problem = Problem(
+                "rollout-failed", f"version {version} failed: {health.explanation}", hint + _way_back(job, entry)
+            )
+            return transitions.failed(entry), Outcome("failed", problems=(problem,))
+
+
+def _way_back(job: JobContext, entry: Entry) -> str:
+    record = entry.latest
+    if not entry.was_healthy or record.is_one_shot or record.child or record.origin_index:
+        return ""
+    return f" To go back to the last healthy version, run {job.commands.line('rollback')}."

@@ -2,16 +2,18 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nomad_ci import order
-from nomad_ci.deploy import apply
+from nomad_ci.deploy import apply, strict
 from nomad_ci.deploy.apply import Applier
+from nomad_ci.deploy.conclude import outcome_of
 from nomad_ci.deploy.context import Context, JobContext
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.receipt import Receipt
 from nomad_ci.deploy.retire import retire
+from nomad_ci.deploy.reviewed import Review
 from nomad_ci.ledger import claims
 from nomad_ci.ledger.lease import Lease
 from nomad_ci.ledger.store import Ledger
@@ -25,6 +27,8 @@ from nomad_ci.plan.planner import Planner
 from nomad_ci.plan.request import Request
 from nomad_ci.problems import Failure, Problem, warning
 from nomad_ci.render.renders import Render
+from nomad_ci.render.scrubbing import scrubber
+from nomad_ci.render.target import Target
 from nomad_ci.results import Outcome, Report
 from nomad_ci.review import rows
 
@@ -35,6 +39,8 @@ class Conduct:
 
     max_parallel: int = 10
     fail_fast: bool = False
+    is_strict: bool = False
+    review: Review | None = None
 
 
 class Deployer:
@@ -42,7 +48,7 @@ class Deployer:
 
     def __init__(self, request: Request, ledger: Ledger, progress: Progress, conduct: Conduct) -> None:
         self._request, self._ledger, self._conduct = request, ledger, conduct
-        self._context = Context(ledger, progress, threading.Event())
+        self._context = Context(ledger, progress, threading.Event(), request.actor)
         self._receipt = Receipt(request, self._context)
 
     def deploy(self) -> Report:
@@ -80,9 +86,8 @@ class Deployer:
         if is_later:
             message = f"nothing was deployed: a later commit, {deployed}, already has been"
             hint = "Run this from that commit. To go back to this one, add --allow-rollback."
-            problems.append(
-                Problem("old-commit", message, hint, severity="error" if request.asks_for_more else "warning")
-            )
+            is_error = request.asks_for_more or self._conduct.is_strict
+            problems.append(Problem("old-commit", message, hint, severity="error" if is_error else "warning"))
         elif is_later is None:
             message = f"the last deployed commit, {deployed}, cannot be fetched, so this one is taken to be newer"
             problems.append(warning("old-commit", message, "That is expected after a force push."))
@@ -91,6 +96,12 @@ class Deployer:
     def _deploy(self) -> None:
         ledger = self._ledger
         ledger.migrate()
+        if review := self._conduct.review:
+            # A first deploy covers one merge: the commit that it is for.
+            last_deployed = (
+                ledger.header.commit if ledger.header and ledger.header.commit else self._request.origin.commit
+            )
+            self._conduct = replace(self._conduct, review=replace(review, last_deployed=last_deployed))
         planner = Planner(self._request, ledger)
         self._lay(planner.groundwork, planner.inventory)
         # From here on, each look is at the ledger as this run leaves it, not as the plan expected it to be.
@@ -99,6 +110,8 @@ class Deployer:
             self._carry_out(planner.plan(), comparison)
         finally:
             self._receipt.warn_of_unproven(ledger.entries, planner.inventory)
+        if self._conduct.is_strict:
+            self._receipt.problems += strict.shortfalls(comparison, self._receipt.results)
 
     def _lay(self, groundwork: Groundwork, inventory: Inventory) -> None:
         ledger = self._ledger
@@ -129,7 +142,7 @@ class Deployer:
 
         def update(change: Update, obstacle: Obstacle | None) -> Outcome:
             obstacle = obstacle or self._fail_fast_obstacle()
-            if not obstacle and change.address in plan.clashes:
+            if not obstacle and change.address in plan.clashes and self._would_go_ahead(comparison, change):
                 for holder in plan.clashes[change.address].holders:
                     if removal := waiting.pop(holder, None):
                         self._remove(comparison, removal)
@@ -145,16 +158,26 @@ class Deployer:
         self, comparison: Comparison, update: Update, obstacle: Obstacle | None, *, stops_follow: bool
     ) -> Outcome:
         target = comparison.inventory.targets[update.address]
-        job = JobContext(self._context, Render(target, self._request.binary), comparison.inventory.commands(target))
-        applier = Applier(job, comparison, update, stops_follow=stops_follow)
-        outcome = _outcome_of(lambda: applier.apply(obstacle))
+        job, render = self._job_context(comparison.inventory, target)
+        applier = Applier(job, render, comparison, update, self._conduct.review)
+        outcome = outcome_of(lambda: applier.apply(obstacle, stops_follow=stops_follow))
         if outcome.result == "held" and target.secret_overrides:
             message = "its secret --var was dropped, since the job is held and such values are not stored"
             outcome = outcome._replace(
                 problems=(*outcome.problems, Problem("held", message, "Pass it again next time."))
             )
-        self._receipt.add(update.address, rows.for_update(applier.update, target), outcome, job.render)
+        self._receipt.add(update.address, rows.for_update(applier.update, target), outcome, render)
         return outcome
+
+    def _would_go_ahead(self, comparison: Comparison, update: Update) -> bool:
+        """Nothing is stopped to make way for a job that would then be held."""
+        target, review = comparison.inventory.targets[update.address], self._conduct.review
+        self._ledger.holds.load()
+        seen = Observer(comparison, self._ledger).look_at(Render(target, self._request.binary))
+        if seen.update.decision.action == "submit" and review and review.is_binding:
+            commands = comparison.inventory.commands(target)
+            return not review.of_update(self._ledger.cluster, seen, target, comparison.entry(target), commands)
+        return seen.update.decision.action in ("submit", "resume")
 
     def _fail_fast_obstacle(self) -> Obstacle | None:
         if failed := self._fast_failure():
@@ -162,12 +185,34 @@ class Deployer:
             return Obstacle(Problem("blocked", message, "Deploy again."))
         return None
 
+    def _job_context(self, inventory: Inventory, target: Target) -> tuple[JobContext, Render]:
+        render, commands = Render(target, self._request.binary), inventory.commands(target)
+        return JobContext(self._context, target.address, target.options, commands, lambda: scrubber(render)), render
+
     def _remove(self, comparison: Comparison, removal: Removal) -> None:
-        if removal.action == "stop" and (failed := self._fast_failure()):
-            removal = removals.held(removal, f"`{failed}` failed and --fail-fast is on", "Deploy again.")
-        options = self._request.head.config.options(removal.entry.jobspec, self._request.env)
-        outcome = _outcome_of(lambda: retire(self._context, Observer(comparison, self._ledger), removal, options))
-        self._receipt.add(removal.address, rows.for_removal(removal, self._request.env), outcome)
+        request = self._request
+        options = request.head.config.options(removal.entry.jobspec, request.env)
+
+        def carry_out() -> Outcome:
+            checked = self._after_last_look(comparison.inventory, removal)
+            outcome = retire(self._context, Observer(comparison, self._ledger), checked, options, request.origin.commit)
+            if checked.problem and checked.problem != removal.problem:
+                return outcome._replace(problems=(*outcome.problems, checked.problem))
+            return outcome
+
+        self._receipt.add(removal.address, rows.for_removal(removal, request.env), outcome_of(carry_out))
+
+    def _after_last_look(self, inventory: Inventory, removal: Removal) -> Removal:
+        """What can hold a stop even after the plan has passed it."""
+        if removal.action != "stop":
+            return removal
+        if failed := self._fast_failure():
+            return removals.held(removal, f"`{failed}` failed and --fail-fast is on", "Deploy again.")
+        removal = removals.unless_paused(removal, inventory, self._ledger.holds.load())
+        review = self._conduct.review
+        if removal.stops and review and (difference := review.of_stop(removal, inventory.commands())):
+            return replace(removal, action="hold" if review.is_binding else "stop", problem=difference)
+        return removal
 
     def _fast_failure(self) -> str | None:
         return self._receipt.first_failure if self._conduct.fail_fast else None
@@ -180,17 +225,6 @@ class Deployer:
         ancestry = Ancestry(self._request, self._ledger.header, fetches=False)
         comparison = Comparison(self._request, inventory, self._ledger.entries, ancestry)
         delta, because = comparison.causes(target, comparison.wanted(target))
-        job = JobContext(self._context, Render(target, self._request.binary), inventory.commands(target))
-        outcome = _outcome_of(lambda: apply.promote(job))
-        self._receipt.add(target.address, replace(target.report(), change=delta, because=because), outcome, job.render)
-
-
-def _outcome_of(work: Callable[[], Outcome]) -> Outcome:
-    """One job's failure is its outcome, but the loss of the lease ends the run."""
-    try:
-        return work()
-    except Failure as error:
-        code = error.problems[0].code
-        if code == "lease":
-            raise
-        return Outcome("timed_out" if code == "timed-out" else "failed", problems=error.problems)
+        job, render = self._job_context(inventory, target)
+        outcome = outcome_of(lambda: apply.promote(job))
+        self._receipt.add(target.address, replace(target.report(), change=delta, because=because), outcome, render)

@@ -16,14 +16,14 @@ COMMIT_MARK = "nomad_ci_commit"
 _LARGEST_SOURCE = 900_000  # past 1 MB Nomad drops it and shows the previous version's instead
 
 
-def stored_source(render: Render, sent: JobData, attempt: Attempt) -> Submission:
+def stored_source(sent: JobData, attempt: Attempt, *, is_public: bool) -> Submission:
     """The UI's Start submits this again as it is. So it is the very job that was sent, or else no job at all."""
     commit = attempt.record.commit
     marks = {ATTEMPT_MARK: attempt.id, COMMIT_MARK: commit}
     source = json.dumps(sent, indent=2)
     if len(source) > _LARGEST_SOURCE:
         why = "is too large to store"
-    elif _may_hold_secret(render):
+    elif not is_public:
         why = "holds secrets, and so is not stored"
     else:
         return Submission(source, "json", marks)
@@ -31,7 +31,12 @@ def stored_source(render: Render, sent: JobData, attempt: Attempt) -> Submission
     return Submission(note, "hcl2", marks)
 
 
-def _may_hold_secret(render: Render) -> bool:
+def is_whole_job(source: Submission) -> bool:
+    """Whether a stored source is one that we wrote for a job without secrets."""
+    return source.format == "json" and COMMIT_MARK in source.variable_flags
+
+
+def may_hold_secret(render: Render) -> bool:
     if render.sources.has_hidden_values:
         redacted = render.redacted_if_possible
         if not redacted or not render.steady == redacted.first == redacted.second:

@@ -16,7 +16,7 @@ from nomad_ci.problems import Problem, some_of, warning
 from nomad_ci.render.renders import Render
 from nomad_ci.render.scrubbing import scrubbed
 from nomad_ci.render.target import Target
-from nomad_ci.results import FAILURES, JobReport, Outcome, Report
+from nomad_ci.results import FAILURES, JobReport, Outcome, Report, ReportKind, Result
 from nomad_ci.review import attributes, rows
 
 _MOST_NAMES = 20
@@ -25,7 +25,8 @@ _MOST_NAMES = 20
 class Receipt:
     """What one deploy did to each job. Jobs that deploy side by side may add to it at once."""
 
-    def __init__(self, request: Request, context: Context) -> None:
+    def __init__(self, request: Request, context: Context, kind: ReportKind = "deploy") -> None:
+        self._kind = kind
         self._request, self._cluster, self._progress = request, context.ledger.cluster, context.progress
         self._rows: dict[Address, JobReport] = {}
         self._adopted: set[Address] = set()
@@ -34,7 +35,11 @@ class Receipt:
 
     def report(self) -> Report:
         jobs = tuple(sorted(self._rows.values(), key=lambda job: job.name))
-        return Report("deploy", jobs, tuple(self.problems), env=self._request.env, commit=self._request.origin.commit)
+        return Report(self._kind, jobs, tuple(self.problems), env=self._request.env, commit=self._request.origin.commit)
+
+    @property
+    def results(self) -> dict[Address, Result | None]:
+        return {address: row.result for address, row in self._rows.items()}
 
     def add(self, address: Address, row: JobReport, outcome: Outcome, render: Render | None = None) -> None:
         if outcome.result in FAILURES and not self.first_failure:

@@ -4,21 +4,25 @@ from nomad_ci.config.settings import JobOptions
 from nomad_ci.deploy.context import Context
 from nomad_ci.deploy.watch import Watch
 from nomad_ci.ledger import claims, transitions
-from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.event import event_of
 from nomad_ci.plan.model import Removal
 from nomad_ci.plan.observe import Observer
 from nomad_ci.problems import failure
 from nomad_ci.results import Outcome
 
 
-def retire(context: Context, observer: Observer, removal: Removal, options: JobOptions) -> Outcome:
+def retire(context: Context, observer: Observer, removal: Removal, options: JobOptions, commit: str) -> Outcome:
     """The entry goes last, so a stop that fails is tried again by the next run."""
     if removal.action == "hold":
         return Outcome("held")
     ledger = context.ledger
     removal, claim = observer.look_at_removal(removal)
+    problems = []
     if removal.stops:
         _stop(context, removal, options)
+        stop = event_of(Record(commit), "stopped", context.actor)
+        problems = ledger.history.note(removal.entry, stop)
     is_remembered = not removal.stops and _is_worth_remembering(removal.entry)
     has_our_claim = claim.owner == ledger.owner
     # The entry says that we are letting go before the claim does, so that a job which comes back is claimed again.
@@ -28,9 +32,11 @@ def retire(context: Context, observer: Observer, removal: Removal, options: JobO
         ledger.record(transitions.stopping(removal.entry))
     if has_our_claim:
         claims.give_up(ledger.cluster, claim)
+    if ledger.holds.current.pin_of(removal.address):
+        ledger.holds.change(lambda holds: holds.without_pin(removal.address))
     if not is_remembered:
         ledger.forget(removal.address)
-    return Outcome("stopped" if removal.stops else "released")
+    return Outcome("stopped" if removal.stops else "released", problems=tuple(problems))
 
 
 def _is_worth_remembering(entry: Entry) -> bool:

@@ -8,6 +8,7 @@ from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Intent, Registration
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.nomad.api import ClusterError
+from nomad_ci.nomad.cluster import Submission
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan import recovery
 from nomad_ci.problems import Failure
@@ -16,7 +17,13 @@ _LAUNCH_TRIES = 3
 
 
 def register(
-    job: JobContext, entry: Entry, attempt: Attempt, data: JobData, live: NomadJob | None, claim: Claim
+    job: JobContext,
+    entry: Entry,
+    attempt: Attempt,
+    data: JobData,
+    source: Submission,
+    live: NomadJob | None,
+    claim: Claim,
 ) -> Entry:
     """Returns the entry once Nomad has the job. Raises `Overtaken` if the job is no longer `live`."""
     intent = _intent(job, attempt, live)
@@ -26,7 +33,6 @@ def register(
     except Failure:
         job.record(transitions.never_sent(entry))
         raise
-    source = payload.stored_source(job.render, data, attempt)
     job.ledger.before_write()
     try:
         override = job.options.policy_override

@@ -1,24 +1,30 @@
 """The one comment that each environment has on a pull request, through PyGithub."""
 
+import base64
 import contextlib
 import re
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import requests
 from github import Auth, Github, GithubException
 from github.IssueComment import IssueComment
 
+from nomad_ci import limits
 from nomad_ci.github.event import Event
 from nomad_ci.problems import failure
 from nomad_ci.report.markdown import COMMENT_LIMIT, comment_length
 
+T = TypeVar("T")
 Body = Callable[[int], str]  # Markdown of at most this many characters
 
 _MARKER = re.compile(r"<!-- nomad-ci env=(?P<env>\S+) kind=(?P<kind>\w+) run=(?P<run>\d+) head=(?P<head>\w*) -->\r?\n")
 _PLAN_FOLD = "\n<!-- nomad-ci plan -->\n<details><summary>The plan, before the merge</summary>\n\n"
+_SAVED_PLAN = re.compile(r"\n<!-- nomad-ci saved=([A-Za-z0-9+/=]*) -->\Z")
 _FOLD_END = "\n</details>\n"
 _PAUSES = (0.5, 2.0)
 _LONGEST_PAUSE = 60
@@ -33,6 +39,7 @@ class _Ours:
     run: int
     head: str
     text: str
+    packed_plan: str
 
     @property
     def plan(self) -> str:
@@ -60,7 +67,7 @@ class Comments:
         self._listed: dict[int, list[IssueComment]] = {}
         self._limit = COMMENT_LIMIT
 
-    def post_plan(self, number: int, env: str, body: Body, *, creates: bool) -> None:
+    def post_plan(self, number: int, env: str, body: Body, saved_plan: str, *, creates: bool) -> None:
         """Without `creates`, only corrects a comment that is already there."""
         head = self._event.field("pull_request.head.sha") or ""
 
@@ -70,7 +77,8 @@ class Comments:
                 return
             if existing or creates:
                 marker = self._marker(env, "plan", head)
-                self._write(number, existing, marker + body(self._limit - len(marker)))
+                ending = self._ending(_packed(saved_plan))
+                self._write(number, existing, marker + body(self._limit - len(marker) - len(ending)) + ending)
 
         self._persistently(post)
 
@@ -84,17 +92,36 @@ class Comments:
             replaces_a_plan = existing is not None and existing.kind == "plan"
             if creates or replaces_a_plan:
                 marker = self._marker(env, "receipt", commit)
-                receipt = marker + body(self._limit - len(marker))
-                self._write(number, existing, self._with_plan(receipt, existing))
+                ending = self._ending(existing.packed_plan if existing else "")  # a later deploy may have to go by it
+                room = self._limit - len(ending)
+                receipt = marker + body(room - len(marker))
+                self._write(number, existing, self._with_plan(receipt, existing, room) + ending)
 
         self._persistently(post)
 
-    def _with_plan(self, receipt: str, existing: _Ours | None) -> str:
+    def saved_plan(self, commit: str, env: str) -> tuple[int, str] | None:
+        """The pull request that merged a commit, and the plan that our comment on it carries, if it has one."""
+
+        def read() -> tuple[int, str] | None:
+            number = self._merged_pull_request(commit)
+            if not number:
+                return None
+            ours = self._find(number, env)
+            return number, _unpacked(ours.packed_plan) if ours else ""
+
+        return self._persistently(read)
+
+    def _ending(self, packed_plan: str) -> str:
+        """Always the last line, so that nothing which a plan quotes can pass for it."""
+        fits = len(packed_plan) <= self._limit * 2 // 3
+        return f"\n<!-- nomad-ci saved={packed_plan if fits else ''} -->"
+
+    def _with_plan(self, receipt: str, existing: _Ours | None, room: int) -> str:
         """Keeps the earlier plan folded under the receipt, if there is room."""
         if not existing or not existing.plan:
             return receipt
         both = f"{receipt}{_PLAN_FOLD}{existing.plan}{_FOLD_END}"
-        if comment_length(both) > self._limit:
+        if comment_length(both) > room:
             return receipt
         return both
 
@@ -126,7 +153,10 @@ class Comments:
             marker = _MARKER.match(comment.body or "")
             if marker and marker["env"] == env and comment.user and comment.user.login in self._our_logins:
                 text = comment.body[marker.end() :].replace("\r\n", "\n").rstrip()
-                found.append(_Ours(comment.id, marker["kind"], int(marker["run"]), marker["head"], text))
+                packed_plan = ""
+                if ending := _SAVED_PLAN.search(text):
+                    text, packed_plan = text[: ending.start()].rstrip(), ending[1]
+                found.append(_Ours(comment.id, marker["kind"], int(marker["run"]), marker["head"], text, packed_plan))
         if not found:
             return None
         found.sort(key=lambda ours: ours.run, reverse=True)
@@ -168,12 +198,11 @@ class Comments:
         else:
             issue.create_comment(text)
 
-    def _persistently(self, work: Callable[[], None]) -> None:
+    def _persistently(self, work: Callable[[], T]) -> T:
         """Each try looks again first, since a write that seemed to fail may have landed."""
         for default_pause in (*_PAUSES, None):
             try:
-                work()
-                return
+                return work()
             except (GithubException, requests.RequestException) as error:
                 self._listed.clear()
                 pause = _pause_for(error, default_pause or 0)
@@ -183,6 +212,18 @@ class Comments:
                 if default_pause is None or pause is None or pause > _LONGEST_PAUSE:
                     raise _explained(error) from None
                 time.sleep(pause)
+        raise AssertionError("the last try returns or raises")
+
+
+def _packed(text: str) -> str:
+    return base64.b64encode(zlib.compress(text.encode(), 9)).decode() if text else ""
+
+
+def _unpacked(packed: str) -> str:
+    try:
+        return zlib.decompressobj().decompress(base64.b64decode(packed), limits.FILE_BYTES).decode()
+    except (ValueError, zlib.error):
+        return ""
 
 
 def _pause_for(error: Exception, default: float) -> float | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from nomad_ci.github.event import Event
-from nomad_ci.problems import Failure, warning
+from nomad_ci.problems import Failure, failure, warning
 from nomad_ci.report import markdown
 from nomad_ci.results import Report
 
@@ -34,6 +34,16 @@ class Publisher:
             problem = warning("github", f"the comment was not posted ({type(error).__name__})", hint)
         return replace(report, general=(*report.general, problem))
 
+    def saved_plan(self, commit: str, env: str) -> tuple[int, str] | None:
+        """Raises `Failure` if GitHub cannot be asked."""
+        try:
+            return self._comments.saved_plan(commit, env)
+        except Failure:
+            raise
+        except Exception as error:
+            message = f"the pull request's plan cannot be read ({type(error).__name__})"
+            raise failure("github", message, "Run the workflow again.") from None
+
     @cached_property
     def _comments(self) -> "Comments":
         from nomad_ci.github.comment import Comments
@@ -46,6 +56,6 @@ class Publisher:
 
         env, is_news = report.env or "", any(job.is_touched for job in report.jobs)
         if report.kind == "plan" and (number := self._event.pull_request):
-            self._comments.post_plan(number, env, body, creates=is_news)
+            self._comments.post_plan(number, env, body, report.saved_plan, creates=is_news)
         elif report.kind == "deploy" and self._event.name == "push" and report.commit:
             self._comments.post_receipt(report.commit, env, body, creates=is_news)

@@ -39,7 +39,12 @@ def spec_digest(rendered: JobData, binary_version: str) -> SpecDigest:
 
 
 def registration_of(stored: NomadJob) -> Registration:
-    return Registration(stored.version, stored.create_index, stored.job_modify_index, _part_digests(stored))
+    position = (stored.version, stored.create_index, stored.job_modify_index)
+    return Registration(*position, _part_digests(stored), time=stored.submit_time // 10**9)
+
+
+def has_same_settings(first: NomadJob, second: NomadJob) -> bool:
+    return _part_digests(first) == _part_digests(second)
 
 
 def differs(registration: Registration, live: NomadJob, free_counts: Collection[str], *, free_resources: bool) -> bool:

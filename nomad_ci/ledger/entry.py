@@ -62,6 +62,7 @@ class Registration(Stored, frozen=True):
     index: int = 0
     digests: Mapping[str, str] = {}  # to find drift by
     differed_at_adoption: bool = False
+    time: int = 0
 
 
 class Record(Stored, frozen=True):
@@ -83,6 +84,10 @@ class Record(Stored, frozen=True):
     registration: Registration | None = None
     child: str = ""  # the run of a periodic job that we launched
     is_unproven: bool = False  # it counts as done, though nothing showed that it was
+
+    vars: Mapping[str, str] = {}  # the --var values that it had, cut short if they are long
+    secrets: str = ""  # one digest of them all, to tell whether going back changes any
+    origin_index: int = 0  # for a rollback, the index of the version that it brought back
 
     @property
     def is_one_shot(self) -> bool:

@@ -28,6 +28,9 @@ class Lease:
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
         ledger.before_write = self.check
 
+    def is_taken(self) -> bool:
+        return self._cluster.variable(self._place, self._path) is not None
+
     def __enter__(self) -> Self:
         began = unchanged_since = time.monotonic()
         last_seen = None

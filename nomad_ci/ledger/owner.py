@@ -19,9 +19,21 @@ class Owner:
 
     @property
     def folder(self) -> str:
+        return f"nomad-ci/ledgers/{self.name}"
+
+    @property
+    def name(self) -> str:
         """Variable paths allow few characters; the digest keeps apart names that differ in the others."""
         readable = (re.sub(r"[^A-Za-z0-9_-]", "-", name)[:36] for name in (self.project, self.env))
-        return f"nomad-ci/ledgers/{'~'.join(readable)}~{digest([self.project, self.env], 8)}"
+        return f"{'~'.join(readable)}~{digest([self.project, self.env], 8)}"
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Who began a run, as their own machine or workflow says. Nothing checks it."""
+
+    name: str = "unknown"
+    run_url: str = ""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from nomad_ci.hints import pasteable
 from nomad_ci.ledger import formats
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import FORMAT, Header
+from nomad_ci.ledger.history import History
+from nomad_ci.ledger.hold_store import Holds
 from nomad_ci.ledger.owner import Owner
 from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
@@ -60,6 +62,7 @@ class Ledger:
     def __init__(self, cluster: Cluster, namespace: str, owner: Owner) -> None:
         self.cluster, self.owner = cluster, owner
         self.place = Place(cluster.region, namespace)
+        self.holds, self.history = Holds(cluster, self.place, owner), History(cluster, self.place, owner)
         self.header: Header | None = None
         self.entries: dict[Address, Entry] = {}
         self.before_write: Callable[[], None] = lambda: None
@@ -74,6 +77,9 @@ class Ledger:
 
     def load(self) -> None:
         """Reads a ledger of any known format, and writes nothing."""
+        for remembered in (self.entries, self.warnings, self._indexes, self._outdated, self._unsound, self._pages):
+            remembered.clear()
+        self.holds.load()
         stored = self.cluster.variable(self.place, self._path("header"))
         if stored is None:
             self._refuse_if_kept_elsewhere()

@@ -1,6 +1,8 @@
-"""Keeping an entry small however many run-time files its job reads."""
+"""Keeping an entry small however many run-time inputs its job has."""
 
 from collections.abc import Mapping
+
+import msgspec
 
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Given
@@ -9,6 +11,7 @@ ENV_PREFIX = "NOMAD_VAR_"
 ALL_FILES = "run-time files"
 
 _MOST_NAME_BYTES = 2000
+_MOST_VAR_BYTES = 1000
 
 
 def condensed(supplied: Mapping[str, Given]) -> dict[str, Given]:
@@ -22,3 +25,16 @@ def condensed(supplied: Mapping[str, Given]) -> dict[str, Given]:
 
 def has_same_names(first: Mapping[str, Given], second: Mapping[str, Given]) -> bool:
     return first.keys() == second.keys() and all(first[name].count == second[name].count for name in first)
+
+
+def shortened(variables: Mapping[str, str]) -> dict[str, str]:
+    """As many --var values as fit a record. Those that do not are cut short."""
+    kept, room = {}, _MOST_VAR_BYTES
+    for name, value in sorted(variables.items(), key=lambda item: len(item[1])):
+        size = len(msgspec.json.encode({name: value}))
+        if size > room:
+            value = value[:10] + "…"
+            size = len(msgspec.json.encode({name: value}))
+        if size <= room:
+            kept[name], room = value, room - size
+    return dict(sorted(kept.items()))

@@ -48,17 +48,23 @@ class Binary:
     """The nomad binary on PATH. It remembers its renders, since a job is looked at more than once in a run."""
 
     def __init__(self) -> None:
-        path = shutil.which("nomad")
-        if not path:
-            raise failure(
-                "no-nomad",
-                "the nomad binary is not on PATH, and only it can render a jobspec",
-                "Install Nomad 1.6 or later, in the version that your cluster runs.",
-            )
-        self.path = os.path.abspath(path)
         self._cores = threading.Semaphore((os.cpu_count() or 1) + 1)
         self._renders: dict[bytes, bytes] = {}
         self._bytes_remembered = 0
+
+    @cached_property
+    def path(self) -> str:
+        """Looked for on first use, since some commands get by without it."""
+        path = shutil.which("nomad")
+        if not path:
+            message = "the nomad binary is not on PATH, and only it can render a jobspec"
+            raise failure("no-nomad", message, "Install Nomad 1.6 or later, in the version that your cluster runs.")
+        return os.path.abspath(path)
+
+    def required(self) -> "Binary":
+        """Fails at once if there is none, rather than once for each job."""
+        _ = self.path
+        return self
 
     @cached_property
     def version(self) -> str:

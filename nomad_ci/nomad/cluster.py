@@ -217,6 +217,9 @@ class Cluster:
         body = {"DeploymentID": deployment_id, "All": True}
         self._require(Call("post", _place(job), f"deployment/promote/{deployment_id}", "submit-job", body), _Accepted)
 
+    def fail(self, job: Address, deployment_id: str) -> None:
+        self._require(Call("post", _place(job), f"deployment/fail/{deployment_id}", "submit-job"), _Accepted)
+
     def stderr_tail(self, job: Address, allocation_id: str, task: str) -> str:
         query = {"task": task, "type": "stderr", "origin": "end", "offset": 4000, "plain": "true"}
         path = f"client/fs/logs/{allocation_id}"

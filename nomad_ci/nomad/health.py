@@ -54,6 +54,7 @@ class Health:
     culprit: Culprit | None = None
     up: tuple[Allocation, ...] = ()
     wanted: int = 0
+    was_failed_by_hand: bool = False
 
     @property
     def is_vouched_for(self) -> bool:
@@ -91,7 +92,7 @@ def _of_rollout(evidence: Evidence, deployment: Deployment) -> Health:
     placement, culprit = _placement(_placement_failures(evidence)), find_culprit(ours)
     if deployment.status in ("failed", "cancelled"):
         reason = deployment.status_description[:1].lower() + deployment.status_description[1:]
-        return Health("failed", reason, placement, culprit)
+        return Health("failed", reason, placement, culprit, was_failed_by_hand=deployment.was_failed_by_hand)
     if deployment.awaits_promotion and _has_all_but_promotion(evidence.job, deployment, ours):
         return Health("awaiting_promotion", deployment.progress)
     return Health("in_progress", deployment.progress, placement, culprit)
@@ -101,12 +102,12 @@ def _has_all_but_promotion(job: NomadJob, deployment: Deployment, ours: list[All
     """The canaries must still be up, and a group that has none must have rolled out in full."""
     for group in job.groups:
         progress = deployment.groups.get(group.name)
-        if progress and min(progress.healthy_allocs, len(_up(group, ours))) < progress.wanted_now:
+        if progress and min(progress.healthy_allocs, len(up_in(group, ours))) < progress.wanted_now:
             return False
     return True
 
 
-def _up(group: Group, allocations: Iterable[Allocation]) -> list[Allocation]:
+def up_in(group: Group, allocations: Iterable[Allocation]) -> list[Allocation]:
     return [item for item in allocations if item.task_group == group.name and item.is_up(group)]
 
 
@@ -117,7 +118,7 @@ def _of_service(evidence: Evidence) -> Health:
     up: list[Allocation] = []
     wanted, short = 0, set()
     for group in job.groups:
-        found = _up(group, ours)
+        found = up_in(group, ours)
         asked = _asked_of(evidence, group, ours, len(found))
         up += found[:asked]
         wanted += asked

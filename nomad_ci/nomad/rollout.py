@@ -50,6 +50,14 @@ class Deployment(View, frozen=True):
     groups: Mapping[str, GroupProgress] = field(default_factory=dict, name="TaskGroups")
 
     @property
+    def is_active(self) -> bool:
+        return self.status not in ("successful", "failed", "cancelled")
+
+    @property
+    def was_failed_by_hand(self) -> bool:
+        return self.status == "failed" and self.status_description.startswith("Deployment marked as failed")
+
+    @property
     def _unpromoted(self) -> list[GroupProgress]:
         return [group for group in self.groups.values() if group.desired_canaries and not group.promoted]
 

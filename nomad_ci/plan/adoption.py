@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nomad_ci import order
 from nomad_ci.address import Address
 from nomad_ci.ledger import claims, digests, transitions
-from nomad_ci.ledger.entry import Entry, Record, Registration
+from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad import evidence
 from nomad_ci.nomad.cluster import Cluster
@@ -141,10 +141,11 @@ class Adopter:
         if live:
             record = replace(record, shape=live.shape, registration=digests.registration_of(live))
         render = Render(target, self._request.binary)
+        record = replace(record, secrets=render.secrets_digest)
         with contextlib.suppress(Failure):  # a job that is left as it is need not render
             record = replace(record, shape=render.job.shape, spec=render.spec, public_spec=render.public_spec)
         if live and _is_running(live) and record.spec and not matching.matches_live(self._cluster, render, live):
-            different = Registration(live.version, live.create_index, live.job_modify_index, differed_at_adoption=True)
+            different = replace(digests.registration_of(live), digests={}, differed_at_adoption=True)
             record = replace(record, registration=different)
         return record
 
@@ -168,4 +169,4 @@ def _before_overrides(record: Record, target: Target) -> Record:
     inputs = {
         name: value for name, value in record.inputs.items() if name.removeprefix("vars.") not in target.overrides
     }
-    return replace(record, fingerprint="", inputs=inputs, spec=None, registration=None)
+    return replace(record, fingerprint="", inputs=inputs, spec=None, vars={})

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry, Record
-from nomad_ci.ledger.supplied import ALL_FILES, ENV_PREFIX, condensed
+from nomad_ci.ledger.supplied import ALL_FILES, ENV_PREFIX, condensed, shortened
 from nomad_ci.lock.diff import changed_inputs
 from nomad_ci.plan import decide
 from nomad_ci.plan.ancestry import Ancestry
@@ -52,7 +52,10 @@ class Comparison:
             supplied |= {name: entry.latest.supplied[name] for name in target.absent}
         size = sum(len(name) + len(value) for name, value in target.inputs.items())
         inputs = target.inputs if size <= _MOST_INPUT_BYTES else {}
-        return self.triggers.noted_in(Record(self.request.origin.commit, target.fingerprint, inputs, supplied), target)
+        record = Record(
+            self.request.origin.commit, target.fingerprint, inputs, supplied, vars=shortened(target.public_overrides)
+        )
+        return self.triggers.noted_in(record, target)
 
     def fired(self, target: Target, wanted: Record) -> list[str]:
         entry = self.entry(target)

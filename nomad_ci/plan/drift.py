@@ -5,10 +5,10 @@ Nomad fills a stored job with defaults, so it can be compared exactly only with 
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.ledger import digests
-from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.nomad import edits, labels
 from nomad_ci.nomad.cluster import Cluster
-from nomad_ci.nomad.fields import Fields
+from nomad_ci.nomad.fields import Fields, Key
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.render.secrecy import mask_labels
 
@@ -24,26 +24,41 @@ def groups_with_kept_counts(job: NomadJob, options: JobOptions) -> list[str]:
 
 def is_drifted(entry: Entry | None, live: NomadJob, options: JobOptions) -> bool:
     registration = entry.latest.registration if entry else None
-    if not registration:
+    if not entry or not registration:
         return False
     if registration.differed_at_adoption:
         return True
-    if not registration.digests or live.job_modify_index == registration.index:
-        return False
-    kept = groups_with_kept_counts(live, options)
-    return digests.differs(registration, live, kept, free_resources=options.preserve_resources)
+    return bool(registration.digests) and not is_still(entry.latest, live, options)
 
 
-def edited_fields(cluster: Cluster, entry: Entry, live: NomadJob, options: JobOptions, jobspec: bytes) -> list[str]:
-    """The labels of the fields that differ. Empty when Nomad no longer has our version to compare with."""
-    registration = entry.latest.registration
+def is_still(record: Record, live: NomadJob, options: JobOptions) -> bool:
+    """Whether the live job has the settings that Nomad gave a record, apart from the sizes that may move."""
+    registration = record.registration
     if not registration:
-        return []
-    ours = next((job for job in cluster.versions(entry.address) if job.job_modify_index == registration.index), live)
+        return False
+    if live.job_modify_index == registration.index:
+        return True
+    kept = groups_with_kept_counts(live, options)
+    return not digests.differs(registration, live, kept, free_resources=options.preserve_resources)
+
+
+def our_version(cluster: Cluster, entry: Entry) -> NomadJob | None:
+    """None once Nomad has dropped it."""
+    index = entry.latest.registration.index if entry.latest.registration else None
+    return next((job for job in cluster.versions(entry.address) if job.job_modify_index == index), None)
+
+
+def edited_keys(before: NomadJob, live: NomadJob, options: JobOptions) -> list[Key]:
     kept = groups_with_kept_counts(live, options)
 
     def fixed_settings(job: NomadJob) -> Fields:
         return labels.settings_of(edits.without_sizes(job.data, kept, resources_too=options.preserve_resources))
 
-    before, after = fixed_settings(ours), fixed_settings(live)
-    return [mask_labels(labels.label(key), jobspec) for key in before | after if before.get(key) != after.get(key)]
+    old, new = fixed_settings(before), fixed_settings(live)
+    return [key for key in old | new if old.get(key) != new.get(key)]
+
+
+def edited_fields(cluster: Cluster, entry: Entry, live: NomadJob, options: JobOptions, jobspec: bytes) -> list[str]:
+    """The labels of the fields that differ. Empty when Nomad no longer has our version to compare with."""
+    ours = our_version(cluster, entry) or live
+    return [mask_labels(labels.label(key), jobspec) for key in edited_keys(ours, live, options)]

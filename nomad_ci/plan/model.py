@@ -19,7 +19,7 @@ Action = Literal[
     "follow",  # Nomad already has this spec, so see how it is doing
     "submit",
     "hold",
-    "skip",  # it has been deployed from a later commit
+    "skip",  # it is paused, rolled back, or deployed from a later commit; not even its entry is touched
     "block",  # something that it depends on has failed
     "fail",
 ]
@@ -57,6 +57,7 @@ class Update:
     decision: Decision
     exists: bool = False
     is_drifted: bool = False
+    live_index: int = 0
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from nomad_ci.ledger.supplied import ALL_FILES
 from nomad_ci.nomad import evidence
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.plan import decide, drift, matching
+from nomad_ci.plan import decide, drift, holding, matching
 from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.decide import Sighting, Situation
@@ -99,7 +99,11 @@ class Observer:
         decision = decide.decide(situation)
         if decision.launches and live and self._will_be_disabled(render, decision, live):
             decision = decide.without_launch(decision)  # Nomad would refuse
-        return Observation(self._update(undecided, situation, decision), live, claim)
+        if self._ledger:
+            decision = holding.held_back(decision, situation, target, self._ledger.holds.current)
+        situation = dataclasses.replace(situation, wanted=replace(situation.wanted, secrets=render.secrets_digest))
+        update = self._update(undecided, situation, decision)
+        return Observation(dataclasses.replace(update, live_index=live.job_modify_index if live else 0), live, claim)
 
     def _superseded(self, target: Target, entry: Entry) -> Decision:
         request = self._comparison.request
@@ -187,6 +191,11 @@ def _apparent_shape(render: Render, entry: Entry | None) -> Shape:
 def _completed(wanted: Record, entry: Entry | None, decision: Decision) -> Record:
     """The record to store, with what carries over from the last one."""
     last = entry.latest if entry else Record()
+    if decision.action == "resume":
+        # An attempt stays with the commit that began it, and a rollback with the version that it brings back.
+        if last.origin_index:
+            return last
+        wanted = replace(wanted, commit=last.commit)
     revision = last.revision
     if decision.is_new_spec:
         revision = wanted.spec.portable if wanted.spec else wanted.fingerprint

@@ -63,6 +63,8 @@ class Planner:
         # In order, since a job's new spec can trigger the jobs after it.
         order.in_order(look_at, inventory.prerequisites, candidates, WORKERS)
         found = order.side_by_side(self._with_claim, removals.guarded(self.comparison))
+        if self._ledger:
+            found = [removals.unless_paused(item, inventory, self._ledger.holds.current) for item in found]
         clashes = self._clashes(updates, found)
         stopping = {removal.address for removal in found if removal.stops and self._request.switches.allow_removals}
         for address, clash in list(clashes.items()):
@@ -125,6 +127,8 @@ class Planner:
             also = {target.address for target in targets if target.jobspec in self._baseline.under_review}
         else:
             also = {target.address for target in targets if target.absent}  # a deploy must not overlook these
+        if self._ledger:
+            also |= {pin.address for pin in self._ledger.holds.current.pins} & self.inventory.targets.keys()
         return self.comparison.worth_a_look() | also
 
     def _left_out(self, address: Address) -> Obstacle | None:

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.holds import HoldList
 from nomad_ci.lock.model import DEFAULT_REGION
+from nomad_ci.plan import holding
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import Entries, Inventory
 from nomad_ci.plan.model import Fate, Removal
@@ -105,6 +107,15 @@ def _suspicion(request: Request, inventory: Inventory, removal: Removal, stops: 
     if stops > MOST_STOPS:
         return f"more than {MOST_STOPS} jobs would stop at once"
     return None
+
+
+def unless_paused(removal: Removal, inventory: Inventory, holds: HoldList) -> Removal:
+    pause = holds.pause_of(removal.address, removal.entry.jobspec)
+    if not pause or removal.action != "stop":
+        return removal
+    return replace(
+        removal, action="hold", problem=holding.paused(pause, inventory.commands()._replace(job=removal.entry.id))
+    )
 
 
 class StopGate:

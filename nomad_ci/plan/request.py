@@ -1,8 +1,9 @@
 """What a plan, a deploy or a status is asked to do."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from nomad_ci.ledger.owner import Actor
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.render.runtime import Runtime
@@ -50,6 +51,7 @@ class Request:
     binary: Binary
     switches: Switches
     named: Collection[str] = ()
+    actor: Actor = field(default_factory=Actor)
 
     def covers(self, jobspec: str) -> bool:
         return not self.named or jobspec in self.named

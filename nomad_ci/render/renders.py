@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nomad_ci import disk
+from nomad_ci.digests import digest
 from nomad_ci.ledger import digests
 from nomad_ci.ledger.entry import Given, SpecDigest
 from nomad_ci.nomad.binary import Binary, Sources
@@ -81,6 +82,14 @@ class Render:
         from nomad_ci.render.public_digest import public_digest
 
         return public_digest(self.target, self.sources.public)
+
+    @property
+    def secrets_digest(self) -> str:
+        """Changes when a run-time secret or an encrypted file does. Empty for a job that has neither."""
+        tree = self.target.snapshot.tree
+        secrets = {name: given.digest for name, given in self.target.supplied.items() if given.digest != "public"}
+        secrets |= {path: tree.oid(path) for path in self.sources.filtered}
+        return digest(secrets, 12) if secrets else ""
 
     def has_inputs_of(self, other: "Render") -> bool:
         return self.target.fingerprint == other.target.fingerprint and self.supplied == other.supplied

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from nomad_ci import disk
@@ -72,10 +72,19 @@ def scrubber(render: Render, sent: JobData | None = None) -> Scrubber:
     return Scrubber(secrets, derived, _public_texts(sources))
 
 
+def scrubber_for_stored(job: JobData, jobspec: bytes) -> Scrubber:
+    """For a job from the cluster, in which any word that its jobspec lacks may be a secret."""
+    return Scrubber((), map(str, labels.fields_of(job).values()), [disk.decode_leniently(jobspec)])
+
+
 def scrubbed(render: Render, problems: Sequence[Problem], sent: JobData | None = None) -> list[Problem]:
+    return scrubbed_with(lambda: scrubber(render, sent), problems)
+
+
+def scrubbed_with(make_scrubber: Callable[[], Scrubber], problems: Sequence[Problem]) -> list[Problem]:
     if not any(problem.code in _QUOTES_NOMAD for problem in problems):
         return list(problems)
-    scrub = scrubber(render, sent)
+    scrub = make_scrubber()
     return [replace(item, message=scrub(item.message)) if item.code in _QUOTES_NOMAD else item for item in problems]
 
 

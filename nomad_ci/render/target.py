@@ -67,6 +67,11 @@ class Target:
         return {name: digest([self.job.id, value], 16) for name, value in inputs.items()}
 
     @cached_property
+    def committed_input_names(self) -> set[str]:
+        """Those of `inputs` that a run with no NOMAD_VAR_* has as well."""
+        return self.inputs.keys() - {ENV_PREFIX + name for name in self.environment} - {"files chosen at run time"}
+
+    @cached_property
     def fingerprint(self) -> str:
         return digest(self.inputs)
 

@@ -44,7 +44,9 @@ def _job(job: JobReport, report: Report) -> dict[str, Any]:
     if job.result:
         data |= {"result": job.result, "detail": job.detail}
     if job.standing:
-        data |= vars(job.standing)
+        data |= vars(job.standing) | {"drifted": [field._asdict() for field in job.standing.drifted]}
+    if job.history is not None:
+        data["history"] = job.history
     if job.attributes:
         data.update(job.attributes)
     return data

@@ -1,6 +1,7 @@
 """Reports for a pull request or a job summary. When space runs out, diffs shrink first and warnings last."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -70,7 +71,7 @@ class _Page:
     def blocks(self) -> Iterator[str]:
         report = self._report
         heading = f"### Nomad {prose(wording.title(report))}"
-        if report.kind in ("plan", "deploy", "diff"):
+        if report.kind in ("plan", "diff", *wording.RECEIPTS):
             heading += f": {wording.headline(report)}"
         yield heading
         yield from self._alerts()
@@ -143,11 +144,20 @@ class _Page:
         if kind == "status":
             rows = [[code(self._label(job)), *map(prose, wording.status_row(job)[1:])] for job in jobs]
             return _table(wording.STATUS_HEADINGS, rows)
+        if kind == "history":
+            return "\n\n".join(map(self._history, jobs))
+        if kind in ("rollback", "reject"):
+            return _table(["Job", "Result"], [[code(self._label(job)), prose(wording.outcome(job))] for job in jobs])
         if kind not in ("plan", "deploy", "diff"):
             rows = [[code(self._label(job)), code(job.jobspec), self._names(job.files)] for job in jobs]
             return _table(["Job", "Jobspec", "Files"], rows)
         rows = [[code(self._label(job)), self._cause(job), prose(wording.outcome(job))] for job in jobs]
         return _table(["Job", "Cause", {"plan": "Effect", "deploy": "Result"}.get(kind, "Change")], rows)
+
+    def _history(self, job: JobReport) -> str:
+        rows = [[*map(prose, row[:-1]), _run_link(row[-1])] for row in wording.history_rows(job)]
+        table = _table(wording.HISTORY_HEADINGS, rows) if rows else wording.NO_HISTORY
+        return f"#### {code(self._label(job))}\n\n{table}"
 
     def _grouped_names(self, jobs: list[JobReport]) -> str:
         groups: dict[str, list[str]] = {}
@@ -168,7 +178,7 @@ class _Page:
             for diff, names in shared.items()
         ]
         for job in self._report.jobs:
-            lines = list(_field_lines(job))
+            lines = [*_field_lines(job), *(f"! {line}" for line in wording.drift_lines(job))]
             for diff in job.diffs:
                 if diff not in shared:
                     lines += _diff_lines(diff)
@@ -188,6 +198,12 @@ class _Page:
         if len(lines) > most:
             kept.append(f"# {count_of(len(lines) - most, 'more line')}")
         return kept
+
+
+def _run_link(url: str) -> str:
+    if re.fullmatch(r"https?://[\w.:/%~-]+", url, re.ASCII):
+        return f"[run](<{url}>)"
+    return prose(url)
 
 
 def _cut(text: str, length: int) -> str:

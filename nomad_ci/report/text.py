@@ -51,7 +51,9 @@ class Text:
                 lines = self._listing(report)
             case "status":
                 lines = self._status(report)
-            case "diff" | "deploy":
+            case "history":
+                lines = self._history(report)
+            case "diff" | "deploy" | "rollback" | "reject":
                 lines = self._changes(report)
             case _:
                 lines = iter(())
@@ -131,18 +133,33 @@ class Text:
             yield f"    | {self.paint(line, _SIGN_STYLES.get(line[0]))}"
 
     def _status(self, report: Report) -> Iterator[str]:
-        rows = [[heading.upper() for heading in wording.STATUS_HEADINGS]]
-        rows += [[printable(text) for text in wording.status_row(job)] for job in report.jobs]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            line = "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
-            has_drift = row[-1] != "none"
-            if row is rows[0]:
-                yield self.paint(line, "bold")
-            elif has_drift:
-                yield self.paint(line, "yellow")
-            else:
-                yield self.paint(line)
+        rows = [wording.status_row(job) for job in report.jobs]
+        for row, job in zip(rows, report.jobs, strict=True):
+            if wording.names_envs(report):
+                row[0] += f" [{job.env}]"
+        heading, *lines = _columns(wording.STATUS_HEADINGS, rows)
+        yield self.paint(heading, "bold")
+        for line, job in zip(lines, report.jobs, strict=True):
+            yield self.paint(line, "yellow" if job.standing and job.standing.drift else None)
+            yield from (f"    {self.paint(field)}" for field in wording.drift_lines(job))
+
+    def _history(self, report: Report) -> Iterator[str]:
+        for job in report.jobs:
+            yield self._name(job, report)
+            if not job.history:
+                yield f"  {wording.NO_HISTORY}"
+                continue
+            heading, *lines = _columns(wording.HISTORY_HEADINGS, wording.history_rows(job))
+            yield f"  {self.paint(heading, 'faint')}"
+            yield from (f"  {line}" for line in lines)
+
+
+def _columns(headings: list[str], rows: list[list[str]]) -> list[str]:
+    """A column with nothing in it is left out."""
+    table = [[heading.upper() for heading in headings], *([printable(text) for text in row] for row in rows)]
+    columns = [column for column in zip(*table, strict=True) if any(column[1:]) or not rows]
+    padded = [[text.ljust(max(map(len, column))) for text in column] for column in columns]
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
 
 
 def _joined(lines: Iterable[str]) -> str:

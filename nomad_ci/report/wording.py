@@ -1,11 +1,11 @@
 """The phrases and groupings that the text and Markdown reports share."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from nomad_ci.problems import Problem, count_of
-from nomad_ci.results import FieldDiff, JobReport, Report, TextDiff
+from nomad_ci.results import FieldDiff, JobReport, Report, Standing, TextDiff
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "placement", "missing-volume", "preemption", "drift", "held")
 _EFFECT_WORDS = {
@@ -14,6 +14,15 @@ _EFFECT_WORDS = {
     "resumes": "to resume", "adopted": "to adopt", "released": "to release", "held": "held", "fails": "failing",
     "nothing": "with no effect",
 }  # fmt: skip
+_STATE_WORDS = {
+    "submitting": "cut short", "launching": "cut short", "watching": "under way", "dormant": "adopted",
+    "awaiting_promotion": "awaiting promotion",
+}  # fmt: skip
+
+STATUS_HEADINGS = ["Job", "Type", "Serving", "Since", "Health", "Last tried", "Drift"]
+HISTORY_HEADINGS = ["Time", "Commit", "Version", "Result", "Actor", "Variables", "Run"]
+NO_HISTORY = "No attempt has been recorded."
+RECEIPTS = ("deploy", "rollback", "reject")  # the kinds of report that give each job a result
 
 
 @dataclass(frozen=True)
@@ -123,16 +132,44 @@ def shared_diffs(jobs: Iterable[JobReport]) -> dict[TextDiff, list[str]]:
 
 
 def status_row(job: JobReport) -> list[str]:
-    standing = job.standing
+    standing, attributes = job.standing, job.attributes or {}
     assert standing
-    if not standing.commit:
-        deployed = "never"
-    elif standing.pending:
-        deployed = f"{standing.commit[:7]} (behind)"
-    else:
-        deployed = standing.commit[:7]
-    attributes = job.attributes or {}
-    return [job.name, attributes.get("type") or "-", deployed, standing.health, standing.drift or "none"]
+    serving = "-"
+    if standing.serving_commit:
+        serving = " ".join([standing.serving_commit[:7], *_assignments(standing.vars)])
+    kind, drift = attributes.get("type") or "-", standing.drift or "none"
+    return [job.name, kind, serving, standing.since or "-", standing.health, _last_tried(standing), drift]
 
 
-STATUS_HEADINGS = ["Job", "Type", "Deployed", "Health", "Drift"]
+def _last_tried(standing: Standing) -> str:
+    if not standing.last_state:
+        return "never"
+    words = [f"{(standing.commit or '')[:7]} {_STATE_WORDS.get(standing.last_state, standing.last_state)}".strip()]
+    if standing.pending:
+        words.append("behind")
+    if standing.paused:
+        words.append("paused")
+    return ", ".join(words)
+
+
+def drift_lines(job: JobReport) -> list[str]:
+    fields = job.standing.drifted if job.standing else ()
+    return [f"{field.label}: git has {field.git or 'none'}, live is {field.live or 'unset'}" for field in fields]
+
+
+def history_rows(job: JobReport) -> list[list[str]]:
+    rows = []
+    for event in job.history or ():
+        result = event["result"].replace("_", " ")
+        if event["rollback"]:
+            result += " (rollback)"
+        version = "-" if event["version"] is None else str(event["version"])
+        commit, variables = (event["commit"] or "-")[:7], " ".join(_assignments(event["vars"]))
+        rows.append(
+            [event["time"] or "-", commit, version, result, event["actor"] or "-", variables, event["run_url"] or ""]
+        )
+    return rows
+
+
+def _assignments(variables: Mapping[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in variables.items()]

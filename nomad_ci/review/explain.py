@@ -5,7 +5,7 @@ from dataclasses import replace
 from nomad_ci.address import Address
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.lock.model import Unreadable
-from nomad_ci.plan import walk
+from nomad_ci.plan import holding, saved, walk
 from nomad_ci.plan.baseline import Baseline, Earlier
 from nomad_ci.plan.model import Obstacle, Plan, Removal, Update
 from nomad_ci.plan.planner import WORKERS, Planner
@@ -39,6 +39,7 @@ class _Explanation:
         self._observer, self._inventory, self._entries = planner.observer, planner.inventory, planner.entries
         self._plan = planner.plan()
         self._rows: list[JobReport] = []
+        self._steps: list[saved.Step] = []
         self._succeeding: set[Address] = set()
 
     def report(self) -> Report:
@@ -49,14 +50,14 @@ class _Explanation:
         self._rows += [self._removal_row(gate.pass_through(removal)) for removal in plan.removals]
         jobs = tuple(sorted(self._rows, key=lambda job: (job.backlog, job.name)))
         notes = (*self._opening_notes(plan), *self._notes_on_run_time_inputs())
-        return Report(
-            "plan",
-            jobs,
-            tuple(self._ledger.warnings if self._ledger else ()),
-            notes,
-            env=request.env,
-            commit=request.head.tree.commit,
-        )
+        warnings = tuple(self._ledger.warnings) if self._ledger else ()
+        return Report("plan", jobs, warnings, notes, request.env, request.head.tree.commit, saved_plan=self._saved())
+
+    def _saved(self) -> str:
+        request = self._request
+        project = self._ledger.owner.project if self._ledger else request.head.config.project or ""
+        steps = tuple(sorted(self._steps, key=lambda step: (step.id, step.jobspec)))
+        return saved.write(saved.SavedPlan(request.env, project, request.origin.commit, steps))
 
     def _predict(self, update: Update, obstacle: Obstacle | None) -> Outcome:
         """Assumes that every rollout succeeds."""
@@ -77,6 +78,8 @@ class _Explanation:
             return Outcome("held", problems=update.decision.problems)
         if row.effect.kind == "fails":
             return Outcome("failed", problems=row.problems)
+        if update.decision.action in ("nothing", "submit"):
+            self._steps.append(saved.step_for(update, target, entry, earlier.render.target if earlier else None))
         stays_dormant = update.decision.action == "nothing" and entry is not None and entry.state == "dormant"
         if not stays_dormant:
             self._succeeding.add(update.address)
@@ -110,13 +113,20 @@ class _Explanation:
             return replace(row, effect=Effect("held", "held; it would stop"))
         if not removal.stops:
             return replace(row, effect=Effect("released", "left running, no longer managed"))
+        self._steps.append(saved.step_for_stop(removal))
         summary = "stops, and is purged" if removal.purges else "stops"
         return replace(row, effect=Effect("stops", summary)).with_problems(hazards.STOP)
 
     def _opening_notes(self, plan: Plan) -> list[str]:
         if not self._ledger:
             return [OFFLINE_NOTE]
-        if self._ledger.header:
+        return [
+            *holding.notes(self._ledger.holds.current, self._request.env),
+            *self._notes_on_adoption(self._ledger, plan),
+        ]
+
+    def _notes_on_adoption(self, ledger: Ledger, plan: Plan) -> list[str]:
+        if ledger.header:
             return []
         if self._baseline.base:
             return ["First deploy: jobs that this change does not touch are adopted as they are."]

@@ -6,34 +6,37 @@ from nomad_ci import order
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.nomad import evidence
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.plan import drift
+from nomad_ci.plan import drift, holding
 from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.request import Request
-from nomad_ci.problems import Problem, Severity, some_of
+from nomad_ci.problems import Problem, some_of
 from nomad_ci.render.renders import Render
 from nomad_ci.render.target import Target
 from nomad_ci.results import JobReport, Report, Standing
-from nomad_ci.review import attributes
+from nomad_ci.review import attributes, live_edits, serving
+from nomad_ci.review.serving import Serving
 
 
 class Status:
-    """A look at one environment. It needs no secrets, so it cannot tell whether one has changed."""
+    """A look at one environment. It needs no secrets, so it cannot tell whether one has changed.
 
-    def __init__(self, request: Request, ledger: Ledger, drift_is: Severity) -> None:
-        self._request, self._ledger, self._cluster, self._drift_is = request, ledger, ledger.cluster, drift_is
+    With `checks`, drift is an error. With `is_strict`, so is all else that is not deployed as HEAD has it, and healthy.
+    """
+
+    def __init__(self, request: Request, ledger: Ledger, *, checks: bool, is_strict: bool) -> None:
+        self._request, self._ledger, self._cluster = request, ledger, ledger.cluster
+        self._checks, self._is_strict = checks or is_strict, is_strict
         self._inventory = take_inventory(request.head, request.env, request.runtime, ledger.entries)
-        self._comparison = Comparison(
-            request, self._inventory, ledger.entries, Ancestry(request, ledger.header, fetches=False)
-        )
+        ancestry = Ancestry(request, ledger.header, fetches=False)
+        self._comparison = Comparison(request, self._inventory, ledger.entries, ancestry)
 
     def report(self) -> Report:
         jobs = sorted(order.side_by_side(self._row, self._addresses()), key=lambda job: job.name)
-        problems = tuple(problem for job in self._inventory.unreadable.values() for problem in job.problems)
-        notes = []
+        problems = [problem for job in self._inventory.unreadable.values() for problem in job.problems]
+        notes = holding.notes(self._ledger.holds.current, self._request.env)
         if not self._ledger.header:
             notes.append("nomad-ci has not deployed to this environment yet, so it cannot tell drift.")
         return Report("status", tuple(jobs), (*problems, *self._ledger.warnings), tuple(notes), self._request.env)
@@ -53,65 +56,74 @@ class Status:
             jobspec = self._ledger.entries[address].jobspec
             row, render = JobReport(address.id, address.namespace, self._request.env, jobspec), None
         known = entry if entry and entry.is_known else None
-        is_behind = not target or not known or self._is_behind(target, known)
-        standing = Standing(known.latest.commit if known else None, "unknown", None, is_behind)
+        standing = self._from_ledger(address, row.jobspec, target, known)
         if outage := self._cluster.outage_of(address.region):
             return replace(row, standing=standing, attributes=attributes.blank(address.region)).with_problems(outage)
         live = self._cluster.job(address)
-        standing = replace(standing, health=self._health(address, known, live), drift=self._drift(known, live))
+        standing = _with_serving(standing, serving.look(self._cluster, address, known, live), live)
+        if known:
+            standing = self._with_drift(standing, known, live, render)
         row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, render))
-        if not standing.drift:
-            return row
-        repair = self._inventory.commands(target).line("deploy", "--repair")
-        hint = f"Put the change in the jobspec, or undo it with {repair}."
-        return row.with_problems(Problem("drift", f"the job {standing.drift}", hint, severity=self._drift_is))
+        return row.with_problems(*self._problems(standing, target))
+
+    def _from_ledger(self, address: Address, jobspec: str, target: Target | None, entry: Entry | None) -> Standing:
+        holds = self._ledger.holds.current
+        is_behind = not target or not entry or self._is_behind(target, entry) or holds.pin_of(address) is not None
+        standing = Standing(entry.latest.commit if entry else None, "unknown", None, is_behind)
+        if pause := holds.pause_of(address, jobspec):
+            paused = {"actor": pause.actor, "time": holding.moment(pause.time), "reason": pause.reason}
+            return replace(standing, paused=paused)
+        return standing
 
     def _is_behind(self, target: Target, entry: Entry) -> bool:
         _, because = self._comparison.causes(target, self._comparison.wanted(target))
         return any(name not in entry.latest.supplied for name in because)
 
-    def _drift(self, entry: Entry | None, live: NomadJob | None) -> str | None:
-        if not entry or entry.latest.is_one_shot or entry.state not in ("deployed", "awaiting_promotion"):
-            return None
-        if not live:
-            return "is missing"
-        if live.is_stopped:
-            return "was stopped"
-        head, env = self._request.head, self._request.env
-        options = head.config.options(entry.jobspec, env)
+    def _with_drift(self, standing: Standing, entry: Entry, live: NomadJob | None, render: Render | None) -> Standing:
+        if entry.latest.is_one_shot or standing.last_state not in ("deployed", "awaiting_promotion"):
+            return standing
+        if not live or live.is_stopped:
+            return replace(standing, drift="was stopped" if live else "is missing")
+        options = self._request.head.config.options(entry.jobspec, self._request.env)
         if not drift.is_drifted(entry, live, options):
-            return None
+            return standing
         if entry.latest.differed_at_adoption:
-            return "differed from its jobspec when it was adopted"
-        job = head.lock.job(env, entry.jobspec)
-        jobspec = head.tree.read(job.spec_file) if job else b""
-        edited = drift.edited_fields(self._cluster, entry, live, options, jobspec)
-        return f"was edited: {some_of(edited)}" if edited else "was edited"
+            ours, words = None, "differed from its jobspec when it was adopted"
+        else:
+            ours, words = drift.our_version(self._cluster, entry), "was edited"
+        fields = live_edits.drifted_fields(ours, live, render, options)
+        if fields and not entry.latest.differed_at_adoption:
+            words += f": {some_of(field.label for field in fields)}"
+        return replace(standing, drift=words, drifted=tuple(fields) if self._request.named else ())
 
-    def _health(self, address: Address, entry: Entry | None, live: NomadJob | None) -> str:
-        if entry and entry.has_failed:
-            return entry.state
-        if not live:
-            return _remembered_run(entry) or "absent"
-        if live.is_stopped:
-            return "stopped"
-        health = evidence.health_now(self._cluster, address, live)
-        match health.state:
-            case "healthy":
-                return f"healthy ({len(health.up)}/{health.wanted})"
-            case "degraded" | "broken":
-                return f"degraded ({len(health.up)}/{health.wanted})"
-            case "registered":
-                return "scheduled" if live.shape.is_periodic else "ready"
-            case "in_progress":
-                return "running" if live.shape.is_one_shot else "deploying"
-            case "unknown":
-                return _remembered_run(entry) or "unknown"
-        return health.state.replace("_", " ")
+    def _problems(self, standing: Standing, target: Target | None) -> list[Problem]:
+        commands, problems = self._inventory.commands(target), []
+        if standing.drift:
+            hint = f"Put the change in the jobspec, or undo it with {commands.line('deploy', '--repair')}."
+            if target and not self._request.named:
+                hint += f" {commands.line('status')} gives the values."
+            problems.append(
+                Problem("drift", f"the job {standing.drift}", hint, severity="error" if self._checks else "warning")
+            )
+        if not self._is_strict:
+            return problems
+        if standing.pending or standing.last_state != "deployed":
+            hint = f"{commands.line('plan')} says what is in the way."
+            problems.append(Problem("strict", "the job is not deployed as this commit has it", hint))
+        elif not serving.is_good(standing.health):
+            hint = f"{commands.line('history')} shows what was deployed when."
+            problems.append(Problem("strict", f"the job's health is {standing.health}", hint))
+        return problems
 
 
-def _remembered_run(entry: Entry | None) -> str | None:
-    """What the ledger says of a one-shot job whose run Nomad has forgotten."""
-    if not entry or not entry.latest.is_one_shot or entry.state != "deployed":
-        return None
-    return "unknown" if entry.latest.is_unproven else "succeeded"
+def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> Standing:
+    standing = replace(standing, health=found.health, last_state=found.last_state)
+    if not found.record or not found.record.commit:
+        return standing
+    registration, seconds = found.record.registration, 0
+    if registration and registration.time:
+        seconds = registration.time
+    elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
+        seconds = live.submit_time // 10**9
+    since = holding.moment(seconds) if seconds else None
+    return replace(standing, serving_commit=found.record.commit, vars=dict(found.record.vars), since=since)

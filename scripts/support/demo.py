@@ -1,4 +1,4 @@
-"""Takes one edit from commit to deploy, on a throwaway agent and a copy of `examples/infra`."""
+"""Takes one edit from commit to deploy, and a bad one back, on a throwaway agent and a copy of `examples/infra`."""
 
 import shlex
 import shutil
@@ -13,6 +13,7 @@ from support.agent import Agent, isolated_environment, running_agent
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "infra"
 EDITED = "jobs/web/service-config.yml"
+BROKEN = "jobs/worker.nomad.hcl"
 
 _HOOKS = """repos:
   - repo: local
@@ -46,6 +47,11 @@ class Story:
         }
 
     def play(self) -> None:
+        self._set_up()
+        self._ship_an_edit()
+        self._go_back_from_a_bad_one()
+
+    def _set_up(self) -> None:
         shutil.copytree(EXAMPLE, self._repository)
         (self._repository / ".pre-commit-config.yaml").write_text(_HOOKS)
         for command in (
@@ -59,8 +65,9 @@ class Story:
         _say("A repository holds three jobs. The first deploy starts them.")
         self.run("nomad-ci list")
         self.run("nomad-ci deploy")
-        before = self.versions()
 
+    def _ship_an_edit(self) -> None:
+        before = self.versions()
         _say(f"Someone edits only {EDITED}. The hook updates the lock, and asks for it to be staged.")
         self.run("git switch -qc more-workers", quiet=True)
         config = self._repository / EDITED
@@ -81,6 +88,22 @@ class Story:
         _say("Versions in Nomad, before and after:")
         for job, version in self.versions().items():
             print(f"{job}: {before[job]} → {version}")
+
+    def _go_back_from_a_bad_one(self) -> None:
+        _say("A later merge breaks the worker. The deploy fails, and says how to go back.")
+        jobspec = self._repository / BROKEN
+        jobspec.write_text(jobspec.read_text().replace("86400", "until tomorrow"))
+        self.run("nomad-ci lock", quiet=True)
+        self.run("git commit -qam 'Tune the worker'", quiet=True)
+        self.run("nomad-ci deploy", expect=1)
+
+        _say("Its history shows what last worked, and a rollback goes there.")
+        self.run("nomad-ci history worker")
+        self.run("nomad-ci rollback worker")
+        self.run("nomad-ci status")
+
+        _say("Later deploys leave it there until it is fixed in git.")
+        self.run("nomad-ci deploy")
 
 
 def _say(text: str) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.github import REPOSITORY, GitHub
+from tests.helpers.github import REPOSITORY, TIME, GitHub
 from tests.helpers.jobspecs import periodic, template
 from tests.helpers.repository import Repo, Run
 from tests.helpers.servers import serving
@@ -24,7 +24,7 @@ class Workflows:
         self._numbers = itertools.count(1)
         site.git("config", "uploadpack.allowAnySHA1InWant", "true")
 
-    def on_branch(self, files, *, lock=True):
+    def on_branch(self, files, *, lock=True, number=1):
         """Adds a commit to the pull request's branch. Returns the event."""
         site = self.site
         site.git("switch", "-q", *(["topic"] if site.git("branch", "--list", "topic") else ["-c", "topic"]))
@@ -32,7 +32,7 @@ class Workflows:
         site.git("switch", "-q", "--detach", "main")
         site.git("merge", "-q", "--no-ff", "--no-edit", "topic")
         merge = site.git("rev-parse", "HEAD")
-        site.git("update-ref", "refs/pull/1/merge", merge)
+        site.git("update-ref", f"refs/pull/{number}/merge", merge)
         site.git("switch", "-q", "main")
         side = {"repo": {"full_name": REPOSITORY}}
         stale_base = site.git("rev-list", "--max-parents=0", "main")
@@ -41,12 +41,21 @@ class Workflows:
             merge,
             {
                 "pull_request": {
-                    "number": 1,
+                    "number": number,
                     "head": side | {"sha": self.github.head},
                     "base": side | {"sha": stale_base},
                 }
             },
         )
+
+    def merge(self, number):
+        """Merges the pull request, and deletes its branch. Returns the event."""
+        before = self.site.git("rev-parse", "main")
+        self.site.git("merge", "-q", "--no-ff", "--no-edit", "topic")
+        self.site.git("branch", "-q", "-D", "topic")
+        push = self.push(before)
+        self.github.merged[push[1]] = [(number, TIME)]
+        return push
 
     def push(self, before, **fields):
         payload = {"before": before, "ref": "refs/heads/main", "repository": {"default_branch": "main"}}

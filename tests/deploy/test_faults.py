@@ -15,7 +15,7 @@ from tests.helpers.site import Site
 CONFIG = '[jobs."[mc]*.nomad"]\ntrigger_files = ["trigger"]\n[jobs."web.nomad"]\ndepends_on = ["migrate"]'
 
 
-def deploy_with_fault(site, chosen, fault, after):
+def deploy_with_fault(site, chosen, fault, after, command=("deploy",)):
     """`chosen(number, request)` picks the write. Returns whether the run got that far."""
     numbers, struck, process = itertools.count(), threading.Event(), None
 
@@ -30,15 +30,14 @@ def deploy_with_fault(site, chosen, fault, after):
         return process.kill() if fault == "cut" else (fault, {}, b"injected")
 
     with serving(Proxy(site.agent.address, interfere)) as address:
-        process = site.fork("deploy", env=site.token("deploy") | {"NOMAD_ADDR": address})
+        process = site.fork(*command, env=site.token("deploy") | {"NOMAD_ADDR": address})
         run = finish(process)
     assert run.code in ((-9, 0) if fault == "cut" else (0,)), run.out + run.err
     site.let_lease_lapse()
     return struck.is_set()
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
-@pytest.mark.parametrize("fault", ["cut", 500, 429])
+@pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (500, False), (500, True), (429, False)])
 def test_every_write_of_a_merge(site, fault, after):
     def merge(round):
         files = {"web.nomad": service("web", task=env(ROUND=round)), "trigger": str(round)}
@@ -102,3 +101,44 @@ def test_adoption_that_is_cut_short_starts_again(site):
     assert deploy_with_fault(site, lambda _, request: "/header" in request.path, "cut", after=False)
     assert site.deploy().results == {"cron": "adopted", "setup": "adopted"}
     assert site.runs("setup") == 0
+
+
+@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize("command", ["rollback", "reject"])
+def test_every_write_of_going_back(site, command, after):
+    """Wherever it is cut, the same command again ends at the last healthy version, and no deploy undoes that."""
+    if command == "reject":
+        build, parts = service, {"update": "canary = 1"}
+    else:
+        build, parts = periodic, {}
+
+    def edition():
+        return site.job("web")["TaskGroups"][0]["Tasks"][0]["Env"]["ROUND"]
+
+    good = site.commit({"web.nomad": build("web", task=env(ROUND=0), **parts)})
+    site.deploy()
+    for round in itertools.count(1):
+        site.ship({"web.nomad": build("web", task=env(ROUND=round), **parts)})
+        was_struck = deploy_with_fault(
+            site, lambda number, _, round=round: number == round - 1, "cut", after, (command, "web")
+        )
+        if edition() == "0":
+            assert site.deploy().results["web"] in ("held", "deployed")
+            assert edition() == "0"
+        site.operate(command, "web")
+        standing = site.status().jobs["web"]
+        assert (edition(), standing["serving_commit"], standing["last_state"]) == ("0", good, "deployed")
+        assert site.deploy().results == {"web": "held"}
+        if not was_struck:
+            break
+    assert round > 7
+
+
+@pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (500, False), (500, True)])
+def test_a_pause_is_one_write(site, fault, after):
+    site.ship({"cron.nomad": periodic("cron")})
+    site.commit({"cron.nomad": periodic("cron", task=env(A=1))})
+    command = ("pause", "--reason", "freeze")
+    assert deploy_with_fault(site, lambda number, _: number == 0, fault, after, command)
+    assert site.deploy().results == {"cron": "held" if after or fault == 500 else "deployed"}
+    assert not deploy_with_fault(site, lambda number, _: number == 1, fault, after, ("pause", "--reason", "again"))

@@ -139,8 +139,8 @@ def test_adopt_does_not_stop_what_another_project_has_taken(site):
 
 @pytest.mark.parametrize("path", ["web.nomad", "moved.nomad"])
 def test_a_renamed_job_with_a_static_port_needs_the_old_one_stopped_first(site, path):
-    [loopback] = site.get(f"node/{site.node_id()}")["NodeResources"]["NodeNetworks"]
-    count = len(loopback["Addresses"])  # each has the port once
+    networks = site.get(f"node/{site.node_id()}")["NodeResources"]["NodeNetworks"]
+    count = sum(len(network["Addresses"] or ()) for network in networks)  # each address has the port once
     network = f'count = {count}\nnetwork {{\nport "http" {{\nstatic = {free_ports(1)[0]}\n}}\n}}'
     site.ship({"web.nomad": service("web", group=network)})
     site.commit({"web.nomad": None} | {path: service("web2", group=network)})

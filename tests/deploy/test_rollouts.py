@@ -21,7 +21,7 @@ def test_an_automatic_revert_is_a_failure(any_site):
     assert "Exit Code: 3" in run.problem("rollout-failed")["message"]
     assert "| cannot bind" in run.err
     assert site.deploy().results == {"web": "held"}
-    assert site.status().jobs["web"]["health"] == "failed"
+    assert site.status().jobs["web"]["last_state"] == "failed"
     assert site.ship({"web.nomad": fragile(update="auto_revert = true")}) == {"web": "unchanged"}
     assert site.deploy().jobs == {}
 

@@ -60,10 +60,11 @@ class GitHub:
         self.address, self.requests, self.comments = None, [], []
         self.head, self.merged, self.limit = "", {}, 65_536
         self.interfere = lambda request, answer: answer()
-        self._ids = itertools.count(1)
+        self._ids, self._pulls = itertools.count(1), {}
 
-    def add_comment(self, login, body):
+    def add_comment(self, login, body, pull=1):
         number = next(self._ids)
+        self._pulls[number] = pull
         url = f"{self.address}/api/v3/repos/{REPOSITORY}/issues/comments/{number}"
         self.comments.append(
             reply(models.IssueComment, id=number, url=url, body=body, user=reply(models.SimpleUser, login=login))
@@ -95,10 +96,10 @@ class GitHub:
                 {"resource": "IssueComment", "code": "unprocessable", "field": "data", "message": "Body is too long"}
             ]
             return 422, {}, reply(models.ValidationError, message="Validation Failed", errors=details)
-        if route == "GET /issues/1/comments":
-            return self._page(url)
-        if route == "POST /issues/1/comments":
-            return 201, {}, self.add_comment(LOGINS[kind], body)
+        if found := re.fullmatch(r"GET /issues/(\d+)/comments", route):
+            return self._page(url, [item for item in self.comments if self._pulls[item["id"]] == int(found[1])])
+        if found := re.fullmatch(r"POST /issues/(\d+)/comments", route):
+            return 201, {}, self.add_comment(LOGINS[kind], body, int(found[1]))
         if route == "GET /pulls/1":
             return 200, {}, reply(models.PullRequest, number=1, head={"sha": self.head})
         if found := re.fullmatch(r"GET /commits/(\w+)/pulls", route):
@@ -119,8 +120,8 @@ class GitHub:
             return 200, {}, comment
         return error(404, "Not Found")
 
-    def _page(self, url):
+    def _page(self, url, comments):
         query = parse_qs(url.query)
         size, page = min(int(query.get("per_page", [30])[0]), 100), int(query.get("page", [1])[0])
         link = {"Link": f'<{self.address}{url.path}?per_page={size}&page={page + 1}>; rel="next"'}
-        return 200, link if page * size < len(self.comments) else {}, self.comments[(page - 1) * size : page * size]
+        return 200, link if page * size < len(comments) else {}, comments[(page - 1) * size : page * size]

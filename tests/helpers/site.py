@@ -51,8 +51,12 @@ class Site(Repo):
         created = self.agent.call("POST", "acl/token", {"Type": "client", "Policies": [self.policy(role, **options)]})
         return {"NOMAD_TOKEN": created["SecretID"]}
 
-    def deploy(self, *args, env=None, at=None, **options):
-        return (at or self).ask("deploy", *args, env=self.token("deploy") | (env or {}), **options)
+    def deploy(self, *args, **options):
+        return self.operate("deploy", *args, **options)
+
+    def operate(self, *args, env=None, at=None, **options):
+        """Runs a command with a token that may deploy."""
+        return (at or self).ask(*args, env=self.token("deploy") | (env or {}), **options)
 
     def start_deploy(self, *args, env=None):
         return self.start("deploy", "--format", "json", *args, env=self.token("deploy") | (env or {}))

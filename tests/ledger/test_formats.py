@@ -48,6 +48,7 @@ UNSENT = Record(
     spec=SpecDigest("loose", "1.11.3", "exact"),
     public_spec="p1",
     revision="r1",
+    vars={"tag": "2"},
 )
 
 OLD_SENT = OLD_SOURCES | {"version": 3, "created": 10, "index": 40, "live": {"spec": "l1"}, "child": "web/periodic-1"}
@@ -150,12 +151,14 @@ GOLDEN = """{
   },
   "deployed": {
     "child": "web/periodic-1", "commit": "c0ffee", "fingerprint": "f1", "has_partial_run_key": true,
-    "inputs": {"web.nomad": "i1"}, "is_unproven": true, "public_spec": "p1",
-    "registration": {"created": 10, "differed_at_adoption": true, "digests": {"spec": "l1"}, "index": 40, "version": 3},
-    "revision": "r1", "run_key": {"trigger_files": "t1"}, "shape": ["batch", true, false],
+    "inputs": {"web.nomad": "i1"}, "is_unproven": true, "origin_index": 30, "public_spec": "p1",
+    "registration": {
+      "created": 10, "differed_at_adoption": true, "digests": {"spec": "l1"}, "index": 40, "time": 1600, "version": 3
+    },
+    "revision": "r1", "run_key": {"trigger_files": "t1"}, "secrets": "s3", "shape": ["batch", true, false],
     "spec": ["loose", "1.11.3", "exact"],
     "supplied": {"NOMAD_VAR_key": ["s1", false, 1], "NOMAD_VAR_token": ["s2", true, 1]},
-    "trigger_contents": ["0123456789"]
+    "trigger_contents": ["0123456789"], "vars": {"tag": "2"}
   },
   "format": 2, "id": "web", "jobspec": "web.nomad", "kind": "jobspec", "named_at": "new",
   "namespace": "shop", "region": "eu",
@@ -168,7 +171,9 @@ GOLDEN_ENTRY = replace(
     kind="jobspec",
     deployed=replace(
         SENT,
-        registration=replace(SENT.registration, differed_at_adoption=True),
+        registration=replace(SENT.registration, differed_at_adoption=True, time=1600),
+        secrets="s3",
+        origin_index=30,
         trigger_contents=("0123456789",),
         has_partial_run_key=True,
         is_unproven=True,

@@ -85,7 +85,9 @@ def test_wording_of_a_plan_and_its_deploy(busy):
     assert_snapshot("plan.md", printed("plan", "plan", "--base", "HEAD~", "--format", "markdown"))
     assert_snapshot("offline.txt", printed("plan", "plan", "--base", "HEAD~", "--offline"))
     assert_snapshot("deploy.md", printed("deploy", "deploy", "--format", "markdown"))
-    assert_snapshot("status.md", printed("plan", "status", "--format", "markdown"))
+    assert_snapshot(
+        "status.md", re.sub(r"[\d-]{10}T[\d:]{8}Z", "TIME", printed("plan", "status", "--format", "markdown"))
+    )
 
 
 def test_wording_of_errors(repo):

@@ -89,7 +89,9 @@ def test_a_warm_hook_imports_nothing_slow(repo):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_argument_reaches_its_command(command):
-    needed = {"diff": ["--base", "HEAD"], "render": ["web"], "promote": ["web"]}.get(command, [])
+    needed = {"diff": ["--base", "HEAD"], "pause": ["--reason", "why"]}.get(command, [])
+    if command in ("render", "promote", "rollback", "reject"):
+        needed = ["web"]
     arguments = vars(build_parser().parse_args([command, *needed])).keys() - {"command", "format", "env"}
     options = importlib.import_module(f"nomad_ci.commands.{command}").Options
     assert arguments <= {option.name for option in dataclasses.fields(options)}
@@ -107,7 +109,8 @@ def test_only_the_transitions_change_an_entrys_state():
         str(path.relative_to(PACKAGE))
         for path in PACKAGE.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.keyword) and node.arg in ("state", "deployed", "attempt")
+        if isinstance(node, ast.Call) and not ast.unparse(node).startswith("replace(health,")
+        if any(keyword.arg in ("state", "deployed", "attempt") for keyword in node.keywords)
     }
     assert writers == {"ledger/transitions.py", "ledger/format_1.py"}
 

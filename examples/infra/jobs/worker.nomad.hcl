@@ -1,8 +1,13 @@
 job "worker" {
   group "worker" {
     update {
-      health_check     = "task_states"
-      min_healthy_time = "1s"
+      health_check      = "task_states"
+      min_healthy_time  = "1s"
+      progress_deadline = "0s" # the first unhealthy allocation fails the rollout
+    }
+
+    restart {
+      attempts = 0
     }
 
     task "worker" {

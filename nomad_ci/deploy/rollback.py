@@ -1,0 +1,261 @@
+"""`rollback` and `reject`: taking jobs back to a healthy version, and holding them there."""
+
+import contextlib
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nomad_ci import order
+from nomad_ci.deploy import payload, submit
+from nomad_ci.deploy.conclude import conclude, outcome_of
+from nomad_ci.deploy.context import Context, JobContext
+from nomad_ci.deploy.progress import Progress
+from nomad_ci.deploy.receipt import Receipt
+from nomad_ci.deploy.way_back import Destination, WayBack
+from nomad_ci.hints import pasteable
+from nomad_ci.ledger import claims, digests, transitions
+from nomad_ci.ledger.entry import Attempt, Entry, Record
+from nomad_ci.ledger.holds import Pin, inputs_digest
+from nomad_ci.ledger.lease import Lease
+from nomad_ci.ledger.owner import owned_elsewhere
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.nomad import edits, evidence
+from nomad_ci.nomad.cluster import Overtaken
+from nomad_ci.nomad.job import STAMP, JobData, NomadJob
+from nomad_ci.nomad.rollout import Deployment
+from nomad_ci.plan import drift, holding, recovery
+from nomad_ci.plan.request import Request
+from nomad_ci.plan.subjects import Subject
+from nomad_ci.problems import Failure, Problem, failure, warning
+from nomad_ci.render.scrubbing import Scrubber, scrubber_for_stored
+from nomad_ci.results import JobReport, Outcome, Report
+from nomad_ci.review import hazards
+
+_TRIES = 3  # when an autoscaler or Nomad's own revert changes the job between our look and our write
+
+
+@dataclass(frozen=True)
+class _Course:
+    """What is to become of one job. Without a destination it only gets its hold, or already has it."""
+
+    subject: Subject
+    entry: Entry
+    destination: Destination | None
+
+
+class Rollback:
+    """One run of `rollback`, or with `rejects` of `reject`."""
+
+    def __init__(self, request: Request, ledger: Ledger, progress: Progress, *, rejects: bool, to: str | None) -> None:
+        self._request, self._ledger, self._cluster = request, ledger, ledger.cluster
+        self._rejects, self._to = rejects, to
+        self._context = Context(ledger, progress, threading.Event(), request.actor)
+        self._receipt = Receipt(request, self._context, "reject" if rejects else "rollback")
+
+    def run(self, subjects: Sequence[Subject]) -> Report:
+        """Takes a ledger that has been loaded. Nothing is written until every job is known to have a way back."""
+        courses = self._courses(subjects, checks_rollout=self._rejects)
+        lease = Lease(self._ledger, f"a rollback by {self._request.actor.name}", self._context.progress.announce)
+        # A deploy that is watching the rollout holds the lease until that ends.
+        if self._rejects or lease.is_taken():
+            for course in courses:
+                self._fail_rollout(course.entry)
+        with lease:
+            self._ledger.load()
+            courses = self._courses(subjects, checks_rollout=False)
+            self._ledger.migrate()
+            order.side_by_side(self._carry_out, courses, len(courses), self._context.halt)
+        return self._receipt.report()
+
+    def _courses(self, subjects: Sequence[Subject], *, checks_rollout: bool) -> list[_Course]:
+        courses, problems = [], list[Problem]()
+        for subject in subjects:
+            try:
+                courses.append(self._course(subject, checks_rollout=checks_rollout))
+            except Failure as error:
+                problems += self._row(subject).with_problems(*error.problems).problems
+        if problems:
+            raise Failure(*problems)
+        return courses
+
+    def _course(self, subject: Subject, *, checks_rollout: bool) -> _Course:
+        entry, commands = self._entry_of(subject), subject.commands
+        pin = self._ledger.holds.current.pin_of(entry.address)
+        if checks_rollout and not pin and not self._is_rejectable(entry):
+            hint = f"To go back from a rollout that has ended, run {commands.line('rollback')}."
+            raise failure("no-rollback", "no rollout of the job is under way or awaits promotion", hint)
+        way_back = WayBack(self._request, self._ledger, entry, commands)
+        if self._to:
+            event = way_back.at(self._to)
+        elif pin and pin.to and not _has_arrived(entry, pin):
+            event = pin.to  # one that was cut short, or failed
+        elif pin and self._rejects and not entry.is_under_way:
+            return _Course(subject, entry, None)
+        elif found := way_back.last_healthy():
+            event = found
+        elif pin or self._rejects:
+            return _Course(subject, entry, None)
+        else:
+            hint = f"Fix it in git instead. {commands.line('history')} shows its attempts."
+            raise failure("no-rollback", "the job has no earlier healthy version to go back to", hint)
+        return _Course(subject, entry, way_back.destination(event))
+
+    def _entry_of(self, subject: Subject) -> Entry:
+        entry = self._ledger.entries.get(subject.address)
+        if entry and entry.is_in_doubt:
+            entry = recovery.settle(self._cluster, entry, self._ledger.entries.values())
+        if not entry or not entry.is_known:
+            hint = f"See {subject.commands.for_all_jobs.line('status')}."
+            raise failure("no-rollback", "the job has not been deployed to this environment", hint)
+        if entry.latest.is_one_shot:
+            message = "the job is a one-shot job, and going back would run it again"
+            raise failure("no-rollback", message, "Undo what it did with a new job, or with a new commit.")
+        if rival := claims.read(self._cluster, entry.address).rival_of(self._ledger.owner):
+            raise Failure(owned_elsewhere(rival, subject.commands))
+        return entry
+
+    def _rollout_of(self, entry: Entry) -> Deployment | None:
+        """That of the entry's last attempt, unless that is itself a rollback."""
+        registration = entry.latest.registration
+        if not entry.attempt or not registration or entry.latest.origin_index:
+            return None
+        ours = [item for item in self._cluster.deployments(entry.address) if item.job_version == registration.version]
+        return max(ours, key=lambda item: item.create_index, default=None)
+
+    def _is_rejectable(self, entry: Entry) -> bool:
+        rollout = self._rollout_of(entry)
+        if not rollout:
+            return entry.is_under_way
+        return rollout.is_active or rollout.was_failed_by_hand  # as by a reject that was then cut short
+
+    def _fail_rollout(self, entry: Entry) -> None:
+        rollout = self._rollout_of(entry)
+        if rollout and rollout.is_active:
+            try:
+                self._cluster.fail(entry.address, rollout.id)
+            except Failure:
+                now = self._rollout_of(entry)
+                if now and now.is_active:  # otherwise it ended by itself, or we lost the answer
+                    raise
+
+    def _row(self, subject: Subject) -> JobReport:
+        return JobReport(
+            subject.address.id, subject.address.namespace, self._request.env, subject.jobspec, change="changed"
+        )
+
+    def _carry_out(self, course: _Course) -> None:
+        subject, options = course.subject, self._request.head.config.options(course.entry.jobspec, self._request.env)
+
+        def scrubber() -> Scrubber:
+            return scrubber_for_stored(course.destination.job if course.destination else {}, subject.source)
+
+        job = JobContext(self._context, subject.address, options, subject.commands, scrubber)
+        outcome = outcome_of(lambda: self._go_back(job, course))
+        self._receipt.add(
+            subject.address, self._row(subject), outcome._replace(problems=job.scrubbed(outcome.problems))
+        )
+
+    def _go_back(self, job: JobContext, course: _Course) -> Outcome:
+        """The hold comes first, so that no deploy undoes a rollback that was cut short."""
+        entry, destination = job.record(course.entry), course.destination
+        old_pin = self._ledger.holds.current.pin_of(entry.address)
+        pin = old_pin if old_pin and entry.latest.origin_index else self._new_pin(entry)
+        if destination:
+            pin = replace(pin, to=destination.event)
+        self._ledger.holds.change(lambda holds: holds.with_pin(pin))
+        if entry.is_under_way and not holding.is_rolling_back(entry):
+            job.note_in_history(entry, "failed")
+            entry = job.record(transitions.failed(entry))
+        if not destination:
+            message = f"it was {holding.describe_pin(pin)}, and stays as it is"
+            return Outcome("held", problems=(warning("no-rollback", message, f"See {job.commands.line('history')}."),))
+        for _ in range(_TRIES):
+            with contextlib.suppress(Overtaken):
+                return self._restore(job, entry, destination, course.subject)
+        raise failure("nomad-refused", "the job kept changing in the cluster", "Run again once it is quiet.")
+
+    def _new_pin(self, entry: Entry) -> Pin:
+        record = entry.latest
+        return Pin(
+            entry.address, self._request.actor.name, int(time.time()), record.commit, inputs_digest(record), record.spec
+        )
+
+    def _restore(self, job: JobContext, entry: Entry, destination: Destination, subject: Subject) -> Outcome:
+        live = self._cluster.job(job.address)
+        attempt = Attempt(_record_of(destination, entry.latest), secrets.token_hex(6))
+        data = _as_sent(destination, live)
+        problems = _caveats(destination, entry, data)
+        is_there = live is not None and not live.is_stopped and digests.has_same_settings(NomadJob.of(data), live)
+        if (
+            live
+            and is_there
+            and evidence.health_now(self._cluster, job.address, live).state not in ("failed", "broken")
+        ):
+            found = replace(attempt.record, registration=digests.registration_of(live))  # as after an automatic revert
+            entry = job.record(transitions.taken_up(entry, Attempt(found)))
+        else:
+            if is_there:
+                data = edits.stamped(data, attempt.id)
+            if live and entry.state == "deployed" and drift.is_drifted(entry, live, job.options):
+                edited = drift.edited_fields(self._cluster, entry, live, job.options, subject.source)
+                problems.append(hazards.overwritten_edits(edited))
+            source = payload.stored_source(data, attempt, is_public=destination.is_public)
+            entry = submit.register(job, entry, attempt, data, source, live, claims.read(self._cluster, job.address))
+        outcome = conclude(job, entry, watches=True, promotes=True)
+        detail = f"back to {destination.event.commit[:7] or f'version {destination.event.version}'}"
+        return Outcome(
+            outcome.result, ", ".join(filter(None, [detail, outcome.detail])), (*outcome.problems, *problems)
+        )
+
+
+def _has_arrived(entry: Entry, pin: Pin) -> bool:
+    goal = pin.to.origin_index or pin.to.index if pin.to else 0
+    return entry.state == "deployed" and entry.latest.origin_index == goal
+
+
+def _record_of(destination: Destination, last: Record) -> Record:
+    """It has no spec, so the next deploy compares with the live job. Its triggers stand, so that none fires."""
+    event = destination.event
+    has_present_secrets = destination.is_from_git or event.secrets == last.secrets
+    return replace(
+        last,
+        commit=event.commit,
+        vars=event.vars,
+        fingerprint=event.fingerprint if has_present_secrets and not destination.is_from_git else "",
+        inputs={},
+        spec=None,
+        secrets=last.secrets if has_present_secrets else event.secrets,
+        origin_index=event.origin_index or event.index,
+        registration=None,
+        child="",
+        is_unproven=False,
+    )
+
+
+def _as_sent(destination: Destination, live: NomadJob | None) -> JobData:
+    if not live:
+        return destination.job
+    job = edits.with_counts(edits.unstamped(destination.job), live.counts)
+    return edits.stamped(job, live.meta[STAMP]) if STAMP in live.meta else job
+
+
+def _caveats(destination: Destination, entry: Entry, sent: JobData) -> list[Problem]:
+    problems = []
+    event, last = destination.event, entry.latest
+    if destination.is_from_git:
+        message = f"Nomad no longer had version {event.version}, so it was made again from git, with this run's secrets"
+        problems.append(warning("no-rollback", message, "Its files and public variables are the same."))
+    elif event.secrets != last.secrets or (last.supplied and not last.secrets):
+        certainty = "brings back" if event.secrets and last.secrets else "may bring back"
+        hint = "If that one has been revoked, revert in git instead, which deploys the present one."
+        problems.append(warning("older-secret", f"this {certainty} an older value of a secret", hint))
+    before, now = NomadJob.of(destination.job).counts, NomadJob.of(sent).counts
+    for name in (name for name in now if now[name] != before[name]):
+        message = f"group `{name}` keeps its live count of {now[name]}; that version had {before[name]}"
+        scale = pasteable("nomad", "job", "scale", f"-namespace={entry.namespace}", entry.id, name, str(before[name]))
+        problems.append(warning("drift", message, f"To change it, run {scale}."))
+    return problems

@@ -1,0 +1,35 @@
+"""`deploy --strict`: whatever is not deployed as HEAD has it is an error, so that a pipeline stops there."""
+
+from collections.abc import Iterator, Mapping
+
+from nomad_ci.address import Address
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.plan.comparison import Comparison
+from nomad_ci.problems import Problem
+from nomad_ci.results import FAILURES, Result
+
+
+def shortfalls(comparison: Comparison, results: Mapping[Address, Result | None]) -> Iterator[Problem]:
+    """A job that has failed in this run has its error already."""
+    inventory = comparison.inventory
+    covered = [address for address, target in inventory.targets.items() if comparison.request.covers(target.jobspec)]
+    for address in sorted({*covered, *results}):
+        result = results.get(address)
+        why = None if result in FAILURES else _shortfall(result, comparison.entries.get(address))
+        if why:
+            hint = f"See {inventory.commands(inventory.targets.get(address)).line('status')}."
+            yield Problem("strict", f"the job is not deployed as this commit has it: it {why}", hint, job=address.name)
+
+
+def _shortfall(result: Result | None, entry: Entry | None) -> str | None:
+    if result == "held":
+        return "is held"
+    if result == "awaiting_promotion":
+        return "awaits promotion"
+    if not entry or entry.state == "released":
+        return None
+    if entry.state == "dormant":
+        return "was not running when it was adopted"
+    if entry.latest.differed_at_adoption:
+        return "differed from its jobspec when it was adopted"
+    return None

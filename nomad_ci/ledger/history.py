@@ -1,0 +1,94 @@
+"""Each job's recent attempts, in a Variable of its own. A deploy decides nothing by them, and never fails for them."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from nomad_ci.address import Address
+from nomad_ci.digests import digest
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.event import Event, event_of
+from nomad_ci.ledger.owner import Owner
+from nomad_ci.nomad.api import Place
+from nomad_ci.nomad.cluster import Cluster, Conflict, Variable
+from nomad_ci.problems import Failure, Problem, failure, warning
+
+FORMAT = 1
+MOST_EVENTS = 25
+_MOST_HEALTHY_EXTRA = 3  # kept beyond those, so that a run of failures leaves a way back
+_MOST_BYTES = 63_000
+
+
+class History:
+    """The histories of one environment's jobs."""
+
+    def __init__(self, cluster: Cluster, place: Place, owner: Owner) -> None:
+        self._cluster, self._place, self._owner = cluster, place, owner
+
+    def of(self, address: Address, entry: Entry | None) -> list[Event]:
+        """Newest first."""
+        return _with_deployed(self._events(address, self._cluster.variable(self._place, self._path(address))), entry)
+
+    def note(self, entry: Entry, event: Event) -> list[Problem]:
+        """`entry` is the job's before this outcome. Returns a warning if the event could not be written."""
+        path = self._path(entry.address)
+        try:
+            stored = self._cluster.variable(self._place, path)
+            events = _bounded(_with_event(_with_deployed(self._events(entry.address, stored), entry), event))
+            items = {"format": str(FORMAT), "job": entry.id, "events": msgspec.json.encode(events).decode()}
+            self._cluster.put_variable(self._place, path, items, stored.index if stored else 0)
+        except Conflict:
+            return [_not_written("something else wrote it at the same time")]
+        except Failure as error:
+            return [_not_written(error.problems[0].message)]
+        return []
+
+    def _events(self, address: Address, stored: Variable | None) -> list[Event]:
+        if not stored:
+            return []
+        try:
+            if int(stored.items["format"]) > FORMAT:
+                message = (
+                    f"the history of `{address.id}` has format {stored.items['format']}, which is newer than {FORMAT}"
+                )
+                raise failure("newer-format", message, "Upgrade nomad-ci.")
+            return msgspec.json.decode(stored.items["events"], type=list[Event])
+        except (KeyError, ValueError):
+            message = f"the variable {self._path(address)}, the history of `{address.id}`, cannot be read"
+            raise failure("damaged-ledger", message, "Restore it, or purge it to start that history afresh.") from None
+
+    def _path(self, address: Address) -> str:
+        return f"nomad-ci/history/{self._owner.name}/{digest(address, 16)}"
+
+
+def _not_written(why: str) -> Problem:
+    return warning("history", f"this was not added to the job's history: {why}", "The deploy itself is not affected.")
+
+
+def _with_deployed(events: list[Event], entry: Entry | None) -> list[Event]:
+    """What was adopted, or deployed before there was a history, is known from the ledger."""
+    if not entry or not entry.deployed or not entry.deployed.registration or entry.state == "dormant":
+        return events
+    known = event_of(entry.deployed, "adopted", None)
+    if any(event.index >= known.index and event.is_healthy for event in events):
+        return events
+    later = [event for event in events if event.index > known.index]
+    return [*later, known, *(event for event in events if event.index < known.index)]
+
+
+def _with_event(events: list[Event], event: Event) -> list[Event]:
+    """An attempt that is taken up again keeps its place, and whoever began it."""
+    if events and events[0].is_same_attempt(event) and event.result != "stopped":
+        return [replace(events[0], result=event.result, is_unproven=event.is_unproven), *events[1:]]
+    return [event, *events]
+
+
+def _bounded(events: Iterable[Event]) -> list[Event]:
+    listed = list(events)
+    recent, older = listed[:MOST_EVENTS], listed[MOST_EVENTS:]
+    lacking = _MOST_HEALTHY_EXTRA - sum(event.is_healthy for event in recent)
+    kept = recent + [event for event in older if event.is_healthy][: max(lacking, 0)]
+    while len(kept) > 1 and len(msgspec.json.encode(kept)) > _MOST_BYTES:  # long --var values
+        kept.pop()
+    return kept

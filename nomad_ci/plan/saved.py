@@ -1,0 +1,130 @@
+"""A plan as it is saved, in a file or a comment. It is a constraint on a later deploy, never a script for it.
+
+It holds names, and digests of what is committed or public. Nothing in it is made from a secret.
+"""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from nomad_ci.digests import digest
+from nomad_ci.ledger.entry import Entry, Stored
+from nomad_ci.plan.model import Removal, Update
+from nomad_ci.problems import Failure, failure
+from nomad_ci.render.runtime import ENV_PREFIX
+from nomad_ci.render.target import Target
+
+FORMAT = 1
+
+_DIGEST_LENGTH = 12
+
+
+class Step(Stored, frozen=True):
+    """What a plan showed for one job."""
+
+    id: str
+    jobspec: str
+    action: Literal["nothing", "submit", "stop"]
+    inputs: str = ""  # its committed files and --var values
+    environment: Mapping[str, str] = {}  # each public NOMAD_VAR_* that the plan had
+    before: tuple[str, ...] = ()  # the fingerprints that the change was shown against
+    after: str = ""  # the one that it leads to
+    exists: bool = False
+    restamps: bool = False
+    launches: bool = False
+    purges: bool = False
+    edited_index: int = 0  # of the live job, if the plan showed edits in it that would be overwritten
+
+
+class SavedPlan(Stored, frozen=True, dict=True):
+    """The steps of one plan, and what it was for. An offline plan may not know its project."""
+
+    env: str
+    project: str = ""
+    commit: str = ""
+    steps: tuple[Step, ...] = ()
+
+    @cached_property
+    def by_job(self) -> dict[tuple[str, str], Step]:
+        return {(step.id, step.jobspec): step for step in self.steps}
+
+
+def step_for(update: Update, target: Target, entry: Entry | None, shown_against: Target | None = None) -> Step:
+    inputs = {name: value for name, value in target.inputs.items() if name in target.committed_input_names}
+    before = [last_fingerprint(entry)]
+    if shown_against:
+        before.append(shown_against.fingerprint[:_DIGEST_LENGTH])
+    is_unaccounted_for = update.is_drifted or not (entry and entry.is_known)
+    return Step(
+        target.address.id,
+        target.jobspec,
+        "submit" if update.decision.action == "submit" else "nothing",
+        digest(inputs, _DIGEST_LENGTH),
+        {name: target.inputs[ENV_PREFIX + name] for name in target.public_environment},
+        tuple(dict.fromkeys(before)),
+        target.fingerprint[:_DIGEST_LENGTH],
+        update.exists,
+        update.decision.restamps,
+        update.decision.launches,
+        edited_index=update.live_index if is_unaccounted_for else 0,
+    )
+
+
+def with_combined(steps: Iterable[Step | None]) -> Iterator[Step | None]:
+    """One job's steps, newest first. Where one began as an earlier one ended, the two were also shown as a whole."""
+    later: list[Step] = []
+    for step in steps:
+        yield step
+        if step and step.action != "stop":
+            combined = [_in_one(step, other) for other in later if step.after in other.before]
+            yield from combined
+            later = list({(item.after, item.before): item for item in (*later, step, *combined)}.values())
+
+
+def _in_one(first: Step, second: Step) -> Step:
+    return replace(
+        second,
+        action="submit" if first.action == "submit" else second.action,
+        before=first.before,
+        exists=first.exists,
+        restamps=first.restamps or second.restamps,
+        launches=first.launches or second.launches,
+    )
+
+
+def step_for_stop(removal: Removal) -> Step:
+    return Step(removal.entry.id, removal.entry.jobspec, "stop", purges=removal.purges)
+
+
+def last_fingerprint(entry: Entry | None) -> str:
+    return entry.latest.fingerprint[:_DIGEST_LENGTH] if entry and entry.is_known else ""
+
+
+def write(plan: SavedPlan) -> str:
+    content = msgspec.to_builtins(plan)
+    return json.dumps({"nomad_ci_plan": FORMAT, **content, "checksum": digest(content)}, indent=2) + "\n"
+
+
+def read(text: bytes, path: str) -> SavedPlan:
+    try:
+        content = msgspec.convert(json.loads(text), dict[str, object])
+        number = msgspec.convert(content.pop("nomad_ci_plan", None), int)
+        if number > FORMAT:
+            message = f"the plan has format {number}, and this nomad-ci knows only format {FORMAT}"
+            raise failure("newer-format", message, "Upgrade nomad-ci. Nothing was changed.", path)
+        checksum = content.pop("checksum", None)
+        if checksum != digest(content):
+            raise _damaged("it was altered after it was written", path)
+        return msgspec.convert(content, SavedPlan)
+    except json.JSONDecodeError as error:
+        raise _damaged("it is cut short, or is not JSON", path, error.lineno) from None
+    except (ValueError, RecursionError):
+        raise _damaged("it is not a plan that `plan --out` wrote", path) from None
+
+
+def _damaged(why: str, path: str, line: int | None = None) -> Failure:
+    return failure("plan-file", f"the plan cannot be used: {why}", "Make it again with `plan --out`.", path, line)
