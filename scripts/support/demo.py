@@ -94,7 +94,7 @@ class Story:
         jobspec = self._repository / BROKEN
         jobspec.write_text(jobspec.read_text().replace("86400", "until tomorrow"))
         self.run("nomad-ci lock", quiet=True)
-        self.run("git commit -qam 'Tune the worker'", quiet=True)
+        self.run("git commit --no-verify -qam 'Tune the worker'", quiet=True)
         self.run("nomad-ci deploy", expect=1)
 
         _say("Its history shows what last worked, and a rollback goes there.")

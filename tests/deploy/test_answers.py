@@ -11,7 +11,7 @@ import pytest
 from support.agent import running_agent
 from tests.helpers.jobspecs import env, periodic, service
 from tests.helpers.repository import finish
-from tests.helpers.servers import Proxy, is_write, serving
+from tests.helpers.servers import EVERY_FAULT, Proxy, is_write, serving
 from tests.helpers.site import Site
 
 FOREIGN = {
@@ -74,9 +74,12 @@ def test_a_stop_that_nomad_never_saw_is_made_by_the_next_run(site, method):
     assert site.job("old")["Stop"]
 
 
-@pytest.mark.parametrize("fault", FOREIGN)
-def test_foreign_answers_at_each_request_in_turn(site, fault):
-    """A write is passed on in every other round, so that the answer hides one that took effect as well."""
+@pytest.mark.parametrize("shift", range(len(FOREIGN) if EVERY_FAULT else 1))
+def test_foreign_answers_at_each_request_in_turn(site, shift):
+    """The kinds of answer take turns, and all the shifts together give each request each kind.
+
+    A write is passed on in every other round, so that the answer hides one that took effect as well.
+    """
 
     def merge(round):
         site.commit(
@@ -97,7 +100,7 @@ def test_foreign_answers_at_each_request_in_turn(site, fault):
             struck.append(request)
             if passes_on:
                 forward()
-            return FOREIGN[fault]
+            return list(FOREIGN.values())[(number + shift) % len(FOREIGN)]
 
         with serving(Proxy(site.agent.address, interfere)) as address:
             run = finish(site.fork("deploy", env=site.token("deploy") | {"NOMAD_ADDR": address}))

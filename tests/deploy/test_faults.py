@@ -9,10 +9,13 @@ import pytest
 from support.agent import eventually
 from tests.helpers.jobspecs import env, periodic, service
 from tests.helpers.repository import finish
-from tests.helpers.servers import Proxy, is_write, serving
+from tests.helpers.servers import EVERY_FAULT, Proxy, is_write, serving
 from tests.helpers.site import Site
 
 CONFIG = '[jobs."[mc]*.nomad"]\ntrigger_files = ["trigger"]\n[jobs."web.nomad"]\ndepends_on = ["migrate"]'
+MERGE_FAULTS = [("cut", False), ("cut", True), (500, True), (429, False)]
+if EVERY_FAULT:
+    MERGE_FAULTS += [(500, False), (429, True)]
 
 
 def deploy_with_fault(site, chosen, fault, after, command=("deploy",)):
@@ -37,7 +40,7 @@ def deploy_with_fault(site, chosen, fault, after, command=("deploy",)):
     return struck.is_set()
 
 
-@pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (500, False), (500, True), (429, False)])
+@pytest.mark.parametrize(("fault", "after"), MERGE_FAULTS)
 def test_every_write_of_a_merge(site, fault, after):
     def merge(round):
         files = {"web.nomad": service("web", task=env(ROUND=round)), "trigger": str(round)}
@@ -103,7 +106,8 @@ def test_adoption_that_is_cut_short_starts_again(site):
     assert site.runs("setup") == 0
 
 
-@pytest.mark.parametrize("after", [False, True], ids=["before", "after"])
+# Its writes come one at a time, so a cut before one leaves what a cut after the last did.
+@pytest.mark.parametrize("after", [True, False] if EVERY_FAULT else [True])
 @pytest.mark.parametrize("command", ["rollback", "reject"])
 def test_every_write_of_going_back(site, command, after):
     """Wherever it is cut, the same command again ends at the last healthy version, and no deploy undoes that."""

@@ -45,7 +45,11 @@ def test_drift_names_each_field_with_what_git_says(any_site):
     site.ship({"cron.nomad": periodic("cron", top='variable "key" {}', task=env(MODE='"a"', K="var.key"))}, env=secret)
     site.run_by_hand(periodic("cron", memory=64, task=env(MODE='"zq-theirs"', K='"zq-other"')))
     fields = {item["name"]: (item["git"], item["live"]) for item in site.status("cron").jobs["cron"]["drifted"]}
-    assert fields == {"memory": ("10", "64"), "MODE": ('"a"', "(hidden)"), "K": ("(hidden)", "(hidden)")}
+    assert fields == {
+        "resources.memory": ("10", "64"),
+        "env.MODE": ('"a"', "(hidden)"),
+        "env.K": ("(hidden)", "(hidden)"),
+    }
     for style in ("text", "markdown"):
         shown = site.run("status", "cron", "--format", style, env=site.token("plan"))
         assert ("64" in shown.out, "zq-" in shown.out + shown.err) == (True, False)

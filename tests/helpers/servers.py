@@ -2,11 +2,15 @@
 
 import contextlib
 import json
+import os
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import requests
+
+# To keep the suite short, some faults that are much like others are tried only on request.
+EVERY_FAULT = bool(os.environ.get("EVERY_FAULT"))
 
 
 @dataclass
