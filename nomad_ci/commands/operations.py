@@ -11,6 +11,7 @@ from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.deploy.rollback import Rollback
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.holds import HoldList, Pause
+from nomad_ci.ledger.supplied import by_name
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.nomad.cluster import Cluster
@@ -18,7 +19,7 @@ from nomad_ci.plan import holding
 from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.request import Request, Switches
 from nomad_ci.plan.subjects import Subject, known_jobs, subjects_of
-from nomad_ci.problems import failure, some_of, suggestion
+from nomad_ci.problems import Problem, failure, some_of, suggestion, warning
 from nomad_ci.report.progress import ProgressLines
 from nomad_ci.results import JobReport, Report
 
@@ -98,7 +99,14 @@ class Operations:
             "resume", *(subject.commands.job or "" for subject in subjects if len(subjects) > 1)
         )
         notes = (*self._hold_notes(), f"A deploy that is running starts nothing more. To lift this, run {how_to_lift}.")
-        return Report("pause", notes=notes, env=self._request.env)
+        return Report("pause", general=self._doubts_about_the_place(), notes=notes, env=self._request.env)
+
+    def _doubts_about_the_place(self) -> tuple[Problem, ...]:
+        if self._ledger.header:
+            return ()
+        message = f"`{self._ledger.owner.project}` has never deployed `{self._request.env}` to this cluster"
+        hint = "If it is deployed, this pause holds nothing. Check NOMAD_ADDR, and `project` in the config."
+        return (warning("paused", message, hint),)
 
     def resume(self, names: Sequence[str]) -> Report:
         """Lifting the environment's pause leaves the holds on single jobs, each of which had a reason of its own."""
@@ -132,7 +140,7 @@ def _as_shown(event: Event) -> dict[str, object]:
         "commit": event.commit or None,
         "actor": event.actor or None,
         "run_url": event.run_url or None,
-        "vars": dict(event.vars),
+        "vars": by_name(event.vars),
         "result": event.result,
         "version": event.version,
         "rollback": event.origin_index > 0,

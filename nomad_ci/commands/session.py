@@ -38,10 +38,11 @@ class Session:
         if options.force and not options.jobs:
             message = "--force restarts or reruns jobs, so it needs their names"
             raise failure("usage", message, "For example: nomad-ci deploy web --force")
-        self._binary = Binary().required()
+        self._binary = Binary()
 
     def plans(self, cluster: Cluster | None) -> list[Report]:
         """One for each environment. Offline without a cluster."""
+        self._binary.require()
         out = self._options.out
         if out:
             selection.one_environment(self._head.config, self._options.env)
@@ -63,6 +64,7 @@ class Session:
 
     def deploy(self, cluster: Cluster, review: Review | None = None) -> Report:
         """A plan file outranks `review`."""
+        self._binary.require()
         options = self._options
         env = selection.one_environment(self._head.config, options.env)
         self._require_branch(env)

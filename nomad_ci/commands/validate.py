@@ -37,7 +37,8 @@ def validate(head: Snapshot, options: Options) -> Report:
     jobs = _chosen(head, [job for job in head.lock.jobs if job.env in envs], options.jobs)
     rows, notes = [], ["No job to validate. `nomad-ci list` shows what jobs read."]
     if jobs:
-        binary = Binary().required()
+        binary = Binary()
+        binary.require()
         rows = order.side_by_side(lambda job: _check(head, job, runtime, binary), jobs)
         notes = [f"{count_of(sum(not row.problems for row in rows), 'job')} valid.", _not_checked(options.env)]
     report = Report("validate", tuple(rows), tuple(head.lock.problems), env=options.env)

@@ -132,6 +132,9 @@ class Applier:
         data = submission.prepare(self._render.real, self._target, live, stamp)
         if live and attempt.record.is_one_shot and not live.is_dead and (outcome := self._wait_for_last_run()):
             return outcome
+        if live and _has_succeeded_unseen(entry, live):
+            job.note_in_history(entry, "deployed")
+            entry = job.record(transitions.succeeded(entry))
         source = payload.stored_source(data, attempt, is_public=not payload.may_hold_secret(self._render))
         try:
             entry = submit.register(job, entry, attempt, data, source, live, claim)
@@ -171,6 +174,13 @@ class Applier:
         watches = not options.detach or (self._stops_follow and not entry.was_healthy)
         is_anothers = entry.latest.commit != self._comparison.request.origin.commit
         return conclude(self._job, entry, watches=watches, promotes=options.promote, is_anothers=is_anothers)
+
+
+def _has_succeeded_unseen(entry: Entry, live: NomadJob) -> bool:
+    """As when its canaries were promoted in Nomad's UI. It is then the version to go back to."""
+    tried = entry.latest.registration
+    is_live = tried is not None and tried.index == live.job_modify_index
+    return entry.is_under_way and is_live and live.is_stable and live.shape.type == "service"
 
 
 def _as_found(record: Record, live: NomadJob | None) -> Record:

@@ -1,6 +1,7 @@
 """`rollback` and `reject`: taking jobs back to a healthy version, and holding them there."""
 
 import contextlib
+import functools
 import secrets
 import threading
 import time
@@ -19,7 +20,7 @@ from nomad_ci.deploy.way_back import Destination, WayBack
 from nomad_ci.hints import pasteable
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
-from nomad_ci.ledger.holds import Pin, inputs_digest
+from nomad_ci.ledger.holds import HoldList, Pin, inputs_digest
 from nomad_ci.ledger.lease import Lease
 from nomad_ci.ledger.owner import owned_elsewhere
 from nomad_ci.ledger.store import Ledger
@@ -58,7 +59,7 @@ class Rollback:
 
     def run(self, subjects: Sequence[Subject]) -> Report:
         """Takes a ledger that has been loaded. Nothing is written until every job is known to have a way back."""
-        courses = self._courses(subjects, checks_rollout=self._rejects)
+        courses = self._courses(subjects)
         lease = Lease(self._ledger, f"a rollback by {self._request.actor.name}", self._context.progress.announce)
         # A deploy that is watching the rollout holds the lease until that ends.
         if self._rejects or lease.is_taken():
@@ -66,33 +67,43 @@ class Rollback:
                 self._fail_rollout(course.entry)
         with lease:
             self._ledger.load()
-            courses = self._courses(subjects, checks_rollout=False)
+            # The destinations stand, or two people who roll back at once would go back two versions.
+            courses = [_Course(item.subject, self._entry_of(item.subject), item.destination) for item in courses]
             self._ledger.migrate()
+            self._hold(courses)
             order.side_by_side(self._carry_out, courses, len(courses), self._context.halt)
         return self._receipt.report()
 
-    def _courses(self, subjects: Sequence[Subject], *, checks_rollout: bool) -> list[_Course]:
+    def _courses(self, subjects: Sequence[Subject]) -> list[_Course]:
         courses, problems = [], list[Problem]()
+        goes_further = all(map(self._has_finished_going_back, subjects))
         for subject in subjects:
             try:
-                courses.append(self._course(subject, checks_rollout=checks_rollout))
+                courses.append(self._course(subject, goes_further=goes_further))
             except Failure as error:
                 problems += self._row(subject).with_problems(*error.problems).problems
         if problems:
             raise Failure(*problems)
         return courses
 
-    def _course(self, subject: Subject, *, checks_rollout: bool) -> _Course:
+    def _has_finished_going_back(self, subject: Subject) -> bool:
+        """Not if its last rollback was cut short, or failed."""
+        entry, pin = self._ledger.entries.get(subject.address), self._ledger.holds.current.pin_of(subject.address)
+        if not entry or not pin or not pin.to:
+            return True
+        return entry.state == "deployed" and entry.latest.origin_index == (pin.to.origin_index or pin.to.index)
+
+    def _course(self, subject: Subject, *, goes_further: bool) -> _Course:
         entry, commands = self._entry_of(subject), subject.commands
         pin = self._ledger.holds.current.pin_of(entry.address)
-        if checks_rollout and not pin and not self._is_rejectable(entry):
+        if self._rejects and not pin and not self._is_rejectable(entry):
             hint = f"To go back from a rollout that has ended, run {commands.line('rollback')}."
             raise failure("no-rollback", "no rollout of the job is under way or awaits promotion", hint)
         way_back = WayBack(self._request, self._ledger, entry, commands)
         if self._to:
             event = way_back.at(self._to)
-        elif pin and pin.to and not _has_arrived(entry, pin):
-            event = pin.to  # one that was cut short, or failed
+        elif pin and pin.to and not goes_further:
+            event = pin.to
         elif pin and self._rejects and not entry.is_under_way:
             return _Course(subject, entry, None)
         elif found := way_back.last_healthy():
@@ -159,18 +170,32 @@ class Rollback:
             subject.address, self._row(subject), outcome._replace(problems=job.scrubbed(outcome.problems))
         )
 
+    def _hold(self, courses: Sequence[_Course]) -> None:
+        """This comes first, and in one write, so that no deploy undoes a rollback that was cut short."""
+        pins = [self._pin_for(course) for course in courses]
+        self._ledger.holds.change(lambda holds: functools.reduce(HoldList.with_pin, pins, holds))
+
+    def _pin_for(self, course: _Course) -> Pin:
+        entry, to = course.entry, course.destination.event if course.destination else None
+        record, old_pin = entry.latest, self._ledger.holds.current.pin_of(entry.address)
+        if old_pin and record.origin_index:
+            return replace(old_pin, to=to or old_pin.to)
+        actor, now = self._request.actor.name, int(time.time())
+        pin = Pin(entry.address, actor, now, record.commit, inputs_digest(record), record.spec, to)
+        if record.origin_index:  # resumed and not deployed since, so git still has what was last tried
+            events = self._ledger.history.of(entry.address, entry)
+            tried = next((event for event in events if not event.origin_index), None)
+            return replace(pin, commit=tried.commit, inputs="", fingerprint=tried.fingerprint) if tried else pin
+        may_be_a_secrets_fault = to is None or to.secrets != record.secrets
+        return pin if may_be_a_secrets_fault else replace(pin, fingerprint=record.fingerprint)
+
     def _go_back(self, job: JobContext, course: _Course) -> Outcome:
-        """The hold comes first, so that no deploy undoes a rollback that was cut short."""
         entry, destination = job.record(course.entry), course.destination
-        old_pin = self._ledger.holds.current.pin_of(entry.address)
-        pin = old_pin if old_pin and entry.latest.origin_index else self._new_pin(entry)
-        if destination:
-            pin = replace(pin, to=destination.event)
-        self._ledger.holds.change(lambda holds: holds.with_pin(pin))
         if entry.is_under_way and not holding.is_rolling_back(entry):
             job.note_in_history(entry, "failed")
             entry = job.record(transitions.failed(entry))
         if not destination:
+            pin = self._ledger.holds.current.pin_of(entry.address) or self._pin_for(course)
             message = f"it was {holding.describe_pin(pin)}, and stays as it is"
             return Outcome("held", problems=(warning("no-rollback", message, f"See {job.commands.line('history')}."),))
         for _ in range(_TRIES):
@@ -178,16 +203,10 @@ class Rollback:
                 return self._restore(job, entry, destination, course.subject)
         raise failure("nomad-refused", "the job kept changing in the cluster", "Run again once it is quiet.")
 
-    def _new_pin(self, entry: Entry) -> Pin:
-        record = entry.latest
-        return Pin(
-            entry.address, self._request.actor.name, int(time.time()), record.commit, inputs_digest(record), record.spec
-        )
-
     def _restore(self, job: JobContext, entry: Entry, destination: Destination, subject: Subject) -> Outcome:
         live = self._cluster.job(job.address)
-        attempt = Attempt(_record_of(destination, entry.latest), secrets.token_hex(6))
         data = _as_sent(destination, live)
+        attempt = Attempt(_record_of(destination, entry, data), secrets.token_hex(6))
         problems = _caveats(destination, entry, data)
         is_there = live is not None and not live.is_stopped and digests.has_same_settings(NomadJob.of(data), live)
         if (
@@ -212,22 +231,20 @@ class Rollback:
         )
 
 
-def _has_arrived(entry: Entry, pin: Pin) -> bool:
-    goal = pin.to.origin_index or pin.to.index if pin.to else 0
-    return entry.state == "deployed" and entry.latest.origin_index == goal
-
-
-def _record_of(destination: Destination, last: Record) -> Record:
-    """It has no spec, so the next deploy compares with the live job. Its triggers stand, so that none fires."""
-    event = destination.event
+def _record_of(destination: Destination, entry: Entry, sent: JobData) -> Record:
+    """It has no spec, so the next deploy compares with the live job. No trigger fires, its own or another job's."""
+    event, last = destination.event, entry.latest
     has_present_secrets = destination.is_from_git or event.secrets == last.secrets
+    has_its_counts = NomadJob.of(sent).counts == NomadJob.of(destination.job).counts
+    is_as_git_had_it = has_present_secrets and has_its_counts and not destination.is_from_git
     return replace(
         last,
         commit=event.commit,
         vars=event.vars,
-        fingerprint=event.fingerprint if has_present_secrets and not destination.is_from_git else "",
+        fingerprint=event.fingerprint if is_as_git_had_it else "",
         inputs={},
         spec=None,
+        revision=entry.deployed.revision if entry.deployed and entry.deployed.commit else last.revision,
         secrets=last.secrets if has_present_secrets else event.secrets,
         origin_index=event.origin_index or event.index,
         registration=None,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nomad_ci.deploy import payload
 from nomad_ci.hints import Commands
-from nomad_ci.ledger import digests
+from nomad_ci.ledger import digests, supplied
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.store import Ledger
@@ -36,11 +36,12 @@ class WayBack:
         self._request, self._cluster, self._entry, self._commands = request, ledger.cluster, entry, commands
         self._events = ledger.history.of(entry.address, entry)
         self._versions = {job.job_modify_index: job for job in ledger.cluster.versions(entry.address)}
+        registration = entry.latest.registration
+        self._present_index = registration.index if registration else max(self._versions, default=0) + 1
 
     def last_healthy(self) -> Event | None:
         """The newest that came before the present one, and is not the present one again."""
-        present = self._entry.latest
-        index = present.registration.index if present.registration else max(self._versions, default=0) + 1
+        present, index = self._entry.latest, self._present_index
         earlier = [event for event in self._healthy() if event.index < (present.origin_index or index)]
         if self._entry.state == "deployed":
             same_specs = {event.spec for event in self._events if event.index == index and event.spec}
@@ -80,8 +81,8 @@ class WayBack:
         named = [event for event in healthy if len(commit) >= 7 and event.commit.startswith(commit)]
         if not named and repository.obtain(commit):
             named = [event for event in healthy if event.fingerprint and self._has_fingerprint(commit, event)]
-        if named:
-            return named[0]
+        if named:  # one commit can be deployed with several --var values
+            return min(named, key=lambda event: event.index == self._present_index and not event.origin_index)
         message = f"the job's history has no healthy version from `{revision}`"
         raise failure("no-rollback", message, f"Pick a commit that {self._commands.line('history')} shows as deployed.")
 
@@ -94,6 +95,8 @@ class WayBack:
         if stored := self._versions.get(event.index):
             source = self._cluster.submission(self._entry.address, stored.version)
             return Destination(event, edits.without_bookkeeping(stored.data), payload.is_whole_job(source))
+        if origin := next((item for item in self._events if 0 < item.index == event.origin_index), None):
+            return self.destination(origin)
         target = None
         if event.commit and self._request.workspace.repository.obtain(event.commit):
             target = self._target_at(event.commit, event)
@@ -114,7 +117,10 @@ class WayBack:
         here = [job for job in jobs if job.namespace in (None, entry.namespace)]
         if not here:
             return None
-        runtime = dataclasses.replace(request.runtime, region=entry.region, namespace=entry.namespace)
+        environment = {**request.runtime.environment, **supplied.from_environment(event.vars)}
+        runtime = dataclasses.replace(
+            request.runtime, region=entry.region, namespace=entry.namespace, environment=environment
+        )
         return make_target(snapshot, here[0], runtime, replace(entry, vars=event.vars))
 
     def _lost(self, event: Event, why: str) -> Failure:

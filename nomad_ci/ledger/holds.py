@@ -32,8 +32,11 @@ class Pin(Stored, frozen=True):
     inputs: str
     spec: SpecDigest | None = None
     to: Event | None = None  # None where a rejected job had nothing to go back to
+    fingerprint: str = ""  # set where no secret can have been the fault, so that rotating one does not end the hold
 
     def covers(self, wanted: Record) -> bool:
+        if self.fingerprint and wanted.fingerprint == self.fingerprint:
+            return True
         return inputs_digest(wanted) == self.inputs or (wanted.spec is not None and wanted.spec.is_same(self.spec))
 
 

@@ -28,7 +28,7 @@ def has_same_names(first: Mapping[str, Given], second: Mapping[str, Given]) -> b
 
 
 def shortened(variables: Mapping[str, str]) -> dict[str, str]:
-    """As many --var values as fit a record. Those that do not are cut short."""
+    """As many public variables as fit a record. Those that do not are cut short."""
     kept, room = {}, _MOST_VAR_BYTES
     for name, value in sorted(variables.items(), key=lambda item: len(item[1])):
         size = len(msgspec.json.encode({name: value}))
@@ -38,3 +38,12 @@ def shortened(variables: Mapping[str, str]) -> dict[str, str]:
         if size <= room:
             kept[name], room = value, room - size
     return dict(sorted(kept.items()))
+
+
+def by_name(variables: Mapping[str, str]) -> dict[str, str]:
+    """A record's variables, whichever way each was given."""
+    return {name.removeprefix(ENV_PREFIX): value for name, value in variables.items()}
+
+
+def from_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    return by_name({name: value for name, value in variables.items() if name.startswith(ENV_PREFIX)})

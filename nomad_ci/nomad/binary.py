@@ -61,10 +61,9 @@ class Binary:
             raise failure("no-nomad", message, "Install Nomad 1.6 or later, in the version that your cluster runs.")
         return os.path.abspath(path)
 
-    def required(self) -> "Binary":
+    def require(self) -> None:
         """Fails at once if there is none, rather than once for each job."""
         _ = self.path
-        return self
 
     @cached_property
     def version(self) -> str:

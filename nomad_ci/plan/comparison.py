@@ -52,9 +52,8 @@ class Comparison:
             supplied |= {name: entry.latest.supplied[name] for name in target.absent}
         size = sum(len(name) + len(value) for name, value in target.inputs.items())
         inputs = target.inputs if size <= _MOST_INPUT_BYTES else {}
-        record = Record(
-            self.request.origin.commit, target.fingerprint, inputs, supplied, vars=shortened(target.public_overrides)
-        )
+        public = target.public_overrides | {ENV_PREFIX + name: text for name, text in target.public_environment.items()}
+        record = Record(self.request.origin.commit, target.fingerprint, inputs, supplied, vars=shortened(public))
         return self.triggers.noted_in(record, target)
 
     def fired(self, target: Target, wanted: Record) -> list[str]:

@@ -6,7 +6,7 @@ import re
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 _LEADING_COMMAND = re.compile(r"(?m)^([^\S\n]*)::")
 _MARKDOWN_PUNCTUATION = re.compile(r"[\\`*_\[\]<>|~&$!]")
-_AUTOLINKED = re.compile(r"[@#](?=\w)|:(?=//|\w+:)|(?<=www)\.")
+_AUTOLINKED = re.compile(r"[@#](?=\w)|:(?=//|(?!\d\d:)\w+:)|(?<=www)\.")
 _NAMED = {"\n": "\\n", "\r": "\\r"}
 
 

@@ -54,7 +54,8 @@ def _of_one_shot(cluster: Cluster, entry: Entry, live: NomadJob | None) -> str:
 
 def _of_service(cluster: Cluster, entry: Entry, live: NomadJob, health: Health) -> Serving:
     if not entry.attempt and health.state != "failed":
-        return Serving(_in_words(health, live), entry.deployed, entry.state)
+        is_down = health.wanted and not health.up
+        return Serving(_in_words(health, live), None if is_down else entry.deployed, entry.state)
     found = evidence.complete(cluster, entry.address, Evidence(live, live.version))
     # A failed rollout leaves whatever it had not yet replaced, so here allocations of any version count.
     standing = judge(replace(found, version=0, deployment=None, was_stable=True))

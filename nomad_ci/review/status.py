@@ -6,6 +6,7 @@ from nomad_ci import order
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
+from nomad_ci.ledger.supplied import by_name
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import drift, holding
 from nomad_ci.plan.ancestry import Ancestry
@@ -64,7 +65,7 @@ class Status:
         if known:
             standing = self._with_drift(standing, known, live, render)
         row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, render))
-        return row.with_problems(*self._problems(standing, target))
+        return row.with_problems(*self._problems(standing, target, known))
 
     def _from_ledger(self, address: Address, jobspec: str, target: Target | None, entry: Entry | None) -> Standing:
         holds = self._ledger.holds.current
@@ -96,7 +97,7 @@ class Status:
             words += f": {some_of(field.label for field in fields)}"
         return replace(standing, drift=words, drifted=tuple(fields) if self._request.named else ())
 
-    def _problems(self, standing: Standing, target: Target | None) -> list[Problem]:
+    def _problems(self, standing: Standing, target: Target | None, entry: Entry | None) -> list[Problem]:
         commands, problems = self._inventory.commands(target), []
         if standing.drift:
             hint = f"Put the change in the jobspec, or undo it with {commands.line('deploy', '--repair')}."
@@ -107,10 +108,12 @@ class Status:
             )
         if not self._is_strict:
             return problems
+        # Nothing but running it again could prove an adopted migration, so it would hold a pipeline for ever.
+        counts_as_done = entry is not None and entry.latest.is_one_shot and standing.health == "unknown"
         if standing.pending or standing.last_state != "deployed":
             hint = f"{commands.line('plan')} says what is in the way."
             problems.append(Problem("strict", "the job is not deployed as this commit has it", hint))
-        elif not serving.is_good(standing.health):
+        elif not serving.is_good(standing.health) and not counts_as_done:
             hint = f"{commands.line('history')} shows what was deployed when."
             problems.append(Problem("strict", f"the job's health is {standing.health}", hint))
         return problems
@@ -126,4 +129,4 @@ def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> 
     elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
         seconds = live.submit_time // 10**9
     since = holding.moment(seconds) if seconds else None
-    return replace(standing, serving_commit=found.record.commit, vars=dict(found.record.vars), since=since)
+    return replace(standing, serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)

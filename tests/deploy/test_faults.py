@@ -138,6 +138,23 @@ def test_every_write_of_going_back(site, command, after):
     assert round > 7
 
 
+def test_a_rollback_of_two_jobs_that_is_cut_short_takes_neither_too_far(site):
+    for number in (1, 2, 3):
+        site.ship({f"{name}.nomad": periodic(name, task=env(ROUND=number)) for name in "ab"})
+
+    def cut_off_b(request, forward):
+        is_b = (
+            request.path.startswith("/v1/jobs") and is_write(request) and json.loads(request.body)["Job"]["ID"] == "b"
+        )
+        return (403, {}, b"Permission denied") if is_b else forward()
+
+    with serving(Proxy(site.agent.address, cut_off_b)) as address:
+        run = site.operate("rollback", "a", "b", env={"NOMAD_ADDR": address}, code=1)
+    assert run.results == {"a": "deployed", "b": "failed"}
+    site.operate("rollback", "a", "b")
+    assert [site.job(name)["TaskGroups"][0]["Tasks"][0]["Env"]["ROUND"] for name in "ab"] == ["2", "2"]
+
+
 @pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (500, False), (500, True)])
 def test_a_pause_is_one_write(site, fault, after):
     site.ship({"cron.nomad": periodic("cron")})

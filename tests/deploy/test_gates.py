@@ -122,6 +122,12 @@ def test_strict_fails_for_as_long_as_anything_is_not_as_head_has_it(site):
     assert site.status("--strict", code=1).codes == ["drift"]
 
 
+def test_a_migration_that_was_adopted_as_done_passes_strict(site):
+    site.run_by_hand(periodic("cron"))
+    site.ship({"cron.nomad": periodic("cron"), "migrate.nomad": batch("migrate")}, "--strict")
+    assert site.status("--strict").jobs["migrate"]["health"] == "unknown"
+
+
 def test_strict_fails_a_run_for_an_older_commit(site):
     old = site.commit(cron("cron", 1))
     site.deploy()

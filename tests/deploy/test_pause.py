@@ -43,7 +43,7 @@ def test_a_paused_environment_holds_new_jobs_and_still_allows_a_rollback(site):
 
 def test_a_pause_before_the_first_deploy_holds_it(site):
     site.commit(jobs(1, "a") | {"setup.nomad": site.counted("setup")})
-    site.operate("pause", "--reason", "not yet")
+    assert "has never deployed" in site.operate("pause", "--reason", "not yet").problem("paused")["message"]
     assert site.deploy().results == {"a": "held", "setup": "held"}
     site.operate("resume")
     assert (site.deploy().results, site.runs("setup")) == ({"a": "deployed", "setup": "deployed"}, 1)

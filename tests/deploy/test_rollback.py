@@ -49,7 +49,7 @@ def test_a_failed_deploy_gives_the_command_and_the_job_then_stays_there(any_site
     back = site.operate(*command, env=laptop)
     assert (back.results, edition(site, "web"), len(site.running("web"))) == ({"web": "deployed"}, "1", 1)
     assert f"back to {good[:7]}" in back.jobs["web"]["detail"]
-    standing = site.status().jobs["web"]
+    standing = site.operate("status", env=laptop).jobs["web"]
     assert (standing["serving_commit"], standing["health"], standing["drift"]) == (good, "healthy (1/1)", None)
     history = site.operate("history").jobs["web"]["history"]
     assert [(item["commit"], item["result"], item["rollback"]) for item in history] == [
@@ -69,11 +69,11 @@ def test_a_failed_deploy_gives_the_command_and_the_job_then_stays_there(any_site
     assert (site.deploy().jobs, site.status("--strict").json["notes"]) == ({}, [])
 
 
-def test_it_keeps_live_counts_and_promotes_its_canaries(site):
+def test_it_keeps_live_counts_and_promotes_its_canaries(site, laptop):
     scaled = {"group": "scaling {\nmin = 1\nmax = 5\n}", "update": "canary = 1\nmax_parallel = 3"}
     site.ship(web(1, **scaled))
     assert site.ship(web(2, **scaled)) == {"web": "awaiting_promotion"}
-    site.operate("promote", "web")
+    site.operate("promote", "web", env=laptop)
     site.by_hand("job", "scale", "-detach", "web", "2")
     site.wait_until_stable("web")
     assert site.operate("rollback", "web").results == {"web": "deployed"}
@@ -90,6 +90,9 @@ def test_each_rollback_goes_further_and_resume_or_a_revert_ends_the_hold(site):
     site.operate("rollback", "cron", "--to", site.git("rev-parse", "--short", "HEAD~1"))
     assert (edition(site, "cron"), site.deploy().results) == ("2", {"cron": "held"})
     site.operate("resume", "cron")
+    site.operate("rollback", "cron")
+    assert (edition(site, "cron"), site.deploy().results) == ("1", {"cron": "held"})
+    site.operate("resume", "cron")
     assert (site.deploy().results, edition(site, "cron")) == ({"cron": "deployed"}, "3")
 
     site.operate("rollback", "cron", "--to", "HEAD~1")
@@ -101,6 +104,7 @@ def test_each_rollback_goes_further_and_resume_or_a_revert_ends_the_hold(site):
 def test_it_needs_no_secret_and_says_when_it_brings_an_older_one_back(site, laptop):
     for number, key in ((1, "zq-first"), (2, "zq-second"), (3, "zq-second")):
         site.ship(keyed(number), env={"NOMAD_VAR_key": key})
+    assert site.deploy(env=laptop, code=2).codes == ["no-nomad"]
     assert site.operate("rollback", "cron", env=laptop).codes == []
     older = site.operate("rollback", "cron", env=laptop)
     assert (older.codes, "zq-" in older.out + older.err) == (["older-secret"], False)
@@ -112,25 +116,67 @@ def test_it_needs_no_secret_and_says_when_it_brings_an_older_one_back(site, lapt
 def test_a_version_that_nomad_has_dropped_comes_from_git(site, tmp_path):
     spec = periodic(
         "cron",
-        top='variable "tag" {}\nvariable "key" {}',
-        task=env(EDITION="var.tag", KEY="var.key") + template('file("notes.txt")'),
+        top='variable "tag" {}\nvariable "key" {}\nvariable "zone" {}',
+        task=env(EDITION="var.tag", KEY="var.key", ZONE="var.zone") + template('file("notes.txt")'),
     )
     secret, commits = {"NOMAD_VAR_key": "zq-secret"}, []
+    site.write({"nomad-ci.toml": f'project = "{site.project}"\n[defaults]\npublic_vars = ["zone"]'})
     for number in range(8):
         commits.append(site.commit({"cron.nomad": spec, "notes.txt": f"text {number}"}))
-        site.deploy("--var", f"tag=v{number}", env=secret)
+        site.deploy("--var", f"tag=v{number}", env=secret | {"NOMAD_VAR_zone": f"z{number}"})
     assert 0 not in [version["Version"] for version in site.get("job/cron/versions")["Versions"]]
     site.git("config", "uploadpack.allowAnySHA1InWant", "true")
-    site.commit({"nomad-ci.toml": f'project = "{site.project}"'})
     shallow = site.clone(tmp_path / "shallow", "--depth=1")
     command = ("rollback", "cron", "--to", commits[0])
     assert "`NOMAD_VAR_key`" in site.operate(*command, at=shallow, code=1).problem("no-rollback")["message"]
     assert site.operate(*command, at=shallow, env=secret).results == {"cron": "deployed"}
     task = site.job("cron")["TaskGroups"][0]["Tasks"][0]
     assert (task["Env"]["EDITION"], task["Templates"][0]["EmbeddedTmpl"]) == ("v0", "text 0")
-    assert site.status().jobs["cron"]["vars"] == {"tag": "v0"}
+    assert site.status().jobs["cron"]["vars"] == {"tag": "v0", "zone": "z0"}
+    secret |= {"NOMAD_VAR_zone": "z7"}
     assert site.deploy(env=secret).results == {"cron": "held"}
     assert site.deploy("--var", "tag=v9", env=secret).results == {"cron": "deployed"}
+
+
+def test_a_rotation_ends_the_hold_only_if_a_secret_can_have_been_the_fault(site):
+    for number in (1, 2):
+        site.ship(keyed(number), env={"NOMAD_VAR_key": "first"})
+    site.operate("rollback", "cron")
+    assert site.deploy(env={"NOMAD_VAR_key": "rotated"}).results == {"cron": "held"}
+    site.ship(keyed(3), env={"NOMAD_VAR_key": "rotated"})
+    site.deploy(env={"NOMAD_VAR_key": "mistyped"})
+    site.operate("rollback", "cron")
+    assert site.deploy(env={"NOMAD_VAR_key": "corrected"}).results == {"cron": "deployed"}
+
+
+def test_to_a_commit_that_had_two_tags_goes_to_the_other_and_stays(site):
+    site.commit({"cron.nomad": periodic("cron", top='variable "tag" {}', task=env(EDITION="var.tag"))})
+    for tag in ("good", "bad"):
+        site.deploy("--var", f"tag={tag}")
+    for _ in range(2):
+        site.operate("rollback", "cron", "--to", "HEAD")
+        assert edition(site, "cron") == "good"
+
+
+def test_a_revert_in_git_afterwards_restores_the_count_and_reruns_nothing(site):
+    config = {"nomad-ci.toml": '[jobs."after.nomad"]\ntrigger_jobs = ["web"]', "after.nomad": site.counted("after")}
+    site.ship(web(1, group="count = 2") | config)
+    site.commit(web(2, script="exit 1", pace=IMPATIENT, group=f"count = 1\n{NO_RETRIES}"))
+    site.deploy(code=1)
+    assert "keeps its live count of 1" in site.operate("rollback", "web").problem("drift")["message"]
+    assert (site.deploy().results["web"], site.runs("after")) == ("held", 1)
+    site.ship(web(1, group="count = 2"), "--strict")
+    assert (site.job("web")["TaskGroups"][0]["Count"], site.runs("after")) == (2, 1)
+
+
+def test_a_version_that_was_promoted_in_nomad_is_a_way_back(site):
+    site.ship(web(1, update="canary = 1"))
+    assert site.ship(web(2, update="canary = 1")) == {"web": "awaiting_promotion"}
+    site.by_hand("job", "promote", "-detach", "web")
+    site.wait_until_stable("web")
+    site.ship(web(3, update="canary = 1"))
+    site.operate("reject", "web")
+    assert edition(site, "web") == "2"
 
 
 def test_what_has_no_way_back_is_refused_and_nothing_changes(site):

@@ -16,6 +16,8 @@ def test_a_job_that_reverted_by_itself_reads_apart_from_one_that_is_down(site):
     site.deploy("--var", "tag=1")
     since = site.status().jobs["reverts"]["since"]
     bad = site.commit(jobs("exit 1"))
+    saved = str(site.root.parent / "plan.json")
+    site.plan("--var", "tag=2", "--out", saved)
     site.deploy("--var", "tag=2", code=1)
     eventually(lambda: site.status("reverts").jobs["reverts"]["health"].startswith("healthy"), "Nomad's revert")
     keys = ("serving_commit", "vars", "since", "health", "commit", "last_state")
@@ -23,6 +25,9 @@ def test_a_job_that_reverted_by_itself_reads_apart_from_one_that_is_down(site):
     assert found["reverts"] == [good, {"tag": "1"}, since, "healthy (1/1)", bad, "failed"]
     assert (found["down"][0], found["down"][3:]) == (None, ["failed", bad, "failed"])
 
+    # To a saved plan, Nomad's revert is not an edit.
+    assert site.deploy("reverts", "--retry", "--plan", saved, code=1).results == {"reverts": "failed"}
+    eventually(lambda: site.status("reverts").jobs["reverts"]["health"].startswith("healthy"), "the second revert")
     version = site.job("reverts")["Version"]
     assert site.operate("rollback", "reverts").results == {"reverts": "deployed"}
     assert site.job("reverts")["Version"] == version
