@@ -143,3 +143,7 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
     if len(listed) > most:
         return f"{shown} and {len(listed) - most} more"
     return shown
+
+
+def line_at(source: str, offset: int) -> int:
+    return source.count("\n", 0, offset) + 1

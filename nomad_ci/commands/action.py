@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, replace
 
 from nomad_ci import results
-from nomad_ci.commands import diff, inputs, operations, selection, validate
+from nomad_ci.commands import deploying, diff, inputs, operations, selection, validate
 from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.config.settings import DEFAULT_ENV
@@ -173,8 +173,8 @@ class _Run:
             if command == "status":
                 return session.status(self._cluster(), checks=True)
             if command == "promote":
-                return self._publisher.publish(session.promote(self._cluster()))
-            return self._publisher.publish(session.deploy(self._cluster(), self._review(head)))
+                return self._publisher.publish(deploying.promote(session, self._cluster()))
+            return self._publisher.publish(deploying.deploy(session, self._cluster(), self._review(head)))
 
     def _review(self, head: Snapshot) -> Review | None:
         """A merge is held against the plans on its pull requests. Any other deploy is, only if that is required."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nomad_ci.commands import inputs
+from nomad_ci.commands import deploying, inputs
 from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.config.settings import CONFIG_FILE
@@ -19,7 +19,7 @@ def run(options: Options) -> Report:
     with Workspace() as workspace:
         head = workspace.at("HEAD")
         left_out = tuple(_uncommitted(head))
-        report = Session(workspace, head, options.base, options).deploy(inputs.open_cluster())
+        report = deploying.deploy(Session(workspace, head, options.base, options), inputs.open_cluster())
         return replace(report, general=(*report.general, *left_out))
 
 

@@ -21,13 +21,15 @@ class Options:
 
     check: bool
     hook: bool
+    format: str
 
 
 def run(options: Options) -> Report:
     with Workspace() as workspace:
         snapshot = workspace.working_copy(_scope(options))
         problems = snapshot.lock.problems
-        report = Report("lock", tuple(map(job_report, snapshot.lock.jobs)), tuple(problems))
+        listed = () if options.format == "text" else snapshot.lock.jobs  # text names none, and a hook must be quick
+        report = Report("lock", tuple(map(job_report, listed)), tuple(problems))
         if exit_code(problems):
             return report
         if options.check and snapshot.is_stale:

@@ -1,6 +1,6 @@
 """`promote`."""
 
-from nomad_ci.commands import inputs
+from nomad_ci.commands import deploying, inputs
 from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
 from nomad_ci.lock.snapshot import Workspace
@@ -11,4 +11,4 @@ Options = ClusterOptions
 
 def run(options: Options) -> Report:
     with Workspace() as workspace:
-        return Session(workspace, workspace.at("HEAD"), None, options).promote(inputs.open_cluster())
+        return deploying.promote(Session(workspace, workspace.at("HEAD"), None, options), inputs.open_cluster())

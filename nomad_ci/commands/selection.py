@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from nomad_ci.config.settings import Config
 from nomad_ci.lock import consistency
-from nomad_ci.lock.model import Job
+from nomad_ci.lock.model import DEFAULT_NAMESPACE, Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.problems import Failure, Problem, failure, some_of, suggestion
 from nomad_ci.results import JobReport
@@ -81,4 +81,4 @@ def jobspecs(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
 
 
 def job_report(job: Job) -> JobReport:
-    return JobReport(job.id, job.address.namespace, job.env, job.jobspec, job.files)
+    return JobReport(job.id, job.namespace or DEFAULT_NAMESPACE, job.env, job.jobspec, job.files)

@@ -195,7 +195,3 @@ def walk(root: Node) -> Iterator[Node]:
 
 def calls(root: Node, names: frozenset[str]) -> Iterator[Call]:
     return (node for node in walk(root) if isinstance(node, Call) and node.name in names)
-
-
-def line_at(source: str, offset: int) -> int:
-    return source.count("\n", 0, offset) + 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from nomad_ci import globs
 from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.tree import Resolved, Tree
-from nomad_ci.hcl import nodes, values
+from nomad_ci.hcl import values
 from nomad_ci.hcl.evaluate import Evaluator
 from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.reach import Search
@@ -17,7 +17,7 @@ from nomad_ci.lock.model import Job
 from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.lock.outline import Outline, explained, read_outline
 from nomad_ci.lock.variables import VarFile, Variables, read_var_file
-from nomad_ci.problems import Failure, Problem, failure, warning
+from nomad_ci.problems import Failure, Problem, failure, line_at, warning
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class Analyser:
     def _settle(self, outline: Outline, attempt: _Attempt) -> list[Problem]:
         """Raises the errors, and returns the warnings. A missing file stays in `path` for the caller to look at."""
         placed = [
-            replace(problem, path=problem.path or self._jobspec, line=nodes.line_at(outline.source, offset))
+            replace(problem, path=problem.path or self._jobspec, line=line_at(outline.source, offset))
             for problem, offset in attempt.access.inputs.problems
         ]
         problems = list(dict.fromkeys(placed))
@@ -191,7 +191,7 @@ class Analyser:
         if name == "id" and (values.is_open(value) or value == ""):
             state = "empty" if value == "" else "known only at run time"
             hint = "The lock needs it. Write it out, or give its variables values in `vars` or a committed var file."
-            line = nodes.line_at(outline.source, attribute.offset)
+            line = line_at(outline.source, attribute.offset)
             raise failure("unknown-identity", f"the job's ID is {state}", hint, self._jobspec, line)
         if value is None:
             return outline.job.labels[0] if name == "id" else ""

@@ -39,7 +39,8 @@ def diff(base: Lock, head: Lock) -> list[Difference]:
     differences = []
     for key, job in after.items():
         if old := before.get(key):
-            if because := changed_inputs(base.inputs(old), head.inputs(job)):
+            is_untouched = old == job and all(base.oids[path] == head.oids[path] for path in job.paths)
+            if not is_untouched and (because := changed_inputs(base.inputs(old), head.inputs(job))):
                 differences.append(Difference("changed", job, because, old))
         elif (job.env, job.jobspec) in was_unreadable:
             differences.append(Difference("changed", job, (job.jobspec,)))

@@ -1,5 +1,6 @@
 """The lock as text. The layout is chosen so that branches which edit different files merge cleanly."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _TEXTS = ("id", "namespace", "region", "workdir", "home")
 _LISTS = ("var_files", "files", "links", "runtime_files", "trigger_files")
 
 
+@functools.cache
 def _quote(text: str) -> str:
     if not _NEEDS_ESCAPE.search(text):
         return f'"{text}"'

@@ -62,6 +62,8 @@ class Job:
 
     @property
     def committed_var_files(self) -> tuple[str, ...]:
+        if not self.runtime_files:
+            return self.var_files
         return tuple(path for path in self.var_files if path not in self.runtime_files)
 
     @property

@@ -11,7 +11,7 @@ from nomad_ci.hcl import abspath_flow, json_syntax, nodes, parse, reach
 from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitError
 from nomad_ci.lock import discovery, templating
 from nomad_ci.lock.model import Syntax
-from nomad_ci.problems import Code, Failure, Problem, failure
+from nomad_ci.problems import Code, Failure, Problem, failure, line_at
 from nomad_ci.shape import Shape
 
 IDENTITY_FIELDS = ("id", "namespace", "region")
@@ -67,7 +67,7 @@ def explained(code: Code, path: str, source: str) -> Iterator[None]:
             code = "limit"
         line = None
         if error.offset is not None:
-            line = nodes.line_at(source, error.offset)
+            line = line_at(source, error.offset)
         hint = error.hint or _general_hint(code, source, error.offset)
         raise failure(code, error.message, hint, path, line) from None
     except RecursionError:
@@ -85,7 +85,7 @@ def _general_hint(code: Code, source: str, offset: int | None) -> str:
         return hint
     if source.startswith("'", offset):
         hint += " Its strings take double quotes."
-    if re.search(r"[$%]\{", source.split("\n")[nodes.line_at(source, offset) - 1]):
+    if re.search(r"[$%]\{", source.split("\n")[line_at(source, offset) - 1]):
         hint += " For a literal `${` or `%{`, write `$${` or `%%{`."
     return hint
 
@@ -147,7 +147,7 @@ def _templated(path: str, source: str, sign: templating.Sign, alternative: str) 
         f"this looks like a {sign.tool} template: Nomad would not fill in `{sign.text[:80]}`",
         f"{_UNTEMPLATING[sign.tool]}, or exclude the file in nomad-ci.toml.{alternative}",
         path,
-        nodes.line_at(source, sign.offset),
+        line_at(source, sign.offset),
     )
 
 

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nomad_ci import disk
-from nomad_ci.hcl.nodes import line_at
 from nomad_ci.nomad.binary import Binary, Sources
-from nomad_ci.problems import Failure, Problem, some_of, warning
+from nomad_ci.problems import Failure, Problem, line_at, some_of, warning
 from nomad_ci.render import admission, complaints
 from nomad_ci.render.renders import Render
 from nomad_ci.render.scrubbing import scrubbed
