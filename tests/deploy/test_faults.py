@@ -13,9 +13,9 @@ from tests.helpers.servers import EVERY_FAULT, Proxy, is_write, serving
 from tests.helpers.site import Site
 
 CONFIG = '[jobs."[mc]*.nomad"]\ntrigger_files = ["trigger"]\n[jobs."web.nomad"]\ndepends_on = ["migrate"]'
-MERGE_FAULTS = [("cut", False), ("cut", True), (500, True), (429, False)]
+MERGE_FAULTS = [("cut", False), ("cut", True), (500, True)]
 if EVERY_FAULT:
-    MERGE_FAULTS += [(500, False), (429, True)]
+    MERGE_FAULTS += [(500, False), (429, False), (429, True)]
 
 
 def deploy_with_fault(site, chosen, fault, after, command=("deploy",)):
@@ -155,11 +155,11 @@ def test_a_rollback_of_two_jobs_that_is_cut_short_takes_neither_too_far(site):
     assert [site.job(name)["TaskGroups"][0]["Tasks"][0]["Env"]["ROUND"] for name in "ab"] == ["2", "2"]
 
 
-@pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (500, False), (500, True)])
+@pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (429, False), (500, True)])
 def test_a_pause_is_one_write(site, fault, after):
     site.ship({"cron.nomad": periodic("cron")})
     site.commit({"cron.nomad": periodic("cron", task=env(A=1))})
     command = ("pause", "--reason", "freeze")
     assert deploy_with_fault(site, lambda number, _: number == 0, fault, after, command)
-    assert site.deploy().results == {"cron": "held" if after or fault == 500 else "deployed"}
+    assert site.deploy().results == {"cron": "held" if after or fault != "cut" else "deployed"}
     assert not deploy_with_fault(site, lambda number, _: number == 1, fault, after, ("pause", "--reason", "again"))
