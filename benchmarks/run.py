@@ -22,7 +22,7 @@ from support.agent import Agent, isolated_environment, running_agent
 
 _PROJECT = Path(__file__).parents[1]
 _NOMAD_CI = (sys.executable, "-m", "nomad_ci")
-_ROUNDS = 10  # of each kind of work, when two versions are compared
+_ROUNDS_PER_RUN = 4  # telling two versions apart takes more samples than timing one
 _LOOP = 'for job in "$PWD"/jobs/*/*; do cd "$job" && nomad job "$@" job.nomad.hcl || exit; done'
 
 
@@ -141,7 +141,7 @@ def _in_turns(ours: Work, theirs: Work) -> tuple[str, Sample, Sample]:
     """Each goes first in every other round, so that a change in the machine's load falls on both alike."""
     samples: dict[Work, list[Sample]] = {ours: [], theirs: []}
     turns = [ours, theirs]
-    for _ in range(_ROUNDS):
+    for _ in range(ours.runs * _ROUNDS_PER_RUN):
         for work in turns:
             samples[work].append(work.measure())
         turns.reverse()
