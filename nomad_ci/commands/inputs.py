@@ -9,6 +9,7 @@ from nomad_ci.commands import selection
 from nomad_ci.github.event import Event
 from nomad_ci.ledger.owner import Actor, Owner
 from nomad_ci.ledger.store import Ledger
+from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad.cluster import Cluster
@@ -17,7 +18,7 @@ from nomad_ci.plan import saved
 from nomad_ci.plan.request import Origin
 from nomad_ci.plan.saved import SavedPlan
 from nomad_ci.problems import failure, suggestion
-from nomad_ci.render.runtime import ENV_PREFIX, Override, Runtime
+from nomad_ci.render.runtime import Override, Runtime
 
 _LONGEST_NAME, _LONGEST_URL = 60, 300
 _OVERRIDE = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)

@@ -1,13 +1,13 @@
 """`validate`, and its pre-commit hook."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from nomad_ci import order
 from nomad_ci.commands import inputs, selection
 from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.hints import Commands
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
@@ -48,11 +48,9 @@ def validate(head: Snapshot, options: Options) -> Report:
 
 
 def _not_checked(env: str | None) -> str:
-    command = "nomad-ci plan"
-    if env:
-        command += f" --env {shlex.quote(env)}"
+    command = Commands(env).line("plan")
     return (
-        f"Only `{command}`, with a cluster, can check placement, namespaces, node pools, volumes, and a server's own "
+        f"Only {command}, with a cluster, can check placement, namespaces, node pools, volumes, and a server's own "
         "rules, such as those for Connect and Vault. Driver settings are checked only when a task starts."
     )
 

@@ -1,6 +1,5 @@
 """Carrying out one update. It looks again first, since the plan may be minutes old."""
 
-import contextlib
 import secrets
 
 from msgspec.structs import replace
@@ -11,7 +10,7 @@ from nomad_ci.deploy.context import JobContext
 from nomad_ci.deploy.reviewed import Review
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
-from nomad_ci.ledger.owner import Claim, owned_elsewhere
+from nomad_ci.ledger.owner import Claim
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Overtaken
 from nomad_ci.nomad.job import NomadJob
@@ -20,12 +19,10 @@ from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.model import Obstacle, Update
 from nomad_ci.plan.observe import Observation, Observer
 from nomad_ci.plan.settings import with_settings
-from nomad_ci.problems import Failure, Problem, failure, warning
+from nomad_ci.problems import Problem, warning
 from nomad_ci.render.renders import Render
 from nomad_ci.results import Outcome
 from nomad_ci.review import hazards
-
-_TRIES = 3  # when an autoscaler or a person changes the job between our look and our write
 
 
 class Applier:
@@ -41,13 +38,11 @@ class Applier:
 
     def apply(self, obstacle: Obstacle | None, *, stops_follow: bool) -> Outcome:
         self._stops_follow = stops_follow
-        for _ in range(_TRIES):
-            with contextlib.suppress(Overtaken):
-                outcome = self._look_and_act(obstacle)
-                self._lift_spent_pin()
-                return outcome
-        message = "the job kept changing in the cluster during the deploy"
-        raise failure("nomad-refused", message, "Run again once it is quiet.")
+        outcome = submit.again_if_overtaken(
+            lambda: self._look_and_act(obstacle), "the job kept changing in the cluster during the deploy"
+        )
+        self._lift_spent_pin()
+        return outcome
 
     def _look_and_act(self, obstacle: Obstacle | None) -> Outcome:
         job = self._job
@@ -78,8 +73,8 @@ class Applier:
     def _overwritten_edits(self, seen: Observation, entry: Entry | None) -> Problem | None:
         if not entry or not seen.live or not seen.update.is_drifted or not seen.update.decision.registers:
             return None
-        if entry.deployed and drift.is_still(entry.deployed, seen.live, self._job.options):
-            return None  # Nomad's own revert is nobody's edit
+        if drift.is_reverted(entry, seen.live, self._job.options):
+            return None
         jobspec = self._render.sources.public.text
         return hazards.overwritten_edits(
             drift.edited_fields(self._job.cluster, entry, seen.live, self._job.options, jobspec)
@@ -190,8 +185,7 @@ def _as_found(record: Record, live: NomadJob | None) -> Record:
 
 
 def promote(job: JobContext) -> Outcome:
-    if rival := claims.read(job.cluster, job.address).rival_of(job.ledger.owner):
-        raise Failure(owned_elsewhere(rival, job.commands))
+    claims.refuse_if_anothers(job.cluster, job.address, job.ledger.owner, job.commands)
     entry = job.ledger.entries.get(job.address)
     if not entry or entry.state not in ("watching", "awaiting_promotion"):
         problem = warning(

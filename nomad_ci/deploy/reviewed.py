@@ -115,8 +115,7 @@ class _UpdateCheck:
         live = self._seen.live
         if not live or step.edited_index == live.job_modify_index:
             return True
-        if self._entry and self._entry.deployed and drift.is_still(self._entry.deployed, live, self._target.options):
-            return True  # Nomad's own revert
-        versions = self._cluster.versions(self._target.address)
-        shown = next((job for job in versions if job.job_modify_index == step.edited_index), None)
+        if drift.is_reverted(self._entry, live, self._target.options):
+            return True
+        shown = drift.version_at(self._cluster, self._target.address, step.edited_index)
         return shown is not None and not drift.edited_keys(shown, live, self._target.options)

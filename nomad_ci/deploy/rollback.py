@@ -1,6 +1,5 @@
 """`rollback` and `reject`: taking jobs back to a healthy version, and holding them there."""
 
-import contextlib
 import functools
 import secrets
 import threading
@@ -22,12 +21,10 @@ from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
 from nomad_ci.ledger.holds import HoldList, Pin, inputs_digest
 from nomad_ci.ledger.lease import Lease
-from nomad_ci.ledger.owner import owned_elsewhere
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad import edits, evidence
-from nomad_ci.nomad.cluster import Overtaken
 from nomad_ci.nomad.job import STAMP, JobData, NomadJob
-from nomad_ci.nomad.rollout import Deployment
+from nomad_ci.nomad.rollout import Deployment, newest
 from nomad_ci.plan import drift, holding, recovery
 from nomad_ci.plan.request import Request
 from nomad_ci.plan.subjects import Subject
@@ -35,8 +32,6 @@ from nomad_ci.problems import Failure, Problem, failure, warning
 from nomad_ci.render.scrubbing import Scrubber, scrubber_for_stored
 from nomad_ci.results import JobReport, Outcome, Report
 from nomad_ci.review import hazards
-
-_TRIES = 3  # when an autoscaler or Nomad's own revert changes the job between our look and our write
 
 
 @dataclass(frozen=True)
@@ -125,8 +120,7 @@ class Rollback:
         if entry.latest.is_one_shot:
             message = "the job is a one-shot job, and going back would run it again"
             raise failure("no-rollback", message, "Undo what it did with a new job, or with a new commit.")
-        if rival := claims.read(self._cluster, entry.address).rival_of(self._ledger.owner):
-            raise Failure(owned_elsewhere(rival, subject.commands))
+        claims.refuse_if_anothers(self._cluster, entry.address, self._ledger.owner, subject.commands)
         return entry
 
     def _rollout_of(self, entry: Entry) -> Deployment | None:
@@ -134,8 +128,7 @@ class Rollback:
         registration = entry.latest.registration
         if not entry.attempt or not registration or entry.latest.origin_index:
             return None
-        ours = [item for item in self._cluster.deployments(entry.address) if item.job_version == registration.version]
-        return max(ours, key=lambda item: item.create_index, default=None)
+        return newest(self._cluster.deployments(entry.address), registration.version)
 
     def _is_rejectable(self, entry: Entry) -> bool:
         rollout = self._rollout_of(entry)
@@ -198,10 +191,9 @@ class Rollback:
             pin = self._ledger.holds.current.pin_of(entry.address) or self._pin_for(course)
             message = f"it was {holding.describe_pin(pin)}, and stays as it is"
             return Outcome("held", problems=(warning("no-rollback", message, f"See {job.commands.line('history')}."),))
-        for _ in range(_TRIES):
-            with contextlib.suppress(Overtaken):
-                return self._restore(job, entry, destination, course.subject)
-        raise failure("nomad-refused", "the job kept changing in the cluster", "Run again once it is quiet.")
+        return submit.again_if_overtaken(
+            lambda: self._restore(job, entry, destination, course.subject), "the job kept changing in the cluster"
+        )
 
     def _restore(self, job: JobContext, entry: Entry, destination: Destination, subject: Subject) -> Outcome:
         live = self._cluster.job(job.address)

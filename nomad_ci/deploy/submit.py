@@ -1,6 +1,8 @@
 """The two writes that start something in Nomad. Each is noted in the ledger first, so that a crash repeats neither."""
 
+import contextlib
 import time
+from collections.abc import Callable
 
 from nomad_ci.deploy import payload
 from nomad_ci.deploy.context import JobContext
@@ -8,12 +10,22 @@ from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Intent, Registration
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.nomad.api import ClusterError
-from nomad_ci.nomad.cluster import Submission
+from nomad_ci.nomad.cluster import Overtaken, Submission
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan import recovery
-from nomad_ci.problems import Failure
+from nomad_ci.problems import Failure, failure
+from nomad_ci.results import Outcome
 
 _LAUNCH_TRIES = 3
+_REGISTER_TRIES = 3
+
+
+def again_if_overtaken(look_and_register: Callable[[], Outcome], complaint: str) -> Outcome:
+    """An autoscaler, a person or Nomad's own revert can change the job between our look and our write."""
+    for _ in range(_REGISTER_TRIES):
+        with contextlib.suppress(Overtaken):
+            return look_and_register()
+    raise failure("nomad-refused", complaint, "Run again once it is quiet.")
 
 
 def register(

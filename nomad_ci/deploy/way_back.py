@@ -70,7 +70,7 @@ class WayBack:
             if index < limit and self._is_stable(index) and not is_same:
                 marks = self._cluster.submission(self._entry.address, job.version).variable_flags
                 commit = marks.get(payload.COMMIT_MARK, "")
-                return Event(job.submit_time // 10**9, "adopted", commit, version=job.version, index=index)
+                return Event(job.submit_seconds, "adopted", commit, version=job.version, index=index)
         return None
 
     def at(self, revision: str) -> Event:

@@ -20,6 +20,11 @@ def read(cluster: Cluster, job: Address) -> Claim:
     return Claim(job, Owner(stored.items.get("project", ""), stored.items.get("env", "")), stored.index)
 
 
+def refuse_if_anothers(cluster: Cluster, job: Address, us: Owner, commands: Commands) -> None:
+    if rival := read(cluster, job).rival_of(us):
+        raise Failure(owned_elsewhere(rival, commands))
+
+
 def take(cluster: Cluster, claim: Claim, us: Owner, commands: Commands) -> None:
     if claim.owner == us:
         return

@@ -40,7 +40,7 @@ def spec_digest(rendered: JobData, binary_version: str) -> SpecDigest:
 
 def registration_of(stored: NomadJob) -> Registration:
     position = (stored.version, stored.create_index, stored.job_modify_index)
-    return Registration(*position, _part_digests(stored), time=stored.submit_time // 10**9)
+    return Registration(*position, _part_digests(stored), time=stored.submit_seconds)
 
 
 def has_same_settings(first: NomadJob, second: NomadJob) -> bool:

@@ -85,7 +85,7 @@ class Record(Stored, frozen=True):
     child: str = ""  # the run of a periodic job that we launched
     is_unproven: bool = False  # it counts as done, though nothing showed that it was
 
-    vars: Mapping[str, str] = {}  # the --var values that it had, cut short if they are long
+    vars: Mapping[str, str] = {}  # its public variables, cut short if long; any from NOMAD_VAR_* keep that prefix
     secrets: str = ""  # one digest of them all, to tell whether going back changes any
     origin_index: int = 0  # for a rollback, the index of the version that it brought back
 

@@ -10,6 +10,7 @@ from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.event import Event, event_of
 from nomad_ci.ledger.owner import Owner
+from nomad_ci.limits import VARIABLE_BYTES
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict, Variable
 from nomad_ci.problems import Failure, Problem, failure, warning
@@ -17,7 +18,6 @@ from nomad_ci.problems import Failure, Problem, failure, warning
 FORMAT = 1
 MOST_EVENTS = 25
 _MOST_HEALTHY_EXTRA = 3  # kept beyond those, so that a run of failures leaves a way back
-_MOST_BYTES = 63_000
 
 
 class History:
@@ -89,6 +89,6 @@ def _bounded(events: Iterable[Event]) -> list[Event]:
     recent, older = listed[:MOST_EVENTS], listed[MOST_EVENTS:]
     lacking = _MOST_HEALTHY_EXTRA - sum(event.is_healthy for event in recent)
     kept = recent + [event for event in older if event.is_healthy][: max(lacking, 0)]
-    while len(kept) > 1 and len(msgspec.json.encode(kept)) > _MOST_BYTES:  # long --var values
+    while len(kept) > 1 and len(msgspec.json.encode(kept)) > VARIABLE_BYTES:  # long --var values
         kept.pop()
     return kept

@@ -7,13 +7,13 @@ import msgspec
 
 from nomad_ci.ledger.holds import HoldList
 from nomad_ci.ledger.owner import Owner
+from nomad_ci.limits import VARIABLE_BYTES
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
 from nomad_ci.problems import failure
 
 FORMAT = 1
 
-_MOST_BYTES = 63_000
 _TRIES = 20
 
 
@@ -59,7 +59,7 @@ class Holds:
 
 def _items(holds: HoldList) -> dict[str, str]:
     encoded = msgspec.json.encode(holds)
-    if len(encoded) > _MOST_BYTES:
-        message = f"the list of pauses and rollbacks would have {len(encoded):,} bytes; the limit is {_MOST_BYTES:,}"
+    if len(encoded) > VARIABLE_BYTES:
+        message = f"the list of pauses and rollbacks would have {len(encoded):,} bytes; the limit is {VARIABLE_BYTES:,}"
         raise failure("limit", message, "Pause the whole environment instead, or give a shorter reason.")
     return {"format": str(FORMAT), "holds": encoded.decode()}

@@ -17,13 +17,13 @@ from nomad_ci.ledger.formats import FORMAT, Header
 from nomad_ci.ledger.history import History
 from nomad_ci.ledger.hold_store import Holds
 from nomad_ci.ledger.owner import Owner
+from nomad_ci.limits import VARIABLE_BYTES
 from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
 from nomad_ci.problems import Failure, Problem, failure, warning
 
 Page = dict[str, str]  # entries as text, by key
 
-_PAGE_LIMIT = 63_000  # Nomad allows 64 KiB
 _PAGE_FILL = 36_000  # leaves room for entries to grow where they are
 
 
@@ -37,15 +37,15 @@ def _size(page: Page) -> int:
 
 def _require_fit(entry: Entry) -> None:
     size = len(formats.write_entry(entry))
-    if size > _PAGE_LIMIT - 100:
-        message = f"the ledger's entry for `{entry.id}` would have {size:,} bytes; the limit is {_PAGE_LIMIT:,}"
+    if size > VARIABLE_BYTES - 100:
+        message = f"the ledger's entry for `{entry.id}` would have {size:,} bytes; the limit is {VARIABLE_BYTES:,}"
         raise failure("limit", message, "Pass large values in a file rather than with --var.", entry.jobspec)
 
 
 def _page_for(pages: list[Page], key: str, text: str) -> int:
     """The page that the entry is on, if it still fits; or else the last one with room; or else a new one."""
     for number, page in enumerate(pages):
-        if key in page and _size(page | {key: text}) <= _PAGE_LIMIT:
+        if key in page and _size(page | {key: text}) <= VARIABLE_BYTES:
             return number
     for number in reversed(range(len(pages))):
         if _size(pages[number]) + len(text) <= _PAGE_FILL:

@@ -99,12 +99,12 @@ class Variables:
         return Evaluator().evaluate(default, {})
 
 
-def _takes_text(constraint: Expression | None) -> bool:
+def takes_text(constraint: Expression | None) -> bool:
     return constraint is None or types.type_name(constraint) in ("string", "number")
 
 
 def _from_text(text: str, constraint: Expression | None) -> Value:
-    if _takes_text(constraint):
+    if takes_text(constraint):
         return text
     return Evaluator().evaluate(parse.parse_expression(text), {})
 
@@ -115,7 +115,7 @@ def is_expression(name: str, text: str, declaration: Declaration, jobspec: str) 
     Where text would fit the variable too, a value that is not HCL stays text: a password needs no quotes.
     """
     constraint = constraint_if_sound(declaration)
-    if _takes_text(constraint):
+    if takes_text(constraint):
         return False
     kind = types.type_name(constraint)
     if kind in ("any", "bool"):

@@ -8,6 +8,7 @@ from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health
 from nomad_ci.nomad.job import NomadJob
+from nomad_ci.nomad.rollout import newest
 from nomad_ci.nomad.scheduling import FirstStep, NodeCount
 
 _PROBE_SUFFIX = "-nomad-ci"
@@ -28,8 +29,7 @@ def complete(cluster: Cluster, address: Address, evidence: Evidence) -> Evidence
         return evidence
     if job.shape.is_one_shot:
         return replace(evidence, allocations=cluster.allocations(address))
-    deployments = [item for item in cluster.deployments(address) if item.job_version == version]
-    deployment = max(deployments, key=lambda item: item.create_index, default=None)
+    deployment = newest(cluster.deployments(address), version)
     if not deployment and job.version != version:
         was_stable = any(item.version == version and item.is_stable for item in cluster.versions(address))
         evidence = replace(evidence, was_stable=was_stable)

@@ -159,6 +159,10 @@ class NomadJob(View, frozen=True):
         return Shape(self.type or "service", self.periodic is not None, self.parameterized_job is not None)
 
     @property
+    def submit_seconds(self) -> int:
+        return self.submit_time // 10**9
+
+    @property
     def is_dead(self) -> bool:
         return self.status == "dead"
 

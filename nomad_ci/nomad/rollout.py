@@ -1,6 +1,6 @@
 """Views of what Nomad does with a job: its evaluations and deployments."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec import field
 
@@ -80,3 +80,9 @@ class Deployment(View, frozen=True):
         if self.status == "paused":
             return f"{healthy}/{wanted} healthy, paused"
         return f"{healthy}/{wanted} healthy"
+
+
+def newest(deployments: Iterable[Deployment], version: int | None = None) -> Deployment | None:
+    """Of one version of the job, or of any."""
+    chosen = [item for item in deployments if version in (None, item.job_version)]
+    return max(chosen, key=lambda item: item.create_index, default=None)

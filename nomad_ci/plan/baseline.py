@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock import diff
 from nomad_ci.nomad import edits
 from nomad_ci.plan.inventory import Entries, Inventory, take_inventory
 from nomad_ci.plan.request import Request
 from nomad_ci.problems import Failure
 from nomad_ci.render.renders import Render
-from nomad_ci.render.runtime import ENV_PREFIX
 from nomad_ci.render.target import Target, make_target
 
 

@@ -3,6 +3,7 @@
 Nomad fills a stored job with defaults, so it can be compared exactly only with another stored job.
 """
 
+from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.ledger import digests
 from nomad_ci.ledger.entry import Entry, Record
@@ -42,10 +43,19 @@ def is_still(record: Record, live: NomadJob, options: JobOptions) -> bool:
     return not digests.differs(registration, live, kept, free_resources=options.preserve_resources)
 
 
+def is_reverted(entry: Entry | None, live: NomadJob, options: JobOptions) -> bool:
+    """Whether it is back at what last succeeded. Nomad's own revert is nobody's edit."""
+    return entry is not None and entry.deployed is not None and is_still(entry.deployed, live, options)
+
+
 def our_version(cluster: Cluster, entry: Entry) -> NomadJob | None:
     """None once Nomad has dropped it."""
-    index = entry.latest.registration.index if entry.latest.registration else None
-    return next((job for job in cluster.versions(entry.address) if job.job_modify_index == index), None)
+    registration = entry.latest.registration
+    return version_at(cluster, entry.address, registration.index) if registration else None
+
+
+def version_at(cluster: Cluster, address: Address, index: int) -> NomadJob | None:
+    return next((job for job in cluster.versions(address) if job.job_modify_index == index), None)
 
 
 def edited_keys(before: NomadJob, live: NomadJob, options: JobOptions) -> list[Key]:

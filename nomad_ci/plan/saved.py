@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry, Stored
+from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.plan.model import Removal, Update
 from nomad_ci.problems import Failure, failure
-from nomad_ci.render.runtime import ENV_PREFIX
 from nomad_ci.render.target import Target
 
 FORMAT = 1

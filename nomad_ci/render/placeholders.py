@@ -9,11 +9,11 @@ from nomad_ci import disk, globs
 from nomad_ci.digests import digest
 from nomad_ci.hcl import types
 from nomad_ci.hcl.nodes import Expression, HclError
+from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock.analysis import Analysis
-from nomad_ci.lock.variables import constraint_if_sound, read_var_file
+from nomad_ci.lock.variables import constraint_if_sound, read_var_file, takes_text
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.render import rewriting
-from nomad_ci.render.runtime import ENV_PREFIX
 from nomad_ci.render.secrecy import looks_secret
 from nomad_ci.render.target import Target
 
@@ -101,8 +101,7 @@ def disguise(
     for name, revision in hidden_variables(target, analysis, supplied).items():
         constraint = constraint_if_sound(declared[name])
         value = _value(constraint, name, revision, style)
-        is_plain_text = constraint is None or types.type_name(constraint) in ("string", "number")
-        variables[name] = str(value) if is_plain_text else json.dumps(value)
+        variables[name] = str(value) if takes_text(constraint) else json.dumps(value)
     revisions = {path: tree.oid(path) for path in job.files if tree.is_filtered(path)}
     named = [path for path in job.runtime_files if not globs.is_glob(path)]
     for path in (*named, *target.supplied):

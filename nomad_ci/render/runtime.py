@@ -7,10 +7,7 @@ from dataclasses import dataclass, field
 
 from nomad_ci import disk, globs
 from nomad_ci.git.tree import Tree
-from nomad_ci.ledger import supplied
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION, Job
-
-ENV_PREFIX = supplied.ENV_PREFIX
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from nomad_ci import disk, globs
+from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.once import computed_once
 from nomad_ci.problems import failure, some_of
-from nomad_ci.render.runtime import ENV_PREFIX
 from nomad_ci.render.secrecy import looks_secret
 from nomad_ci.render.target import Target
 

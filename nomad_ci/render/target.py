@@ -9,11 +9,11 @@ from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry, Given
-from nomad_ci.ledger.supplied import ALL_FILES
+from nomad_ci.ledger.supplied import ALL_FILES, ENV_PREFIX
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.problems import Failure, failure
-from nomad_ci.render.runtime import ENV_PREFIX, Runtime, private_files
+from nomad_ci.render.runtime import Runtime, private_files
 from nomad_ci.render.secrecy import looks_secret
 from nomad_ci.results import JobReport
 

@@ -7,6 +7,7 @@ from nomad_ci.address import Address
 from nomad_ci.nomad import labels
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.job import Constraint, Group, NomadJob, Periodic, Task, UpdateStrategy
+from nomad_ci.nomad.rollout import newest
 from nomad_ci.once import computed_once
 from nomad_ci.render.renders import Render
 from nomad_ci.render.secrecy import looks_secret, mask_line
@@ -69,11 +70,9 @@ def gather(cluster: Cluster, address: Address, live: NomadJob | None, render: Re
     if not live:
         return attributes
     attributes |= _of_job(live, _Censor(render, address))
-    if deployment := max(cluster.deployments(address), key=lambda item: item.create_index, default=None):
+    if deployment := newest(cluster.deployments(address)):
         attributes |= {"deployment_id": deployment.id, "deployment_status": deployment.status}
-    attributes["allocation_ids"] = sorted(
-        item.id for item in cluster.allocations(address) if item.desired_status == "run"
-    )
+    attributes["allocation_ids"] = sorted(item.id for item in cluster.allocations(address) if item.is_wanted)
     return attributes
 
 

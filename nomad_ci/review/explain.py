@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nomad_ci.address import Address
 from nomad_ci.ledger.store import Ledger
+from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock.model import Unreadable
 from nomad_ci.plan import holding, saved, walk
 from nomad_ci.plan.baseline import Baseline, Earlier
@@ -12,7 +13,6 @@ from nomad_ci.plan.planner import WORKERS, Planner
 from nomad_ci.plan.removals import StopGate
 from nomad_ci.plan.request import Request
 from nomad_ci.problems import count_of, some_of
-from nomad_ci.render.runtime import ENV_PREFIX
 from nomad_ci.render.target import Target
 from nomad_ci.results import Effect, JobReport, Outcome, Report
 from nomad_ci.review import hazards, rows

@@ -127,6 +127,6 @@ def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> 
     if registration and registration.time:
         seconds = registration.time
     elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
-        seconds = live.submit_time // 10**9
+        seconds = live.submit_seconds
     since = holding.moment(seconds) if seconds else None
     return replace(standing, serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)
