@@ -9,18 +9,30 @@ from nomad_ci.ledger.entry import Given
 
 ENV_PREFIX = "NOMAD_VAR_"
 ALL_FILES = "run-time files"
+ALL_SECRETS = f"{ENV_PREFIX}*"
 
-_MOST_NAME_BYTES = 2000
+_MOST_NAME_BYTES = {ALL_FILES: 2000, ALL_SECRETS: 6000}
 _MOST_VAR_BYTES = 1000
 
 
 def condensed(supplied: Mapping[str, Given]) -> dict[str, Given]:
-    """The same inputs, with one digest for all the files if their names would take much room."""
-    files = {name: given.digest for name, given in supplied.items() if not name.startswith(ENV_PREFIX)}
-    if sum(map(len, files)) <= _MOST_NAME_BYTES:
-        return dict(supplied)
-    variables = {name: given for name, given in supplied.items() if name not in files}
-    return variables | {ALL_FILES: Given(digest(files, 16), count=len(files))}
+    """The same inputs, with one digest for the files, or for the secrets, if their names would take much room."""
+    kept = dict(supplied)
+    for group, most_bytes in _MOST_NAME_BYTES.items():
+        members = {name: given.digest for name, given in supplied.items() if group_of(name, given) == group}
+        if sum(map(len, members)) > most_bytes:
+            kept = {name: given for name, given in kept.items() if name not in members}
+            kept[group] = Given(digest(members, 16), count=len(members))
+    return kept
+
+
+def group_of(name: str, given: Given) -> str | None:
+    """The name under which an input may be condensed."""
+    if not name.startswith(ENV_PREFIX):
+        return ALL_FILES
+    if given.is_override or given.digest in ("", "public"):
+        return None
+    return ALL_SECRETS
 
 
 def has_same_names(first: Mapping[str, Given], second: Mapping[str, Given]) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry, Record
-from nomad_ci.ledger.supplied import ALL_FILES, ENV_PREFIX, condensed, shortened
+from nomad_ci.ledger.supplied import ENV_PREFIX, condensed, group_of, shortened
 from nomad_ci.lock.diff import changed_inputs
 from nomad_ci.plan import decide
 from nomad_ci.plan.ancestry import Ancestry
@@ -47,8 +47,7 @@ class Comparison:
         """The job as HEAD has it, as far as can be told without rendering it."""
         entry, supplied = self.entry(target), condensed(target.supplied)
         if entry and target.absent and not self.request.switches.force:
-            if ALL_FILES in target.absent:
-                supplied = {name: given for name, given in supplied.items() if name.startswith(ENV_PREFIX)}
+            supplied = {name: given for name, given in supplied.items() if group_of(name, given) not in target.absent}
             supplied |= {name: entry.latest.supplied[name] for name in target.absent}
         size = sum(len(name) + len(value) for name, value in target.inputs.items())
         inputs = target.inputs if size <= _MOST_INPUT_BYTES else {}

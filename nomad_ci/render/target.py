@@ -9,7 +9,7 @@ from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Entry, Given
-from nomad_ci.ledger.supplied import ALL_FILES, ENV_PREFIX
+from nomad_ci.ledger.supplied import ALL_FILES, ALL_SECRETS, ENV_PREFIX
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.problems import Failure, failure
@@ -119,7 +119,7 @@ def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | N
     environment = {name: environment[name] for name in sorted(takers & environment.keys())}
     expected = takers | (_secret_overrides_in(had, job) - overrides.keys())
     absent = [ENV_PREFIX + name for name in sorted(expected - environment.keys()) if ENV_PREFIX + name in had]
-    absent += _absent_files(job, had, files)
+    absent += _absent_secrets(takers, had, environment) + _absent_files(job, had, files)
     address = _address(resolved, runtime, entry)
     return Target(snapshot, job, resolved, options, address, overrides, environment, files, tuple(absent))
 
@@ -152,6 +152,15 @@ def _environment(job: Job, runtime: Runtime, had: Mapping[str, Given]) -> dict[s
 def _secret_overrides_in(had: Mapping[str, Given], job: Job) -> set[str]:
     names = {name.removeprefix(ENV_PREFIX) for name, given in had.items() if given.is_override}
     return names & job.variables.keys()
+
+
+def _absent_secrets(takers: set[str], had: Mapping[str, Given], environment: Mapping[str, str]) -> list[str]:
+    """For a job with so many that the ledger knows only their number."""
+    if ALL_SECRETS not in had:
+        return []
+    unlisted = [name for name in takers if ENV_PREFIX + name not in had]
+    is_short = sum(bool(environment.get(name)) for name in unlisted) < min(had[ALL_SECRETS].count, len(unlisted))
+    return [ALL_SECRETS] if is_short else []
 
 
 def _absent_files(job: Job, had: Mapping[str, Given], files: Mapping[str, bytes]) -> list[str]:

@@ -165,6 +165,23 @@ def test_an_entry_stays_small_however_many_run_time_files_its_job_reads(site):
     assert site.write({names[7]: None}).deploy(code=2).codes.count("missing-input") == 2
 
 
+def test_an_entry_stays_small_however_many_secrets_its_job_takes(site):
+    names = [f"a_rather_long_name_for_secret_number_{number}" for number in range(600)]
+    parts = {
+        "top": "".join(f'variable "{name}" {{\ndefault = "unset"\n}}\n' for name in names),
+        "task": env(A=f"var.{names[7]}"),
+    }
+    secrets, seventh = {f"NOMAD_VAR_{name}": "zq-first" for name in names}, f"NOMAD_VAR_{names[7]}"
+    site.ship({"a.nomad": periodic("a", **parts), "b.nomad": site.counted("b", **parts)}, env=secrets)
+    secrets[seventh] = "zq-second"
+    assert site.deploy(env=secrets).results == {"a": "deployed", "b": "unchanged"}
+    assert len(json.dumps(site.ledger())) < 4000
+    assert (site.deploy(env=secrets).jobs, site.plan().jobs, site.status("--strict").codes) == ({}, {}, [])
+    for lost in (None, ""):
+        assert site.deploy(env=secrets | {seventh: lost}, code=2).codes.count("missing-input") == 2
+    assert (task_of(site, "a")["Env"], site.runs("b")) == ({"A": "zq-second"}, 1)
+
+
 def start_as_the_ui_does(site, name):
     """Returns None where Nomad refuses the stored source."""
     site.by_hand("job", "stop", "-detach", name)
