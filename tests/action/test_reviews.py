@@ -107,3 +107,17 @@ def test_each_command_and_flag_is_an_input(workflows, tmp_path):
     by_hand(workflows, "resume")
     by_hand(workflows, "resume", jobs="web")
     assert set(by_hand(workflows, "deploy", strict="true").report.results.values()) == {"deployed"}
+
+
+def test_an_environments_branch_holds_in_a_shallow_checkout(workflows):
+    site = workflows.site
+    config = f'project = "{site.project}"\n[envs.default]\nbranch = "main"\n'
+    before = site.git("rev-parse", "HEAD")
+    site.commit({"nomad-ci.toml": config, "web.yml": "workers: 5\n"}, lock=True)
+    push = workflows.push(before)
+    site.commit({"README.md": "the branch has moved on"})
+    assert workflows.run(push).report.results == {"web": "deployed"}
+
+    site.git("switch", "-qc", "side")
+    dispatch = ("workflow_dispatch", site.commit({"web.yml": "workers: 6\n"}, lock=True), {})
+    assert workflows.run(dispatch, command="deploy", code=1).report.codes == ["wrong-branch"]

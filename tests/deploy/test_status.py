@@ -33,6 +33,16 @@ def test_a_job_that_reverted_by_itself_reads_apart_from_one_that_is_down(site):
     assert site.job("reverts")["Version"] == version
 
 
+def test_a_job_that_deployed_well_and_then_went_down_serves_nothing(site, tmp_path):
+    script = f"until [ -e {tmp_path}/crash ]; do sleep 0.1; done; exit 1"
+    site.ship({"web.nomad": service("web", group=NO_RETRIES, script=script)})
+    assert site.status("--strict").jobs["web"]["serving_commit"]
+    (tmp_path / "crash").touch()
+    eventually(lambda: not site.running("web"), "it to crash")
+    standing = site.status("--strict", code=1).jobs["web"]
+    assert (standing["serving_commit"], standing["health"]) == (None, "degraded (0/1)")
+
+
 def test_a_rollout_that_someone_failed_does_not_fail_the_next_merge(site):
     site.ship({"web.nomad": service("web", update="canary = 1")})
     theirs = site.commit({"web.nomad": service("web", update="canary = 1", task=env(A=1))})
