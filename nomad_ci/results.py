@@ -1,7 +1,7 @@
 """What a command found or did, as values that the text, Markdown and JSON reports all draw on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from nomad_ci.address import display_name
@@ -58,8 +58,7 @@ class Outcome(NamedTuple):
         return any(problem.severity == "error" for problem in self.problems)
 
 
-@dataclass(frozen=True)
-class Effect:
+class Effect(NamedTuple):
     """What a change will do to a job. The numbers count allocations, over the whole rollout."""
 
     kind: EffectKind
@@ -71,8 +70,7 @@ class Effect:
     canaries: int = 0
 
 
-@dataclass(frozen=True)
-class FieldDiff:
+class FieldDiff(NamedTuple):
     """One field that differs. `old` and `new` are ready to print; None means that the field is absent."""
 
     block: str
@@ -81,8 +79,7 @@ class FieldDiff:
     new: str | None
 
 
-@dataclass(frozen=True)
-class TextDiff:
+class TextDiff(NamedTuple):
     """Unified-diff lines, under a path in the repository or the name of a field."""
 
     title: str
@@ -102,8 +99,7 @@ class DriftedField(NamedTuple):
         return f"{self.block} {self.name}".strip()
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     """One job's row in a status."""
 
     commit: str | None
@@ -112,7 +108,7 @@ class Standing:
     pending: bool
     last_state: str | None = None  # of the last attempt, which `commit` belongs to
     serving_commit: str | None = None
-    vars: Mapping[str, str] = field(default_factory=dict)
+    vars: Mapping[str, str] = {}
     since: str | None = None
     paused: Mapping[str, str] | None = None
     drifted: tuple[DriftedField, ...] = ()

@@ -1,4 +1,7 @@
-"""The syntax tree. Offsets count characters of the source."""
+"""The syntax tree. Offsets count characters of the source.
+
+Nothing changes a node once it is built. They are not frozen, since that makes them slower to build and to import.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,14 +28,14 @@ class LimitError(HclError):
     """Input that goes past one of our limits. Unlike other errors, `try` does not catch it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Literal:
     """A constant: text, a number, a bool or null."""
 
     value: str | bool | int | Fraction | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Name:
     """A bare name, such as `var` or a loop's variable."""
 
@@ -40,7 +43,7 @@ class Name:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Step:
     """One step into a value, such as `.name`, `[key]` or `[*]`."""
 
@@ -48,7 +51,7 @@ class Step:
     key: "Expression"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Traversal:
     """An expression and the steps that follow it, such as `var.ports[0]`."""
 
@@ -56,7 +59,7 @@ class Traversal:
     steps: tuple[Step, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     """A function call. `expands_last` is for `...` after the last argument."""
 
@@ -67,7 +70,7 @@ class Call:
     end: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Operation:
     """An operator with its one or two operands."""
 
@@ -75,7 +78,7 @@ class Operation:
     operands: tuple["Expression", ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Conditional:
     """A choice, written `a ? b : c` or as an `if` directive."""
 
@@ -84,28 +87,28 @@ class Conditional:
     if_false: "Expression"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Template:
     """A string made of text, interpolations and directives."""
 
     parts: tuple["Expression", ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Tuple:
     """A list written out in square brackets."""
 
     items: tuple["Expression", ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Object:
     """A map written out in braces, as pairs of key and value."""
 
     items: tuple[tuple["Expression", "Expression"], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class For:
     """A `for` expression, or a `for` directive in a string."""
 
@@ -126,7 +129,7 @@ class For:
 Expression = Literal | Name | Traversal | Call | Operation | Conditional | Template | Tuple | Object | For
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Attribute:
     """A `name = value` statement."""
 
@@ -135,7 +138,7 @@ class Attribute:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Block:
     """A block with its labels and statements. A whole file is a block whose `kind` is empty."""
 

@@ -1,20 +1,15 @@
 """Parses native HCL into our nodes, through python-hcl2."""
 
 import bisect
-import contextlib
 import itertools
-import os
 from collections.abc import Iterator
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
-import hcl2
-import hcl2.parser
 from lark import Token, Tree, UnexpectedInput
 
 from nomad_ci import limits
-from nomad_ci.hcl import nodes
+from nomad_ci.hcl import grammar, nodes
 from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitError, Step
 from nomad_ci.hcl.scan import Atom, Scan, scan_body, scan_template
 from nomad_ci.hcl.values import parse_number
@@ -25,19 +20,6 @@ _NEWLINE = "new_line_or_comment"
 _NOTHING, _TRUE = nodes.Literal(None), nodes.Literal(True)
 
 Branch = Tree[Token]
-
-
-def keep_grammar_in(directory: str) -> None:
-    """python-hcl2 caches its grammar beside itself, and takes seconds on every run if it cannot write there."""
-    own_file = hcl2.parser.PARSER_FILE
-    if not own_file.exists() and not os.access(own_file.parent, os.W_OK):
-        with contextlib.suppress(OSError):
-            os.makedirs(directory, exist_ok=True)
-            hcl2.parser.PARSER_FILE = Path(directory, "grammar")
-
-
-def load_grammar() -> None:
-    hcl2.parses_to_tree("")
 
 
 def parse(source: str) -> Block:
@@ -65,7 +47,7 @@ def parse_expression(source: str) -> Expression:
 def _parse(source: str, scan: Scan) -> Block:
     builder, text = _Builder(scan), "".join(scan.pieces)
     try:
-        tree = hcl2.parses_to_tree(text)
+        tree = grammar.parse(text)
     except UnexpectedInput as error:
         position = error.pos_in_stream or 0
         offset = builder.source_offset(position)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
-from nomad_ci.hcl import parse
+from nomad_ci.hcl import grammar
 from nomad_ci.lock.analysis import Analyser, Analysis
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.observations import Observation, ObservedTree
@@ -26,7 +26,7 @@ def analyse(
     tree: Tree, cache: Cache, requests: list[Request]
 ) -> Iterator[tuple[Analysis | Failure | None, list[Observation]]]:
     """One answer for each request, in order. None: the file holds no job."""
-    parse.keep_grammar_in(cache.directory)
+    grammar.keep_in(cache.directory)
     sources = [(jobspec, content, options.plain) for jobspec, content, options in requests]
     outlines = _outlines(list(dict.fromkeys(sources)))
     parsed: dict[_Source, Outline | Failure | None] = {}
@@ -72,7 +72,7 @@ def _outlines(sources: list[_Source]) -> Iterator[Outline | Failure | None]:
         return
     from concurrent.futures import ProcessPoolExecutor
 
-    parse.load_grammar()
+    grammar.load()
     pool = ProcessPoolExecutor(workers, initializer=_start_worker)
     try:
         yield from pool.map(_outline, sources, chunksize=25)

@@ -163,7 +163,7 @@ def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[
         elif analysed is None:
             yield key, {"observations": seen}
         else:
-            job = {name: value for name, value in vars(analysed.job).items() if value and name != "env"}
+            job = {name: value for name, value in analysed.job._asdict().items() if value and name != "env"}
             yield key, {"observations": seen, "job": job, "problems": [vars(item) for item in analysed.warnings]}
 
 

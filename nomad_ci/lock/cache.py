@@ -67,7 +67,7 @@ class Cache:
         unused = [key for key in self._entries if key not in self._used]
         for key in unused[: -max(_SPARE_ENTRIES, len(self._used) // 2)]:
             del self._entries[key]
-        payload = json.dumps(self._entries, separators=(",", ":")).encode()
+        payload = json.dumps(self._entries, separators=(",", ":"), check_circular=False).encode()
         with contextlib.suppress(OSError):
             disk.replace_file(self._path, self._seal(payload) + b"\n" + payload, durable=False)
         self._is_changed = False

@@ -1,14 +1,13 @@
 """What differs between two locks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nomad_ci.lock.model import Job, Lock, Unreadable
 from nomad_ci.results import Delta
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     """One job that was added, changed or removed, with the paths and settings that made it so."""
 
     change: Delta

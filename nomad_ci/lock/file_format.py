@@ -38,7 +38,7 @@ def _job_lines(job: Job) -> Iterator[str]:
         yield f"vars.{_quote(name)} = {_quote(value)}\n"
     for name in _LISTS:
         if paths := getattr(job, name):
-            yield f"{name} = [\n" + "".join(f"  {_quote(path)},\n" for path in paths) + "]\n"
+            yield f"{name} = [\n" + "".join([f"  {_quote(path)},\n" for path in paths]) + "]\n"
     if job.source:
         yield f"source = {_quote(job.source)}\n"
 

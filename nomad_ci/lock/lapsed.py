@@ -2,7 +2,7 @@
 
 from nomad_ci import disk
 from nomad_ci.git.tree import Tree
-from nomad_ci.hcl import json_syntax, parse
+from nomad_ci.hcl import grammar, json_syntax, parse
 from nomad_ci.hcl.nodes import Block, HclError
 from nomad_ci.lock import discovery
 from nomad_ci.lock.cache import Cache
@@ -17,7 +17,7 @@ def problems(tree: Tree, cache: Cache, jobspec: str, source_path: str, job_id: s
     if tree.is_filtered(source_path):
         return [discovery.filtered_problem(jobspec)]
     content = tree.read(source_path)
-    parse.keep_grammar_in(cache.directory)
+    grammar.keep_in(cache.directory)
     try:
         source = disk.decode(content, jobspec)
         with explained("syntax", jobspec, source):

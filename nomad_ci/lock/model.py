@@ -23,8 +23,7 @@ class Variable(NamedTuple):
     takes_environment: bool  # NOMAD_VAR_* counts only where no var file or `vars` sets it
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """One jobspec's job in one environment: its identity, and all that it is made from."""
 
     env: str
@@ -34,7 +33,7 @@ class Job:
     namespace: str | None = None
     region: str | None = None
     home: str | None = None
-    vars: Mapping[str, str] = field(default_factory=dict)
+    vars: Mapping[str, str] = {}
     var_files: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     links: tuple[str, ...] = ()
@@ -43,11 +42,11 @@ class Job:
 
     # Known from analysis, and not written to the lock.
     syntax: Syntax = "hcl"
-    variables: Mapping[str, Variable] = field(default_factory=dict)
+    variables: Mapping[str, Variable] = {}
     path_variables: tuple[str, ...] = ()
     identity_variables: tuple[str, ...] = ()
     late_identity: tuple[str, ...] = ()  # "namespace" or "region", where only a run-time variable gives it
-    apparent_shape: Shape = field(default_factory=Shape)  # for when the job cannot be rendered
+    apparent_shape: Shape = Shape()  # for when the job cannot be rendered
     is_widened: bool = False
     is_random: bool = False
     source: str | None = None  # where the jobspec is a symlink, the file that it leads to
@@ -78,8 +77,7 @@ class Job:
         return any(own == path or own.startswith(folder) for own in (*self.paths, *self.runtime_files))
 
 
-@dataclass(frozen=True)
-class Unreadable:
+class Unreadable(NamedTuple):
     """A jobspec that cannot be used. Without a `job`, `id` is what its label suggests."""
 
     env: str

@@ -13,6 +13,7 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -62,11 +63,21 @@ class Binary:
         return os.path.abspath(path)
 
     def require(self) -> None:
-        """Fails at once if there is none, rather than once for each job."""
-        _ = self.path
+        """Fails at once if there is none, rather than once for each job. Its version is asked for meanwhile."""
+        _ = self.path, self._version_answer
+
+    @property
+    def version(self) -> str:
+        return self._version_answer.result()
 
     @cached_property
-    def version(self) -> str:
+    def _version_answer(self) -> Future[str]:
+        pool = ThreadPoolExecutor(1)
+        answer = pool.submit(self._ask_version)
+        pool.shutdown(wait=False)
+        return answer
+
+    def _ask_version(self) -> str:
         found = re.search(r"Nomad v(\S+)", self._run(["version"], b"", None, {}).stdout.decode(errors="replace"))
         if not found:
             raise failure("no-nomad", f"`{self.path} version` does not name a Nomad version", "Reinstall Nomad.")

@@ -37,14 +37,14 @@ def _job(job: JobReport, report: Report) -> dict[str, Any]:
     if job.change:
         data |= {"change": job.change, "because": job.because}
     if report.kind == "plan":
-        data["effect"] = vars(job.effect) if job.effect else None
-        data["fields"] = [vars(change) for change in job.fields]
-        data["diffs"] = [vars(diff) for diff in job.diffs]
+        data["effect"] = job.effect._asdict() if job.effect else None
+        data["fields"] = [change._asdict() for change in job.fields]
+        data["diffs"] = [diff._asdict() for diff in job.diffs]
         data["backlog"] = job.backlog
     if job.result:
         data |= {"result": job.result, "detail": job.detail}
     if job.standing:
-        data |= vars(job.standing) | {"drifted": [field._asdict() for field in job.standing.drifted]}
+        data |= job.standing._asdict() | {"drifted": [field._asdict() for field in job.standing.drifted]}
     if job.history is not None:
         data["history"] = job.history
     if job.attributes:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from nomad_ci.problems import Problem, count_of
 from nomad_ci.results import FieldDiff, JobReport, Report, Standing, TextDiff
@@ -25,8 +25,7 @@ NO_HISTORY = "No attempt has been recorded."
 RECEIPTS = ("deploy", "rollback", "reject")  # the kinds of report that give each job a result
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     """One problem, with all the jobs that have it."""
 
     problem: Problem

@@ -1,7 +1,5 @@
 """The differences to show for one job: between two renders where they can be had, and from less where they cannot."""
 
-from dataclasses import replace
-
 from nomad_ci.ledger import digests
 from nomad_ci.ledger.entry import SpecDigest
 from nomad_ci.nomad import edits, labels
@@ -81,7 +79,7 @@ def from_live(new: Render, sent: JobData, live: NomadJob, diff: DiffNode) -> Dif
         found = [FieldDiff(*labels.split(key), HIDDEN, "(changed)") for key in keys]
     jobspec = new.sources.public.text
     masked = [
-        replace(item, block=mask_labels(item.block, jobspec), name=mask_labels(item.name, jobspec)) for item in found
+        item._replace(block=mask_labels(item.block, jobspec), name=mask_labels(item.name, jobspec)) for item in found
     ]
     return Differences(tuple(masked))
 

@@ -1,7 +1,5 @@
 """What a change does to a job's allocations, over the whole rollout. Pure."""
 
-from dataclasses import replace
-
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.nomad.scheduling import DryRun, FirstStep
 from nomad_ci.plan.model import Action, Update
@@ -91,12 +89,12 @@ def _described(numbers: Effect, scaling: str | None) -> Effect:
     """`scaling` is the change in the total count, where the job keeps the same groups."""
     moves = _moves(numbers, scaling)
     if numbers.restarts:
-        return replace(numbers, kind="restarts", summary="; ".join([_restarts(numbers), *moves]))
+        return numbers._replace(kind="restarts", summary="; ".join([_restarts(numbers), *moves]))
     if moves:
         only_starts = not numbers.in_place and not numbers.stops and not scaling
-        return replace(numbers, kind="starts" if only_starts else "scales", summary="; ".join(moves))
+        return numbers._replace(kind="starts" if only_starts else "scales", summary="; ".join(moves))
     if numbers.in_place:
-        return replace(numbers, kind="in_place", summary=f"updates {count_of(numbers.in_place, 'allocation')} in place")
+        return numbers._replace(kind="in_place", summary=f"updates {count_of(numbers.in_place, 'allocation')} in place")
     return numbers
 
 

@@ -73,7 +73,7 @@ class Status:
         standing = Standing(entry.latest.commit if entry else None, "unknown", None, is_behind)
         if pause := holds.pause_of(address, jobspec):
             paused = {"actor": pause.actor, "time": holding.moment(pause.time), "reason": pause.reason}
-            return replace(standing, paused=paused)
+            return standing._replace(paused=paused)
         return standing
 
     def _is_behind(self, target: Target, entry: Entry) -> bool:
@@ -84,7 +84,7 @@ class Status:
         if entry.latest.is_one_shot or standing.last_state not in ("deployed", "awaiting_promotion"):
             return standing
         if not live or live.is_stopped:
-            return replace(standing, drift="was stopped" if live else "is missing")
+            return standing._replace(drift="was stopped" if live else "is missing")
         options = self._request.head.config.options(entry.jobspec, self._request.env)
         if not drift.is_drifted(entry, live, options):
             return standing
@@ -95,7 +95,7 @@ class Status:
         fields = live_edits.drifted_fields(ours, live, render, options)
         if fields and not entry.latest.differed_at_adoption:
             words += f": {some_of(field.label for field in fields)}"
-        return replace(standing, drift=words, drifted=tuple(fields) if self._request.named else ())
+        return standing._replace(drift=words, drifted=tuple(fields) if self._request.named else ())
 
     def _problems(self, standing: Standing, target: Target | None, entry: Entry | None) -> list[Problem]:
         commands, problems = self._inventory.commands(target), []
@@ -120,7 +120,7 @@ class Status:
 
 
 def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> Standing:
-    standing = replace(standing, health=found.health, last_state=found.last_state)
+    standing = standing._replace(health=found.health, last_state=found.last_state)
     if not found.record or not found.record.commit:
         return standing
     registration, seconds = found.record.registration, 0
@@ -129,4 +129,4 @@ def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> 
     elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
         seconds = live.submit_seconds
     since = holding.moment(seconds) if seconds else None
-    return replace(standing, serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)
+    return standing._replace(serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)
