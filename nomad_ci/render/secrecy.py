@@ -1,72 +1,84 @@
-"""Names that look secret, and hiding the values that follow them in text."""
+"""The verdicts on what is secret: a name, a setting, a value, a file, or parts of a text."""
 
 import re
+from functools import lru_cache
+from pathlib import PurePosixPath
 
+from nomad_ci.render.line_search import LineSearch
+from nomad_ci.render.secret_blocks import Scan
+from nomad_ci.render.secret_names import Hint, hint_of
+from nomad_ci.render.secret_shapes import Span, credential_spans
+from nomad_ci.render.secret_values import is_secret_value
 from nomad_ci.results import HIDDEN
 
-_SECRET_WORDS = r"passw(?:or)?d|passphrase|secret|token|credential|apikey|privatekey|accesskey|authorization|authkey"
-_SECRET_NAME = re.compile(
-    rf"{_SECRET_WORDS}|(?:^|_)(?:pass|pwd|pw|psk|auth|salt|dsn|encrypt)$|(?:^|_)(?:pass|pwd)_|_key$"
+_SECRET_FILE = (
+    r"id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|.*(?:htpasswd|pgpass|netrc|keyfile|keyring)|\.erlang\.cookie|.*key\.pem"
+    r"|.*\.(?:key|p8|p12|pfx|ppk|jks|keystore|keytab|secret|token|password|pass)"
+    r"|\.?(?:secrets?|credentials|passwords)\.(?:env|json|ya?ml|toml|ini|properties)"
 )
-_HARMLESS_ENDING = re.compile(
-    r"_(?:file|path|dir|ttl|name|url|enabled|mb|length|type|timeout)$|(?:public|sort|cache)_key$"
-)
-_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{2,80}+)["']?[ \t]*+(?:=>|:=|[=:])[ \t]*+(?=[^\s{\[])""")
-_SPACED = re.compile(r"""(?:^[ \t]*|(?<![\w-])--?|<)([\w.-]{2,80}+)(?:[ \t]++(?=[^\s=:{-])|>(?=[^<\s]))""")
-_ONE_LINE_VARIABLE = re.compile(r"""\bvariable\s+"?([\w-]+)"?\s*\{\s*default\s*=\s*""")
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)")
-_OPENING = re.compile(r"""\s*(?:variable\s+)?["']?([\w.-]+)["']?\s*(?::\s*[|>][-+]?|=\s*<<-?\w+|\{)\s*""")
-_REFERENCE = re.compile(r"""["']?(?:\{\{[^}]*\}\}|\$\{[\w.]+\}|var\.\w+|\(hidden\))["',;]*\s*""")
+_BARE_SUFFIXES = ("", ".txt", ".b64", ".pem")
 
 
+@lru_cache(maxsize=8192)
 def looks_secret(name: str) -> bool:
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+", "_", name).lower().strip("_")
-    return bool(_SECRET_NAME.search(words)) and not _HARMLESS_ENDING.search(words)
+    """By the name alone, so it errs towards secret."""
+    return hint_of(name) is not Hint.NONE and name.lower().strip("-") not in ("key", "keys")
+
+
+def is_secret_setting(name: str, value: str) -> bool:
+    """Whether the whole value must be hidden. If not, `mask_line` may still hide a part of it."""
+    return is_secret_value(hint_of(name), value)
+
+
+def holds_secret(value: str) -> bool:
+    """Whether a value holds a credential, whatever its name."""
+    if re.fullmatch(r"[a-z0-9.-]++:[\w.-]++(?:@sha256:\w++)?", value):  # an image, which may be called `token`
+        return any(credential_spans(LineSearch([value])))
+    return mask_line(value) != value
+
+
+def is_secret_file(path: str, content: bytes) -> bool:
+    """Whether a file's name says that all of it is a secret, and its content does not say otherwise."""
+    file = PurePosixPath(re.sub(r"\.(?:tpl|tmpl|ctmpl)$", "", path))
+    is_named_secret = hint_of(file.stem) is Hint.SECRET or (file.parent.name == "secrets" and file.stem != "README")
+    if not re.fullmatch(_SECRET_FILE, file.name.lower()) and not (file.suffix in _BARE_SUFFIXES and is_named_secret):
+        return False
+    text = content.decode(errors="replace")
+    if "PRIVATE KEY" not in text and text.lstrip().startswith(("#!/", "-----BEGIN CERT", "-----BEGIN PUBLIC")):
+        return False
+    if not re.search(r"\{\{[^{}]*+\}\}", text):
+        return bool(text.strip())
+    return holds_secret(text) or any(map(_is_bare_literal, re.sub(r"\{\{[^{}]*+\}\}", "{{}}", text).splitlines()))
+
+
+def _is_bare_literal(line: str) -> bool:
+    """Whether a template's line is more than an action, a comment, punctuation or a named setting."""
+    return "{{}}" not in line and not re.match(r"""\s*+(?:#|-----|\[|\W*+$|["\w.-]++\s*+(?:=[^=]|:\s|:$))""", line)
 
 
 def mask_line(line: str) -> str:
-    """Hides what follows a name that looks secret, unless it merely refers to a value kept elsewhere."""
-    line = _URL_PASSWORD.sub(rf"\1{HIDDEN}", line)
-    for pattern in (_ONE_LINE_VARIABLE, _ASSIGNMENT, _SPACED):
-        for found in pattern.finditer(line):
-            if looks_secret(found[1]) and not _REFERENCE.fullmatch(line, found.end()):
-                return line[: found.end()] + HIDDEN
-    return line
+    return "\n".join(mask_lines(line.split("\n")))
+
+
+def mask_lines(lines: list[str]) -> list[str]:
+    """The same lines with each secret replaced, including those that span lines."""
+    masked = list(lines)
+    bare = [line.removesuffix("\r") for line in lines]
+    for number, spans in Scan(bare).spans.items():
+        masked[number] = _without(lines[number], spans)
+    return masked
+
+
+def _without(line: str, spans: list[Span]) -> str:
+    pieces: list[str] = []
+    done = 0
+    for start, end in sorted(spans):
+        if start > done or not pieces:
+            pieces += [line[done:start], HIDDEN]
+        done = max(done, end)
+    return "".join(pieces) + line[done:]
 
 
 def mask_labels(field: str, jobspec: bytes) -> str:
     """The labels in a live field's name, such as a template's destination, can be made from a secret."""
     return re.sub(r'"(?:[^"\\]|\\.)*"', lambda label: label[0] if label[0].encode() in jobspec else HIDDEN, field)
-
-
-def mask_lines(lines: list[str]) -> list[str]:
-    """Also hides values that span lines: private keys, and what is indented under a name that looks secret."""
-    masked = []
-    is_in_key = False
-    secret_indent = None  # of the line that opened a secret value, while we are inside that value
-    for line in lines:
-        indent, is_blank = len(line) - len(line.lstrip()), not line.strip()
-        if "-----END" in line:
-            is_in_key = False
-        if secret_indent is not None and not is_blank and indent <= secret_indent:
-            secret_indent = None
-        is_inside = is_in_key or secret_indent is not None
-        if is_inside and not is_blank:
-            masked.append(line[:indent] + HIDDEN)
-        else:
-            masked.append(mask_line(line))
-        if _opens_private_key(line):
-            is_in_key = True
-        if secret_indent is None and _opens_secret_value(line):
-            secret_indent = indent
-    return masked
-
-
-def _opens_private_key(line: str) -> bool:
-    return "-----BEGIN" in line and "PRIVATE" in line and "-----END" not in line
-
-
-def _opens_secret_value(line: str) -> bool:
-    is_plain_block = line.rstrip().endswith("{") and "variable" not in line
-    opening = _OPENING.fullmatch(line)
-    return opening is not None and not is_plain_block and looks_secret(opening[1])
