@@ -21,7 +21,7 @@ _SECRET_ENDING = (
     r"|_secret_id$"
 )
 _LOOSE_ENDING = r"_(?:auth|authorization|encrypt|bearer)$|_auth_(?:basic_)?users$"
-_RANDOM_ENDING = r"_(?:keys?|dsn|jwt|cookie|pat)$|_key_(?:data|material|base64|hex)$|webhook(?:s|_url|_uri)?$"
+_RANDOM_ENDING = r"_(?:keys?|dsn|jwt|cookie|pat)$|_key_(?:data|material|base|base64|hex)$|webhook(?:s|_url|_uri)?$"
 _HARMLESS_ENDING = (
     r"_(?:file|filename|path|dir|directory|folder|location|mount|name|namespace|ref|arn|id|url|uri|endpoint|host|port"
     r"|addr|address|server|domain|region|realm|ttl|timeout|lifetime|lifespan|expiry|expiration|expire|expires_in|age"
@@ -35,9 +35,9 @@ _HARMLESS_NAME = (
     r"_(?:proxy|fastcgi|uwsgi|scgi|grpc|memcached|first|second|single|multi|two|render)_pass$"
     r"|_(?:max|min|num)_(?:[a-z]+_){0,2}tokens$|_(?:server|input|output|total|prompt|completion|context)_tokens$"
     r"|_(?:eos|bos|pad|unk|initial)_token$|^_(?:no|ask)_pass(?:word)?$|_pass_(?:header|request|host|env)"
-    r"|_(?:public|pub|publishable|site|sort|cache|routing|binding|partition|primary|foreign|unique|shard|sharding|hash"
+    r"|_(?:public|pub|publishable|site|sort|cache|routing|binding|partition|primary|foreign|unique|shard|sharding"
     r"|range|row|group|grouping|dedup|idempotency|lookup|index|object|s3|kv|consul|lock|state|label|tag|meta|metadata"
-    r"|topology|message|log|level|time|timestamp|id|name|path|field|source|target|hot|short|authorized|host|known"
+    r"|topology|message|log|level|time|timestamp|id|name|path|field|source|target|hot|short|authorized|known"
     r"|trusted|remove|include|exclude|certificate)_keys?$|_(?:existing|pull)_secrets?$"
     r"|_secret_key_(?:ref|key)$|_password_key$"
 )

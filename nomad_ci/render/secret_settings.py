@@ -105,9 +105,11 @@ def _is_setting(found: re.Match[str], hint: Hint, is_comment: bool) -> bool:
 
 
 def _is_directive(name: str, hint: Hint, before: str, rest: str, is_comment: bool) -> bool:
-    """Whether the line reads like `requirepass x`."""
-    if not rest or not re.fullmatch(_BEFORE_DIRECTIVE, before) or re.fullmatch(r'(?:"[^"]*" *)?\{\s*', rest):
+    """Whether the line reads like `requirepass x`, or opens a block such as `tokens {`."""
+    if not rest or not re.fullmatch(_BEFORE_DIRECTIVE, before) or re.fullmatch(r'"[^"]*" *\{\s*', rest):
         return False
+    if re.match(_MAP_START, rest):
+        return name.endswith("s")
     if re.fullmatch(_ENGLISH_NAME, name):
         is_heading = is_comment and re.fullmatch(r"[A-Za-z ,.:()/&#-]+", rest)
         return not is_heading and not re.match(_PROSE, rest)
