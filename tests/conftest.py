@@ -27,6 +27,7 @@ QUICK = (
     "test_decision.py",
     "test_discovery.py",
     "test_docs.py",
+    "test_masking.py",
     "test_paths.py",
     "test_structure.py",
 )
