@@ -10,7 +10,6 @@ from nomad_ci.render.secret_shapes import Span, credential_spans
 from nomad_ci.render.secret_values import is_reference, is_secret_value, looks_random
 
 _MOST_FIELDS_IN_AN_ITEM = 12
-_NO_DIGITS = str.maketrans("", "", "0123456789")
 _TEXT_OPENER = r"(?:[!&]\S+ +)?[|>][-+\d]{0,2}(?:\s++#.*)?"
 _HEREDOC = r"""(?:\w+\(|"?\$\(cat )?<<[-~]?\s?["']?(\w+)["']?"""
 _ITEM_MARGIN = r"[\s#]*+(?:-\s++|\{\s*+)?"
@@ -189,8 +188,8 @@ class Scan:
 
 
 def _has_telling_name(line: str) -> bool:
-    # Without their digits, numbered names share one entry in the cache.
-    hint = max(map(hint_of, re.findall(r"[\w.-]+", line.translate(_NO_DIGITS))), default=Hint.NONE)
+    # Without their numbers, numbered names share one entry in the cache.
+    hint = max(map(hint_of, re.findall(r"[\w.-]+", re.sub(r"\d{3,}", "", line))), default=Hint.NONE)
     return hint > Hint.IF_RANDOM or (hint is Hint.IF_RANDOM and ("name" in line or looks_random(line)))
 
 

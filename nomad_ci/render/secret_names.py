@@ -21,7 +21,7 @@ _SECRET_ENDING = (
     r"|_secret_id$"
 )
 _LOOSE_ENDING = r"_(?:auth|authorization|encrypt|bearer)$|_auth_(?:basic_)?users$"
-_RANDOM_ENDING = r"_(?:keys?|dsn|jwt|cookie|pat)$|_key_(?:data|material|base|base64|hex)$|webhook(?:s|_url|_uri)?$"
+_RANDOM_ENDING = r"_(?:keys?|dsn|jwt|cookie|pat)$|_key_(?:data|material|base64|hex)$|webhook(?:s|_url|_uri)?$"
 _HARMLESS_ENDING = (
     r"_(?:file|filename|path|dir|directory|folder|location|mount|name|namespace|ref|arn|id|url|uri|endpoint|host|port"
     r"|addr|address|server|domain|region|realm|ttl|timeout|lifetime|lifespan|expiry|expiration|expire|expires_in|age"

@@ -52,4 +52,6 @@ def is_reference(value: str) -> bool:
 def looks_random(value: str) -> bool:
     """Whether some part reads like generated text rather than like words."""
     runs = re.findall(r"[A-Za-z0-9+]{12,}", value)
+    if not runs:
+        return False
     return any(re.search(r"\d[A-Za-z]|[a-z][A-Z]{2}[a-z]?[A-Z]", run) for run in runs) or bool(re.search(_UUID, value))
