@@ -102,3 +102,17 @@ def generate(root: Path, jobs: int) -> None:
         (folder / "config.yml").write_text(
             "".join(f"key_{at}: {chance.getrandbits(64):x}\n" for at in range(chance.randint(10, 60)))
         )
+
+
+def large_file(lines: int, spacing: int) -> tuple[str, str]:
+    """A config in which half of the lines repeat, before and after one line in `spacing` is changed, added or cut."""
+    chance = random.Random(lines)
+    old, new = [], []
+    for number in range(lines):
+        line = f"    timeout_seconds: {chance.choice([5, 10, 30])}\n"
+        if number % 2 == 0:
+            line = f"  - upstream_{number}: http://service-{chance.getrandbits(64):x}.internal:8080/health\n"
+        old.append(line)
+        edited = f"    weight: {chance.getrandbits(24)}\n"
+        new += chance.choice([[edited], [edited, line], []]) if chance.randrange(spacing) == 0 else [line]
+    return "".join(old), "".join(new)

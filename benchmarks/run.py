@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.generate import SHARED, folder_of, generate
+from benchmarks.generate import SHARED, folder_of, generate, large_file
 from support import tools
-from support.agent import Agent, isolated_environment, running_agent
+from support.agent import isolated_environment, running_agent
 
 _PROJECT = Path(__file__).parents[1]
 _NOMAD_CI = (sys.executable, "-m", "nomad_ci")
@@ -47,10 +47,12 @@ class Work:
 
 
 class Bench:
-    def __init__(self, folder: Path, agent: Agent, jobs: int, loop_limit: int = 0, code: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, nomad: Path, address: str, jobs: int, loop_limit: int = 0, code: Path | None = None
+    ) -> None:
         """`code` is a folder that holds the `nomad_ci` to time, in place of the installed one."""
         self._root, self._jobs, self._loop_limit = folder / "repository", jobs, loop_limit
-        self._env = isolated_environment(agent.binary, folder) | {"NOMAD_ADDR": agent.address}
+        self._env = isolated_environment(nomad, folder) | {"NOMAD_ADDR": address or f"unix://{os.devnull}"}
         if code:
             self._env["PYTHONPATH"] = str(code)
         generate(self._root, jobs)
@@ -109,6 +111,13 @@ class Bench:
     def _loop(self, *arguments: str) -> Sample | None:
         return self._time("bash", "-c", _LOOP, "loop", *arguments) if self._jobs <= self._loop_limit else None
 
+    def diff_of(self, old: str, new: str) -> Sample:
+        path = self._root / folder_of(0) / "config.yml"
+        path.write_text(old)
+        self._time("git", "commit", "-qam", "change", "--allow-empty")
+        path.write_text(new)
+        return self._time(*_NOMAD_CI, "plan", "--offline", "--format", "markdown")
+
     def deploy(self) -> Sample:
         return self._time(*_NOMAD_CI, "deploy")
 
@@ -131,6 +140,18 @@ class Bench:
         yield plan.name, plan.median(), plan_loop
         yield "Plan of a file that every job reads", self._plan(partial(self._append, SHARED)), plan_loop
         yield "Plan of an edit to every jobspec", self._plan(self._edit_every_jobspec), plan_loop
+
+
+def _diff_rows(nomad: Path) -> None:
+    """A whole offline plan, for one job whose template is a large file."""
+    print("| Lines | Size | Edits | Time | Memory |\n|--:|--:|---|--:|--:|")
+    for spacing, edits in ((50, "About 1 line in 50"), (2, "About every other line")):
+        for lines in (11_000, 110_000):
+            with tempfile.TemporaryDirectory(prefix="nomad-ci-bench-") as folder:
+                bench = Bench(Path(folder), nomad, "", 1)
+                old, new = large_file(lines, spacing)
+                sample = Work("", partial(bench.diff_of, old, new), 3).median()
+            print(f"| {lines:,} | {len(new) / 1e6:.1f} MB | {edits} | {sample.cells} |", flush=True)
 
 
 def _median(samples: list[Sample]) -> Sample:
@@ -175,7 +196,7 @@ def _against_revision(nomad: Path, sizes: list[int], revision: str) -> None:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nomad-ci-bench-")))
             benches = [
-                Bench(code, stack.enter_context(running_agent(nomad)), jobs, code=code)
+                Bench(code, nomad, stack.enter_context(running_agent(nomad)).address, jobs, code=code)
                 for code in _lay_out_code(folder, revision)
             ]
             for work, ours, theirs in _side_by_side(*benches):
@@ -187,7 +208,7 @@ def _against_loop(nomad: Path, sizes: list[int], loop_limit: int) -> None:
     print("| Jobs | Work | nomad-ci | Memory | Shell loop | Faster by |\n|--:|---|--:|--:|--:|--:|")
     for jobs in sizes:
         with tempfile.TemporaryDirectory(prefix="nomad-ci-bench-") as folder, running_agent(nomad) as agent:
-            for work, ours, loop in Bench(Path(folder), agent, jobs, loop_limit).rows():
+            for work, ours, loop in Bench(Path(folder), nomad, agent.address, jobs, loop_limit).rows():
                 beside = f"{loop.seconds:.1f} s | {loop.seconds / ours.seconds:.1f}x" if loop else " | "
                 print(f"| {jobs:,} | {work} | {ours.cells} | {beside} |", flush=True)
 
@@ -197,8 +218,11 @@ def main() -> None:
     parser.add_argument("sizes", nargs="*", type=int, default=[100, 1000, 10_000], metavar="JOBS")
     parser.add_argument("--loop-limit", type=int, default=1000, metavar="JOBS", help="skip the shell loop above this")
     parser.add_argument("--against", metavar="REV", help="compare with nomad-ci at this commit, not with the loop")
+    parser.add_argument("--diffs", action="store_true", help="time the plan of an edit to a large file instead")
     args, nomad = parser.parse_args(), tools.program("nomad")
-    if args.against:
+    if args.diffs:
+        _diff_rows(nomad)
+    elif args.against:
         _against_revision(nomad, args.sizes, args.against)
     else:
         _against_loop(nomad, args.sizes, args.loop_limit)

@@ -3,6 +3,8 @@
 import shlex
 from typing import NamedTuple
 
+from nomad_ci.address import Address
+
 
 class Commands(NamedTuple):
     """What a command must name in order to reach one job, or one environment, of this repository."""
@@ -26,3 +28,8 @@ class Commands(NamedTuple):
 
 def pasteable(*words: str) -> str:
     return f"`{shlex.join(words)}`"
+
+
+def nomad_command(job: Address, command: str, *arguments: str) -> str:
+    """One of Nomad's own, in a job's region and namespace."""
+    return pasteable("nomad", *command.split(), f"-region={job.region}", f"-namespace={job.namespace}", *arguments)

@@ -72,6 +72,7 @@ StateCode = Literal[
     "wrong-branch",
     "strict",
     "history",
+    "no-effect",
 ]
 Code = InputCode | StateCode | Literal["bug"]
 Severity = Literal["error", "warning"]

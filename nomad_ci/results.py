@@ -1,11 +1,11 @@
 """What a command found or did, as values that the text, Markdown and JSON reports all draw on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from nomad_ci.address import display_name
-from nomad_ci.problems import Problem
+from nomad_ci.problems import Code, Problem
 
 Delta = Literal["added", "changed", "removed", "none"]
 Result = Literal[
@@ -43,6 +43,8 @@ ReportKind = Literal[
 ]  # fmt: skip
 
 FAILURES: tuple[Result, ...] = ("failed", "timed_out", "blocked")
+_LEAVING_THE_CLUSTER_ALONE: tuple[EffectKind, ...] = ("resumes", "adopted", "released", "held", "fails")
+UNPLACED: tuple[Code, ...] = ("placement", "missing-volume")  # the warnings of a job that Nomad has no room for
 HIDDEN = "(hidden)"
 
 
@@ -136,13 +138,22 @@ class JobReport:
     history: tuple[Mapping[str, Any], ...] | None = None
     problems: tuple[Problem, ...] = ()
 
+    # For the text and the comment, and not in the JSON.
+    turn: int = 0  # jobs with a lower one deploy first
+    fingerprint: str = ""  # of the version that the row is about
+    url: str = ""  # in Nomad's UI
+    cause_urls: Mapping[str, str] = field(default_factory=dict)
+
     @property
     def name(self) -> str:
         return display_name(self.namespace, self.id)
 
     @property
     def is_touched(self) -> bool:
-        return self.change not in (None, "none") and not self.backlog
+        """Whether the change under review has changed it, or deploying would change the cluster for another reason."""
+        if self.backlog:
+            return self.effect is not None and self.effect.kind not in _LEAVING_THE_CLUSTER_ALONE
+        return self.change not in (None, "none")
 
     def with_problems(self, *problems: Problem) -> "JobReport":
         own = (replace(problem, job=self.name, path=problem.path or self.jobspec) for problem in problems)
@@ -160,6 +171,11 @@ class Report:
     env: str | None = None
     commit: str | None = None
     saved_plan: str = ""  # as `plan --out` writes it
+    adopted: tuple[str, ...] = ()  # the jobs that a plan would adopt, which have no rows
+    run_url: str = ""
+    # A deploy can settle what the receipts of earlier commits left open.
+    earlier_commits: tuple[str, ...] = ()
+    succeeded: Mapping[str, str] = field(default_factory=dict)  # each such job's fingerprint, by name
 
     @property
     def problems(self) -> list[Problem]:
@@ -176,5 +192,6 @@ def combine(reports: list[Report]) -> Report:
         jobs=tuple(job for report in reports for job in report.jobs),
         general=tuple(problem for report in reports for problem in report.general),
         notes=tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+        adopted=tuple(name for report in reports for name in report.adopted),
         env=None,
     )

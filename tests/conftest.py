@@ -28,6 +28,8 @@ QUICK = (
     "test_discovery.py",
     "test_docs.py",
     "test_masking.py",
+    "test_hints.py",
+    "test_line_diff.py",
     "test_paths.py",
     "test_structure.py",
 )

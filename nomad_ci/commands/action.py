@@ -4,14 +4,14 @@ import json
 import os
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from nomad_ci import results
 from nomad_ci.commands import deploying, diff, inputs, operations, selection, validate
 from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.commands.session import Session
-from nomad_ci.config.settings import DEFAULT_ENV
 from nomad_ci.deploy.reviewed import Review
-from nomad_ci.github import oidc, runner
+from nomad_ci.github import links, oidc, runner
 from nomad_ci.github.event import Event, read_event
 from nomad_ci.github.publish import Publisher
 from nomad_ci.github.reviews import PullRequestPlans
@@ -49,7 +49,7 @@ def run(_: Options) -> Report:
         event = read_event(os.environ)
         command = _command(event)
         if command and not event.field("deleted"):
-            report = _Run(event).perform(command)
+            report = links.with_run(_Run(event).perform(command), event)
         else:
             note = "Nothing to do: only the default branch deploys, unless `command` says so."
             report = Report("action", notes=(note,))
@@ -73,7 +73,8 @@ def _counts_as_changed(job: JobReport) -> bool:
 
 
 def _handed_to_runner(report: Report) -> Report:
-    touched = [job.id for job in report.jobs if _counts_as_changed(job)]
+    changed = [job for job in report.jobs if _counts_as_changed(job)]
+    touched = [job.id for job in changed if not job.backlog] or [job.id for job in changed]
     try:
         outputs = {"changed": json.dumps(bool(touched)), "jobs": json.dumps(list(dict.fromkeys(touched)))}
         runner.set_outputs(outputs | {"report": runner.save_report(json_output.render(report))})
@@ -124,29 +125,34 @@ def _named_jobs() -> list[str]:
     return names
 
 
+def _enter_working_directory() -> None:
+    directory = runner.text_input("working-directory") or "."
+    if not os.path.isdir(directory):
+        message = f"`working-directory` is `{directory}`, which is not a folder"
+        raise failure("usage", message, "Name the checkout's folder.")
+    os.chdir(directory)
+
+
 class _Run:
     """One run of the Action, for one event."""
 
     def __init__(self, event: Event) -> None:
-        directory = runner.text_input("working-directory") or "."
-        if not os.path.isdir(directory):
-            raise failure(
-                "usage", f"`working-directory` is `{directory}`, which is not a folder", "Name the checkout's folder."
-            )
-        os.chdir(directory)
-        self._event, self._options = event, _read_inputs(event)
-        self._token = runner.text_input("github-token")
+        self._event, self._token = event, runner.text_input("github-token")
         self._publisher = Publisher(event, self._token)
-        self._commit: str | None = None
+        self._commit = event.environ.get("GITHUB_SHA")
+
+    @cached_property
+    def _options(self) -> ClusterOptions:
+        return _read_inputs(self._event)
 
     def perform(self, command: str) -> Report:
         try:
+            _enter_working_directory()
             return self._perform(command)
         except Failure as error:  # an earlier comment must not go on looking current
-            env = self._options.env or DEFAULT_ENV
-            return self._publisher.publish(
-                Report(_COMMANDS[command], general=error.problems, env=env, commit=self._commit)
-            )
+            env = runner.text_input("env") or None
+            report = Report(_COMMANDS[command], general=error.problems, env=env, commit=self._commit)
+            return self._publisher.publish(report) if env else self._publisher.publish_to_others(report)
 
     def _perform(self, command: str) -> Report:
         event = self._event
@@ -166,15 +172,20 @@ class _Run:
                     )
                 return diff.compare(workspace.earlier(base_commit, head), head, self._options.env)
             if command in _OPERATIONS:
-                return operations.perform(command, workspace, head, self._cluster(), self._options)
+                return self._publisher.publish(
+                    operations.perform(command, workspace, head, self._cluster(), self._options)
+                )
             session = Session(workspace, head, base_commit, self._options)
             if command == "plan":
                 return self._plan(session, head)
             if command == "status":
                 return session.status(self._cluster(), checks=True)
             if command == "promote":
-                return self._publisher.publish(deploying.promote(session, self._cluster()))
-            return self._publisher.publish(deploying.deploy(session, self._cluster(), self._review(head)))
+                return self._published(deploying.promote(session, self._cluster()), session)
+            return self._published(deploying.deploy(session, self._cluster(), self._review(head)), session)
+
+    def _published(self, report: Report, session: Session) -> Report:
+        return self._publisher.publish(links.with_causes(report, self._event, session.head, session.base))
 
     def _review(self, head: Snapshot) -> Review | None:
         """A merge is held against the plans on its pull requests. Any other deploy is, only if that is required."""
@@ -207,7 +218,11 @@ class _Run:
             if not session.base:
                 raise
             reports, extra = session.plans(None), [*extra, *error.problems]
-        return results.combine([self._publisher.publish(_with_errors(report, extra)) for report in reports])
+        report = results.combine([self._published(_with_errors(report, extra), session) for report in reports])
+        if not self._options.env and session.base and session.base.config.envs != head.config.envs:
+            note = "The config no longer has this environment. Its jobs are left as they are."
+            self._publisher.publish_to_others(Report("plan", notes=(note,), commit=report.commit), head.config.envs)
+        return report
 
 
 def _with_errors(report: Report, errors: list[Problem]) -> Report:

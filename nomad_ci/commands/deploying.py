@@ -10,6 +10,7 @@ from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.deploy.deployer import Conduct, Deployer
 from nomad_ci.deploy.reviewed import Review
 from nomad_ci.git import branches
+from nomad_ci.hints import Commands
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.problems import failure
@@ -32,7 +33,8 @@ def deploy(session: Session, cluster: Cluster, review: Review | None = None) -> 
 
 def promote(session: Session, cluster: Cluster) -> Report:
     if not session.options.jobs:
-        raise failure("usage", "`promote` needs the name of a job", "See `nomad-ci status` for those that wait.")
+        hint = f"See {Commands(session.options.env).line('status')} for those that wait."
+        raise failure("usage", "`promote` needs the name of a job", hint)
     return _deployer(session, cluster, Conduct()).promote()
 
 

@@ -15,6 +15,7 @@ from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.connection import connect
 from nomad_ci.plan import saved
+from nomad_ci.plan.inventory import commands_for
 from nomad_ci.plan.request import Origin
 from nomad_ci.plan.saved import SavedPlan
 from nomad_ci.problems import failure, suggestion
@@ -37,7 +38,7 @@ def _override(head: Snapshot, envs: list[str], text: str, *, is_drop: bool) -> O
     found = _OVERRIDE.fullmatch(text)
     if not found or (found["value"] is None) != is_drop:
         form = "--drop-var takes [JOB:]NAME" if is_drop else "--var takes [JOB:]NAME=VALUE"
-        raise failure("usage", form, "For example: --var web:image_tag=1.4.2")
+        raise failure("usage", form, "For example: `--var web:image_tag=1.4.2`.")
     scope = _job_name(head, found["job"]) if found["job"] else None
     override = Override(scope, found["name"], found["value"])
     jobs = [job for job in head.lock.jobs if job.env in envs]
@@ -99,13 +100,16 @@ def actor(head: Snapshot) -> Actor:
 
 
 def saved_plan(path: str, head: Snapshot, env: str) -> SavedPlan:
+    commands = commands_for(head.config, env)
     if not os.path.isfile(path):
-        raise failure("plan-file", "there is no such plan", "Make it with `plan --out`.", path)
+        raise failure(
+            "plan-file", "there is no such plan", f"Make it with {commands.line('plan', '--out', path)}.", path
+        )
     if os.path.getsize(path) > limits.FILE_BYTES:
         raise failure(
-            "limit", f"a plan has at most {limits.FILE_BYTES:,} bytes", "Name the file that `plan --out` wrote.", path
+            "limit", f"a plan has at most {limits.FILE_BYTES:,} bytes", "Name the file of a saved plan.", path
         )
-    plan = saved.read(disk.read_if_present(path) or b"", path)
+    plan = saved.read(disk.read_if_present(path) or b"", path, commands)
     project = project_of(head)
     if plan.env != env or plan.project not in ("", project):
         theirs = f"`{plan.env}` of `{plan.project or project}`"

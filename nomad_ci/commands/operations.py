@@ -9,9 +9,9 @@ from nomad_ci.address import Address
 from nomad_ci.commands import inputs, selection
 from nomad_ci.commands.options import ClusterOptions
 from nomad_ci.deploy.rollback import Rollback
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.holds import HoldList, Pause
-from nomad_ci.ledger.supplied import by_name
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.nomad.cluster import Cluster
@@ -22,6 +22,7 @@ from nomad_ci.plan.subjects import Subject, known_jobs, subjects_of
 from nomad_ci.problems import Problem, failure, some_of, suggestion, warning
 from nomad_ci.report.progress import ProgressLines
 from nomad_ci.results import JobReport, Report
+from nomad_ci.review.serving import shown_variables
 
 _LONGEST_REASON = 500
 
@@ -140,7 +141,7 @@ def _as_shown(event: Event) -> dict[str, object]:
         "commit": event.commit or None,
         "actor": event.actor or None,
         "run_url": event.run_url or None,
-        "vars": by_name(event.vars),
+        "vars": shown_variables(event.vars),
         "result": event.result,
         "version": event.version,
         "rollback": event.origin_index > 0,
@@ -163,7 +164,7 @@ def perform(command: str, workspace: Workspace, head: Snapshot, cluster: Cluster
 
 def _check(command: str, options: ClusterOptions) -> None:
     if command in ("rollback", "reject") and not options.jobs:
-        raise failure("usage", f"`{command}` needs the name of a job", "See `nomad-ci status`.")
+        raise failure("usage", f"`{command}` needs the name of a job", f"See {Commands(options.env).line('status')}.")
     if command == "pause" and not 0 < len(options.reason.strip()) <= _LONGEST_REASON:
         message = f"a pause needs a reason, of at most {_LONGEST_REASON} characters"
         raise failure("usage", message, "Whoever finds a deploy held will be shown it.")

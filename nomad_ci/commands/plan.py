@@ -23,5 +23,5 @@ def run(options: Options) -> Report:
         report = results.combine(session.plans(None if options.offline else inputs.open_cluster()))
         if not assumes_base or not base:
             return report
-        note = "This compares the working copy with HEAD. To compare with another commit, pass --base."
+        note = "This compares the working copy with HEAD. To compare with another commit, add `--base REV`."
         return replace(report, notes=(*report.notes, note))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from nomad_ci.config.settings import Config
+from nomad_ci.hints import pasteable
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, Job
 from nomad_ci.lock.snapshot import Snapshot
@@ -23,7 +24,9 @@ def environments(config: Config, name: str | None) -> list[str]:
 def one_environment(config: Config, name: str | None) -> str:
     env, *others = environments(config, name)
     if others:
-        raise failure("usage", "there is more than one environment", f"Pick one with --env: {', '.join(config.envs)}.")
+        flags = " or ".join(pasteable("--env", known) for known in config.envs)
+        hint = f"Add {flags}. In the Action, set the input `env`."
+        raise failure("usage", "there is more than one environment", hint)
     return env
 
 

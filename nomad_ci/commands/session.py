@@ -31,7 +31,7 @@ class Session:
         self.overrides = inputs.overrides(head, self._envs, options.var, options.drop_var)
         if options.force and not options.jobs:
             message = "--force restarts or reruns jobs, so it needs their names"
-            raise failure("usage", message, "For example: nomad-ci deploy web --force")
+            raise failure("usage", message, "Name the jobs, from those that `nomad-ci list` shows.")
         self.binary = Binary()
 
     def plans(self, cluster: Cluster | None) -> list[Report]:

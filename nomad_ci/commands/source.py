@@ -55,7 +55,7 @@ def _parse(text: str) -> Source:
         return Source(url, revision)
     if installed and installed.revision:
         return Source(url, installed.revision)
-    raise failure("usage", "--source names no version to pin", f"Add a tag or commit: --source {url}@REF")
+    raise failure("usage", "--source names no version to pin", f"Add a tag or commit: `--source {url}@REF`.")
 
 
 def _split_revision(text: str) -> tuple[str, str | None]:

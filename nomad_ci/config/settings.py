@@ -12,7 +12,7 @@ from nomad_ci import globs
 CONFIG_FILE = "nomad-ci.toml"
 DEFAULT_ENV = "default"
 JOBSPEC_SUFFIXES = (".nomad", ".hcl", ".job", ".nomad.json")
-ENV_SETTINGS = ("ledger_namespace", "branch")  # the keys of [envs.NAME] that are not job options
+ENV_SETTINGS = ("ledger_namespace", "branch", "ui_url")  # the keys of [envs.NAME] that are not job options
 
 _PATH_LISTS = ("extra_files", "runtime_files", "trigger_files")
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -106,6 +106,10 @@ class Config:
         """The only branch that the environment may be deployed from, if it names one."""
         branch: str | None = self._env_table(env).get("branch")
         return branch
+
+    def ui_url(self, env: str) -> str | None:
+        url: str | None = self._env_table(env).get("ui_url")
+        return url
 
     def line_of(self, *keys: str) -> int | None:
         return line_of(self.text, keys)

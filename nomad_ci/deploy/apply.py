@@ -15,6 +15,7 @@ from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Overtaken
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import adoption, drift, holding, submission, walk
+from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.model import Obstacle, Update
 from nomad_ci.plan.observe import Observation, Observer
@@ -22,17 +23,24 @@ from nomad_ci.plan.settings import with_settings
 from nomad_ci.problems import Problem, warning
 from nomad_ci.render.renders import Render
 from nomad_ci.results import Outcome
-from nomad_ci.review import hazards
+from nomad_ci.review import live_edits
 
 
 class Applier:
     """Brings one job to where HEAD has it. `update` is the change as it was last decided."""
 
     def __init__(
-        self, job: JobContext, render: Render, comparison: Comparison, update: Update, review: Review | None
+        self,
+        job: JobContext,
+        render: Render,
+        comparison: Comparison,
+        history: Baseline,
+        update: Update,
+        review: Review | None,
     ) -> None:
         self._job, self._render, self._comparison, self._review = job, render, comparison, review
         self._target, self._holds = render.target, job.ledger.holds
+        self._history = history
         self._stops_follow = False
         self.update = update
 
@@ -71,14 +79,17 @@ class Applier:
         return outcome._replace(problems=(*outcome.problems, *filter(None, (difference, overwritten))))
 
     def _overwritten_edits(self, seen: Observation, entry: Entry | None) -> Problem | None:
-        if not entry or not seen.live or not seen.update.is_drifted or not seen.update.decision.registers:
+        live, options, render = seen.live, self._job.options, self._render
+        if not entry or not live or not seen.update.is_drifted or not seen.update.decision.registers:
             return None
-        if drift.is_reverted(entry, seen.live, self._job.options):
+        if drift.is_reverted(entry, live, options):
             return None
-        jobspec = self._render.sources.public.text
-        return hazards.overwritten_edits(
-            drift.edited_fields(self._job.cluster, entry, seen.live, self._job.options, jobspec)
-        )
+        keys = live_edits.edited_keys(self._job.cluster, entry, live, options)
+        if keys is None:
+            earlier = self._history.earlier(render, entry)
+            keys = live_edits.unlike_git(earlier.render if earlier else None, live, options)
+        sent = submission.prepare(render.real, self._target, live)
+        return live_edits.overwritten(keys, live, sent, render, render.sources.public.text)
 
     def _lift_spent_pin(self) -> None:
         """A rollback's hold ends once the job has been deployed from git again."""

@@ -88,7 +88,8 @@ def _ending(job: JobContext, entry: Entry, health: Health, version: int) -> tupl
         case "failed":
             hint = f"Fix it and deploy again, or try it again as it is with {job.commands.line('deploy', '--retry')}."
             if entry.latest.origin_index:
-                hint = f"Pick another version from {job.commands.line('history')}, and pass its commit to --to."
+                history, rollback = job.commands.line("history"), job.commands.line("rollback", "--to", "COMMIT")
+                hint = f"Pick another version from {history}, and run {rollback} with its commit."
             problem = Problem(
                 "rollout-failed", f"version {version} failed: {health.explanation}", hint + _way_back(job, entry)
             )

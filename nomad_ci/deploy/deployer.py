@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nomad_ci import order
+from nomad_ci.address import Address
 from nomad_ci.deploy import apply, strict
 from nomad_ci.deploy.apply import Applier
 from nomad_ci.deploy.conclude import outcome_of
@@ -19,6 +20,7 @@ from nomad_ci.ledger.lease import Lease
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.plan import removals, walk
 from nomad_ci.plan.ancestry import Ancestry
+from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import Inventory, take_inventory
 from nomad_ci.plan.model import Adoptee, Groundwork, Obstacle, Plan, Removal, Update
@@ -50,6 +52,8 @@ class Deployer:
         self._request, self._ledger, self._conduct = request, ledger, conduct
         self._context = Context(ledger, progress, threading.Event(), request.actor)
         self._receipt = Receipt(request, self._context)
+        self._history = Baseline(replace(request, base=None), ledger.entries)  # what each job was made from
+        self._turns: dict[Address, int] = {}
 
     def deploy(self) -> Report:
         with self._lease():
@@ -74,7 +78,7 @@ class Deployer:
         purpose = f"commit {self._request.origin.commit[:7]}"
         with Lease(self._ledger, purpose, self._context.progress.announce):
             self._ledger.load()
-            self._receipt.problems += self._ledger.warnings
+            self._receipt.begin()
             yield
 
     def _is_superseded(self) -> bool:
@@ -85,7 +89,8 @@ class Deployer:
         deployed, problems = header.commit[:7], self._receipt.problems
         if is_later:
             message = f"nothing was deployed: a later commit, {deployed}, already has been"
-            hint = "Run this from that commit. To go back to this one, add --allow-rollback."
+            go_back = request.commands.line("deploy", *request.named, "--allow-rollback")
+            hint = f"Run this from that commit. To go back to this one, run {go_back}."
             is_error = request.asks_for_more or self._conduct.is_strict
             problems.append(Problem("old-commit", message, hint, severity="error" if is_error else "warning"))
         elif is_later is None:
@@ -137,6 +142,7 @@ class Deployer:
         for item in plan.unreadable:
             if self._request.covers(item.jobspec):
                 self._receipt.add_unreadable(inventory.address_of(item.jobspec), item)
+        self._turns = walk.turns(plan)
         stops_follow = bool(removals.find(inventory, entries))
         waiting = {removal.address: removal for removal in plan.removals}
 
@@ -159,14 +165,14 @@ class Deployer:
     ) -> Outcome:
         target = comparison.inventory.targets[update.address]
         job, render = self._job_context(comparison.inventory, target)
-        applier = Applier(job, render, comparison, update, self._conduct.review)
+        applier = Applier(job, render, comparison, self._history, update, self._conduct.review)
         outcome = outcome_of(lambda: applier.apply(obstacle, stops_follow=stops_follow))
         if outcome.result == "held" and target.secret_overrides:
             message = "its secret --var was dropped, since the job is held and such values are not stored"
             outcome = outcome._replace(
                 problems=(*outcome.problems, Problem("held", message, "Pass it again next time."))
             )
-        self._receipt.add(update.address, rows.for_update(applier.update, target), outcome, render)
+        self._receipt.add(update.address, rows.for_update(applier.update, target, self._turns), outcome, render)
         return outcome
 
     def _would_go_ahead(self, comparison: Comparison, update: Update) -> bool:
@@ -182,7 +188,7 @@ class Deployer:
     def _fail_fast_obstacle(self) -> Obstacle | None:
         if failed := self._fast_failure():
             message = f"the job was skipped, since `{failed}` failed and --fail-fast is on"
-            return Obstacle(Problem("blocked", message, "Deploy again."))
+            return Obstacle(Problem("blocked", message, self._how_to_go_on))
         return None
 
     def _job_context(self, inventory: Inventory, target: Target) -> tuple[JobContext, Render]:
@@ -200,19 +206,23 @@ class Deployer:
                 return outcome._replace(problems=(*outcome.problems, checked.problem))
             return outcome
 
-        self._receipt.add(removal.address, rows.for_removal(removal, request.env), outcome_of(carry_out))
+        self._receipt.add(removal.address, rows.for_removal(removal, request, self._turns), outcome_of(carry_out))
 
     def _after_last_look(self, inventory: Inventory, removal: Removal) -> Removal:
         """What can hold a stop even after the plan has passed it."""
         if removal.action != "stop":
             return removal
         if failed := self._fast_failure():
-            return removals.held(removal, f"`{failed}` failed and --fail-fast is on", "Deploy again.")
+            return removals.held(removal, f"`{failed}` failed and --fail-fast is on", self._how_to_go_on)
         removal = removals.unless_paused(removal, inventory, self._ledger.holds.load())
         review = self._conduct.review
         if removal.stops and review and (difference := review.of_stop(removal, inventory.commands())):
             return replace(removal, action="hold" if review.is_binding else "stop", problem=difference)
         return removal
+
+    @property
+    def _how_to_go_on(self) -> str:
+        return f"To go on, run {self._request.commands.line('deploy', *self._request.named)}."
 
     def _fast_failure(self) -> str | None:
         return self._receipt.first_failure if self._conduct.fail_fast else None
@@ -226,5 +236,8 @@ class Deployer:
         comparison = Comparison(self._request, inventory, self._ledger.entries, ancestry)
         delta, because = comparison.causes(target, comparison.wanted(target))
         job, render = self._job_context(inventory, target)
-        outcome = outcome_of(lambda: apply.promote(job))
-        self._receipt.add(target.address, replace(target.report(), change=delta, because=because), outcome, render)
+        entry = comparison.entry(target)
+        row = replace(
+            target.report(), change=delta, because=because, fingerprint=entry.latest.fingerprint if entry else ""
+        )
+        self._receipt.add(target.address, row, outcome_of(lambda: apply.promote(job)), render)

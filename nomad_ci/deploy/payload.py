@@ -9,7 +9,7 @@ from nomad_ci.nomad.cluster import Submission
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan.recovery import ATTEMPT_MARK
 from nomad_ci.render.renders import Render
-from nomad_ci.review import compare
+from nomad_ci.review import showing
 
 COMMIT_MARK = "nomad_ci_commit"
 
@@ -41,7 +41,7 @@ def may_hold_secret(render: Render) -> bool:
         redacted = render.redacted_if_possible
         if not redacted or not render.steady == redacted.first == redacted.second:
             return True
-    return any(compare.is_masked(key, value) for key, value in labels.fields_of(render.real).items())
+    return any(showing.is_masked(key, value) for key, value in labels.fields_of(render.real).items())
 
 
 def with_tokens(job: JobData) -> JobData:

@@ -1,7 +1,7 @@
 """The report of a deploy, gathered as it goes."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from nomad_ci import order
@@ -10,16 +10,15 @@ from nomad_ci.deploy.context import Context
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock.model import Unreadable
 from nomad_ci.nomad.api import ClusterError
+from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan.inventory import Entries, Inventory
 from nomad_ci.plan.request import Request
-from nomad_ci.problems import Problem, some_of, warning
+from nomad_ci.problems import Problem
 from nomad_ci.render.renders import Render
 from nomad_ci.render.scrubbing import scrubbed
 from nomad_ci.render.target import Target
 from nomad_ci.results import FAILURES, JobReport, Outcome, Report, ReportKind, Result
-from nomad_ci.review import attributes, rows
-
-_MOST_NAMES = 20
+from nomad_ci.review import adoption, attributes, rows, serving
 
 
 class Receipt:
@@ -30,12 +29,36 @@ class Receipt:
         self._request, self._cluster, self._progress = request, context.ledger.cluster, context.progress
         self._rows: dict[Address, JobReport] = {}
         self._adopted: set[Address] = set()
+        self._ledger = context.ledger
+        self._before: Entries = {}
+        self._last_commit = ""
         self.problems: list[Problem] = []  # those of no one job
         self.first_failure: str | None = None
 
+    def begin(self) -> None:
+        """Notes how the ledger stands, once it is ours and before anything is written."""
+        self._before = dict(self._ledger.entries)
+        self._last_commit = self._ledger.header.commit if self._ledger.header else ""
+        self.problems += self._ledger.warnings
+
     def report(self) -> Report:
         jobs = tuple(sorted(self._rows.values(), key=lambda job: job.name))
-        return Report(self._kind, jobs, tuple(self.problems), env=self._request.env, commit=self._request.origin.commit)
+        succeeded = [entry for entry in self._ledger.entries.values() if entry.state == "deployed"]
+        return Report(
+            self._kind,
+            jobs,
+            tuple(self.problems),
+            env=self._request.env,
+            commit=self._request.origin.commit,
+            earlier_commits=self._earlier_commits(),
+            succeeded={entry.address.name: entry.latest.fingerprint for entry in succeeded},
+        )
+
+    def _earlier_commits(self) -> tuple[str, ...]:
+        """Those whose receipts this run may have outdated. A job that was held or blocked leaves no attempt."""
+        entries = [self._before[address] for address in self._rows if address in self._before]
+        tried = [entry.latest.commit for entry in entries if entry.attempt or self._kind != "deploy"]
+        return tuple(filter(None, dict.fromkeys([*tried, self._last_commit])))
 
     @property
     def results(self) -> dict[Address, Result | None]:
@@ -48,13 +71,26 @@ class Receipt:
             return  # it turned out to be settled and untouched
         if outcome.result == "adopted":
             self._adopted.add(address)
-        found = attributes.blank(address.region)
+        found, detail = attributes.blank(address.region), outcome.detail
         with contextlib.suppress(ClusterError):  # the outcome stands without them
-            found = attributes.gather(self._cluster, address, self._cluster.job(address), render)
+            live = self._cluster.job(address)
+            found = attributes.gather(self._cluster, address, live, render)
+            if outcome.result in FAILURES:
+                detail = "; ".join(filter(None, [detail, self._serving(address, live)]))
         self._progress.finish(row.name, outcome.result.replace("_", " "))
         problems = scrubbed(render, outcome.problems) if render else outcome.problems
-        row = replace(row, result=outcome.result, detail=outcome.detail, attributes=found)
+        row = replace(row, result=outcome.result, detail=detail, attributes=found)
         self._rows[address] = row.with_problems(*problems)
+
+    def _serving(self, address: Address, live: NomadJob | None) -> str:
+        """Empty for a kind of job that serves nothing in any case."""
+        entry = self._ledger.entries.get(address)
+        shape = entry.latest.shape if entry else None
+        if live:
+            shape = live.shape
+        if not shape or shape.is_one_shot or shape.is_parent:
+            return ""
+        return str(serving.look(self._cluster, address, entry if entry and entry.is_known else None, live))
 
     def add_unreadable(self, address: Address, item: Unreadable) -> None:
         blank = attributes.blank(self._request.runtime.region)
@@ -67,38 +103,10 @@ class Receipt:
 
         targets = inventory.targets
         order.side_by_side(add, [targets[entry.address] for entry in entries if entry.address in targets])
-        self.problems += _adoption_warnings(entries, inventory)
+        self.problems += [*adoption.differing(entries, inventory), *adoption.not_running(entries, inventory)]
 
     def warn_of_unproven(self, entries: Entries, inventory: Inventory) -> None:
         """Names each one-shot job that this run has counted as done without evidence, and has not run since."""
         for address in sorted(self._adopted & inventory.targets.keys()):
             if entries[address].latest.is_unproven:
-                force = inventory.commands(inventory.targets[address]).line("deploy", "--force")
-                message = f"`{address.id}` was adopted as done, though Nomad does not show that it ran to its end"
-                problem = warning("one-shot", message, f"If it has yet to run, use {force}.")
-                self._rows[address] = self._rows[address].with_problems(problem)
-
-
-def _adoption_warnings(entries: Sequence[Entry], inventory: Inventory) -> Iterator[Problem]:
-    repair = inventory.commands().line("deploy", "--repair")
-    different = [entry for entry in entries if entry.latest.differed_at_adoption]
-    if different:
-        message = f"adopted as they run, which is not as their jobspecs say: {_names(different)}"
-        yield warning(
-            "drift", message, f"Their next change brings them in line. For all but batch jobs, so does {repair}."
-        )
-    skipped = [
-        entry for entry in entries if entry.vars and entry.latest.is_one_shot and entry.address in inventory.targets
-    ]
-    if skipped:
-        message = f"adopted as done, and so not run with this run's --var: {_names(skipped)}"
-        force = inventory.commands(inventory.targets[skipped[0].address]).line("deploy", "--force")
-        yield warning("not-running", message, f"To run one, force it: {force}.")
-    dormant = [entry for entry in entries if entry.state == "dormant"]
-    if dormant:
-        hint = f"Edits to them are held. Start them all with {repair}, or name one and add --force."
-        yield warning("not-running", f"adopted, but not running: {_names(dormant)}", hint)
-
-
-def _names(entries: list[Entry]) -> str:
-    return some_of(sorted(entry.id for entry in entries), _MOST_NAMES)
+                self._rows[address] = self._rows[address].with_problems(adoption.unproven(entries[address], inventory))

@@ -1,15 +1,19 @@
 """Carrying out one removal: stopping or releasing a job that HEAD no longer has."""
 
+import contextlib
+
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.deploy.context import Context
 from nomad_ci.deploy.watch import Watch
 from nomad_ci.ledger import claims, transitions
 from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.event import event_of
+from nomad_ci.nomad.api import ClusterError
 from nomad_ci.plan.model import Removal
 from nomad_ci.plan.observe import Observer
 from nomad_ci.problems import failure
 from nomad_ci.results import Outcome
+from nomad_ci.review import hazards
 
 
 def retire(context: Context, observer: Observer, removal: Removal, options: JobOptions, commit: str) -> Outcome:
@@ -23,6 +27,8 @@ def retire(context: Context, observer: Observer, removal: Removal, options: JobO
         _stop(context, removal, options)
         stop = event_of(Record(commit), "stopped", context.actor)
         problems = ledger.history.note(removal.entry, stop)
+        with contextlib.suppress(ClusterError):  # the stop stands without their names
+            problems += hazards.running_children(ledger.cluster, removal.entry)
     is_remembered = not removal.stops and _is_worth_remembering(removal.entry)
     has_our_claim = claim.owner == ledger.owner
     # The entry says that we are letting go before the claim does, so that a job which comes back is claimed again.

@@ -1,5 +1,6 @@
 """`rollback` and `reject`: taking jobs back to a healthy version, and holding them there."""
 
+import dataclasses
 import functools
 import secrets
 import threading
@@ -16,7 +17,7 @@ from nomad_ci.deploy.context import Context, JobContext
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.receipt import Receipt
 from nomad_ci.deploy.way_back import Destination, WayBack
-from nomad_ci.hints import pasteable
+from nomad_ci.hints import nomad_command
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
 from nomad_ci.ledger.holds import HoldList, Pin, inputs_digest
@@ -31,7 +32,7 @@ from nomad_ci.plan.subjects import Subject
 from nomad_ci.problems import Failure, Problem, failure, warning
 from nomad_ci.render.scrubbing import Scrubber, scrubber_for_stored
 from nomad_ci.results import JobReport, Outcome, Report
-from nomad_ci.review import hazards
+from nomad_ci.review import live_edits, rows
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Rollback:
                 self._fail_rollout(course.entry)
         with lease:
             self._ledger.load()
+            self._receipt.begin()
             # The destinations stand, or two people who roll back at once would go back two versions.
             courses = [_Course(item.subject, self._entry_of(item.subject), item.destination) for item in courses]
             self._ledger.migrate()
@@ -147,9 +149,7 @@ class Rollback:
                     raise
 
     def _row(self, subject: Subject) -> JobReport:
-        return JobReport(
-            subject.address.id, subject.address.namespace, self._request.env, subject.jobspec, change="changed"
-        )
+        return dataclasses.replace(rows.for_address(subject.address, subject.jobspec, self._request), change="changed")
 
     def _carry_out(self, course: _Course) -> None:
         subject, options = course.subject, self._request.head.config.options(course.entry.jobspec, self._request.env)
@@ -159,9 +159,8 @@ class Rollback:
 
         job = JobContext(self._context, subject.address, options, subject.commands, scrubber)
         outcome = outcome_of(lambda: self._go_back(job, course))
-        self._receipt.add(
-            subject.address, self._row(subject), outcome._replace(problems=job.scrubbed(outcome.problems))
-        )
+        row = dataclasses.replace(self._row(subject), fingerprint=course.entry.latest.fingerprint)
+        self._receipt.add(subject.address, row, outcome._replace(problems=job.scrubbed(outcome.problems)))
 
     def _hold(self, courses: Sequence[_Course]) -> None:
         """This comes first, and in one write, so that no deploy undoes a rollback that was cut short."""
@@ -212,8 +211,8 @@ class Rollback:
             if is_there:
                 data = edits.stamped(data, attempt.id)
             if live and entry.state == "deployed" and drift.is_drifted(entry, live, job.options):
-                edited = drift.edited_fields(self._cluster, entry, live, job.options, subject.source)
-                problems.append(hazards.overwritten_edits(edited))
+                edited = live_edits.edited_keys(self._cluster, entry, live, job.options) or []
+                problems += filter(None, [live_edits.overwritten(edited, live, data, None, subject.source)])
             source = payload.stored_source(data, attempt, is_public=destination.is_public)
             entry = submit.register(job, entry, attempt, data, source, live, claims.read(self._cluster, job.address))
         outcome = conclude(job, entry, watches=True, promotes=True)
@@ -265,6 +264,6 @@ def _caveats(destination: Destination, entry: Entry, sent: JobData) -> list[Prob
     before, now = NomadJob.of(destination.job).counts, NomadJob.of(sent).counts
     for name in (name for name in now if now[name] != before[name]):
         message = f"group `{name}` keeps its live count of {now[name]}; that version had {before[name]}"
-        scale = pasteable("nomad", "job", "scale", f"-namespace={entry.namespace}", entry.id, name, str(before[name]))
+        scale = nomad_command(entry.address, "job scale", entry.id, name, str(before[name]))
         problems.append(warning("drift", message, f"To change it, run {scale}."))
     return problems

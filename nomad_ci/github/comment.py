@@ -5,7 +5,7 @@ import contextlib
 import re
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -21,17 +21,19 @@ from nomad_ci.report.markdown import COMMENT_LIMIT, comment_length
 
 T = TypeVar("T")
 Body = Callable[[int], str]  # Markdown of at most this many characters
+Receipt = tuple[Body, str]  # with its rows, for a later run to amend
 
 _MARKER = re.compile(r"<!-- nomad-ci env=(?P<env>\S+) kind=(?P<kind>\w+) run=(?P<run>\d+) head=(?P<head>\w*) -->\r?\n")
 _PLAN_FOLD = "\n<!-- nomad-ci plan -->\n<details><summary>The plan, before the merge</summary>\n\n"
 _SAVED_PLAN = re.compile(r"\n<!-- nomad-ci saved=([A-Za-z0-9+/=]*) -->\Z")
+_ROWS = re.compile(r"\n<!-- nomad-ci rows=([A-Za-z0-9+/=]*) -->\Z")
 _FOLD_END = "\n</details>\n"
 _PAUSES = (0.5, 2.0)
 _LONGEST_PAUSE = 60
 
 
 @dataclass(frozen=True)
-class _Ours:
+class Posted:
     """A comment that nomad-ci wrote, with the facts from its marker."""
 
     id: int
@@ -40,6 +42,7 @@ class _Ours:
     head: str
     text: str
     packed_plan: str
+    rows: str  # of a receipt
 
     @property
     def plan(self) -> str:
@@ -82,22 +85,31 @@ class Comments:
 
         self._persistently(post)
 
-    def post_receipt(self, commit: str, env: str, body: Body, *, creates: bool) -> None:
+    def post_receipt(self, commit: str, env: str, make: Callable[[Posted | None], Receipt | None]) -> None:
+        """`make` is given the comment that is there. If it returns None, that stays as it is."""
+
         def post() -> None:
             number = self._merged_pull_request(commit)
             if not number:
                 return
             existing = self._find(number, env)
-            # A re-run that found nothing to do must not wipe out what the first run did.
-            replaces_a_plan = existing is not None and existing.kind == "plan"
-            if creates or replaces_a_plan:
+            if made := make(existing):
+                body, rows = made
                 marker = self._marker(env, "receipt", commit)
                 ending = self._ending(existing.packed_plan if existing else "")  # a later deploy may have to go by it
+                ending = self._carried_rows(rows, self._limit - len(ending)) + ending
                 room = self._limit - len(ending)
                 receipt = marker + body(room - len(marker))
                 self._write(number, existing, self._with_plan(receipt, existing, room) + ending)
 
         self._persistently(post)
+
+    def environments(self, number: int) -> list[str]:
+        """Those that have a comment on the pull request."""
+        return self._persistently(lambda: list(dict.fromkeys(marker["env"] for _, marker in self._ours(number))))
+
+    def merged_pull_request(self, commit: str) -> int | None:
+        return self._persistently(lambda: self._merged_pull_request(commit))
 
     def saved_plan(self, commit: str, env: str) -> tuple[int, str] | None:
         """The pull request that merged a commit, and the plan that our comment on it carries, if it has one."""
@@ -116,7 +128,11 @@ class Comments:
         fits = len(packed_plan) <= self._limit * 2 // 3
         return f"\n<!-- nomad-ci saved={packed_plan if fits else ''} -->"
 
-    def _with_plan(self, receipt: str, existing: _Ours | None, room: int) -> str:
+    def _carried_rows(self, rows: str, room: int) -> str:
+        packed = _packed(rows)
+        return f"\n<!-- nomad-ci rows={packed if len(packed) <= room // 2 else ''} -->"
+
+    def _with_plan(self, receipt: str, existing: Posted | None, room: int) -> str:
         """Keeps the earlier plan folded under the receipt, if there is room."""
         if not existing or not existing.plan:
             return receipt
@@ -145,18 +161,16 @@ class Comments:
             return int(merged[0]["number"])
         return None
 
-    def _find(self, number: int, env: str) -> _Ours | None:
+    def _ours(self, number: int) -> Iterator[tuple[IssueComment, re.Match[str]]]:
         if number not in self._listed:
             self._listed[number] = list(self._repository.get_issue(number).get_comments())
-        found = []
         for comment in self._listed[number]:
             marker = _MARKER.match(comment.body or "")
-            if marker and marker["env"] == env and comment.user and comment.user.login in self._our_logins:
-                text = comment.body[marker.end() :].replace("\r\n", "\n").rstrip()
-                packed_plan = ""
-                if ending := _SAVED_PLAN.search(text):
-                    text, packed_plan = text[: ending.start()].rstrip(), ending[1]
-                found.append(_Ours(comment.id, marker["kind"], int(marker["run"]), marker["head"], text, packed_plan))
+            if marker and comment.user and comment.user.login in self._our_logins:
+                yield comment, marker
+
+    def _find(self, number: int, env: str) -> Posted | None:
+        found = [_posted(comment, marker) for comment, marker in self._ours(number) if marker["env"] == env]
         if not found:
             return None
         found.sort(key=lambda ours: ours.run, reverse=True)
@@ -181,7 +195,7 @@ class Comments:
             return ("github-actions[bot]", "gitea-actions")
         return (f"{login.removesuffix('[bot]')}[bot]",)
 
-    def _is_newer(self, existing: _Ours, number: int, head: str) -> bool:
+    def _is_newer(self, existing: Posted, number: int, head: str) -> bool:
         if existing.kind == "receipt":
             return True
         if existing.run != self._event.run_id or existing.head == head:
@@ -191,12 +205,14 @@ class Comments:
         except GithubException:
             return False
 
-    def _write(self, number: int, existing: _Ours | None, text: str) -> None:
+    def _write(self, number: int, existing: Posted | None, text: str) -> None:
         issue = self._repository.get_issue(number)
         if existing:
             issue.get_comment(existing.id).edit(text)
         else:
             issue.create_comment(text)
+        if self._event.name != "pull_request":  # a run may come to one pull request by several of its commits
+            del self._listed[number]
 
     def _persistently(self, work: Callable[[], T]) -> T:
         """Each try looks again first, since a write that seemed to fail may have landed."""
@@ -213,6 +229,17 @@ class Comments:
                     raise _explained(error) from None
                 time.sleep(pause)
         raise AssertionError("the last try returns or raises")
+
+
+def _posted(comment: IssueComment, marker: re.Match[str]) -> Posted:
+    text = comment.body[marker.end() :].replace("\r\n", "\n").rstrip()
+    packed_plan = packed_rows = ""
+    if ending := _SAVED_PLAN.search(text):
+        text, packed_plan = text[: ending.start()].rstrip(), ending[1]
+    if marker["kind"] == "receipt" and (ending := _ROWS.search(text)):
+        text, packed_rows = text[: ending.start()].rstrip(), ending[1]
+    run = int(marker["run"])
+    return Posted(comment.id, marker["kind"], run, marker["head"], text, packed_plan, _unpacked(packed_rows))
 
 
 def _packed(text: str) -> str:

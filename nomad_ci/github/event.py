@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from nomad_ci import disk
 from nomad_ci.git.repository import Repository
@@ -60,10 +61,15 @@ class Event:
         return (self.environ.get("GITHUB_SERVER_URL") or "https://github.com").rstrip("/")
 
     @property
-    def run_url(self) -> str:
-        from urllib.parse import quote
+    def _repository_url(self) -> str:
+        return f"{self.server}/{quote(self.environ.get('GITHUB_REPOSITORY', ''))}"
 
-        return f"{self.server}/{quote(self.environ.get('GITHUB_REPOSITORY', ''))}/actions/runs/{self.run_id}"
+    @property
+    def run_url(self) -> str:
+        return f"{self._repository_url}/actions/runs/{self.run_id}"
+
+    def file_url(self, commit: str, path: str) -> str:
+        return f"{self._repository_url}/blob/{quote(commit)}/{quote(path, errors='surrogateescape')}"
 
     def default_command(self) -> str | None:
         """None for an event that asks for nothing."""

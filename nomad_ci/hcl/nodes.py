@@ -198,3 +198,11 @@ def walk(root: Node) -> Iterator[Node]:
 
 def calls(root: Node, names: frozenset[str]) -> Iterator[Call]:
     return (node for node in walk(root) if isinstance(node, Call) and node.name in names)
+
+
+def reference(node: Node) -> tuple[str, list[str]]:
+    """For `var.db["user"]`: `var`, and the keys that are written out. Empty for what is no such reference."""
+    if not isinstance(node, Traversal):
+        return "", []
+    keys = [step.key.value for step in node.steps if isinstance(step.key, Literal) and isinstance(step.key.value, str)]
+    return node.start.name if isinstance(node.start, Name) else "", keys

@@ -39,7 +39,7 @@ def _require_fit(entry: Entry) -> None:
     size = len(formats.write_entry(entry))
     if size > VARIABLE_BYTES - 100:
         message = f"the ledger's entry for `{entry.id}` would have {size:,} bytes; the limit is {VARIABLE_BYTES:,}"
-        raise failure("limit", message, "Pass large values in a file rather than with --var.", entry.jobspec)
+        raise failure("limit", message, "Pass large values in a file rather than with `--var`.", entry.jobspec)
 
 
 def _page_for(pages: list[Page], key: str, text: str) -> int:

@@ -11,6 +11,7 @@ from nomad_ci.config.settings import CONFIG_FILE, Config, SourceOptions
 from nomad_ci.digests import digest
 from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
+from nomad_ci.hints import pasteable
 from nomad_ci.lock import consistency, discovery, file_format, observations
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.model import Job, Lock, Unreadable, Variable
@@ -201,14 +202,16 @@ def _placed(tree: Tree, candidate: Candidate, problem: Problem) -> Problem:
     problem = replace(problem, path=candidate.jobspec)
     if not os.path.isfile(os.path.join(tree.repository.root, wanted)):
         return problem
-    command = "git add"
+    command = ["git", "add"]
     if tree.repository.ask("check-ignore", "--quiet", "--", wanted) is not None:
         state = "git ignores"
-        command = "git add --force"
+        command.append("--force")
     elif tree.commit:
         state = "is not in the commit"
     else:
         state = "has not been added to git"
     message = problem.message.replace("does not exist", state)
-    hint = f"Run `{command}` on it. If it must stay out of git, list it in `runtime_files`."
+    hint = (
+        f"Run {pasteable(*command, '--', wanted)} in the root. If it must stay out of git, list it in `runtime_files`."
+    )
     return replace(problem, code="uncommitted-file", message=message, hint=hint)

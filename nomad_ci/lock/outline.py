@@ -56,6 +56,14 @@ class Outline:
     exposed_abspaths: frozenset[int] = frozenset()  # the offsets of calls whose result does more than name a file
     warnings: tuple[Problem, ...] = ()
 
+    def whole_file(self) -> Block:
+        """Parses it again. The API's JSON has no expressions, and so gives an empty one."""
+        if self.syntax == "hcl":
+            return parse.parse(self.source)
+        if self.syntax == "hcl-json":
+            return json_syntax.parse_jobspec(self.source, json_syntax.load(self.source))
+        return Block("", (), ())
+
 
 @contextmanager
 def explained(code: Code, path: str, source: str) -> Iterator[None]:

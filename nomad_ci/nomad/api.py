@@ -25,6 +25,7 @@ ELECTION_PAUSES = (*RETRY_PAUSES, 3, 5)  # a new leader takes some seconds
 
 _ENDPOINTS = (
     api.Acl,
+    api.Allocations,
     api.Deployment,
     api.Evaluation,
     api.Evaluations,
@@ -217,7 +218,7 @@ def _unreachable(address: str, error: Exception) -> Problem:
     elif isinstance(error, requests.exceptions.SSLError) or "SSL" in detail:
         hint = "Check NOMAD_CACERT and NOMAD_TLS_SERVER_NAME; for mutual TLS, NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY."
     else:
-        hint = "Check NOMAD_ADDR, and that this machine can reach it. `plan --offline` needs no cluster."
+        hint = "Check NOMAD_ADDR, and that this machine can reach it. `nomad-ci plan --offline` needs no cluster."
     return Problem("unreachable", f"cannot reach Nomad at {address}: {detail}", hint)
 
 

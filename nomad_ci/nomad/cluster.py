@@ -66,6 +66,12 @@ class _Summary(View, frozen=True):
     children: Mapping[str, int] = {}
 
 
+class _OfJob(View, frozen=True):
+    """An allocation or an evaluation."""
+
+    job_id: str
+
+
 class _Accepted(View, frozen=True):
     """The answer to a write that the scheduler may have to act on."""
 
@@ -164,6 +170,19 @@ class Cluster:
         """How many children a periodic job has ever had."""
         summary = self._ask(_reading(job, "/summary"), _Summary)
         return sum(summary.children.values()) if summary else 0
+
+    def unfinished_children(self, job: Address) -> list[str]:
+        """The IDs of the runs of a periodic or parameterized job that are going, or waiting for room."""
+        children = f"JobID contains {json.dumps(f'{job.id}/', ensure_ascii=False)}"
+        conditions = {
+            "allocations": '(ClientStatus == "running" or ClientStatus == "pending") and DesiredStatus == "run"',
+            "evaluations": '(Status == "blocked" or Status == "pending")',
+        }
+        found = set()
+        for path, condition in conditions.items():
+            call = Call("get", _place(job), path, "read-job", query={"filter": f"{children} and {condition}"})
+            found |= {item.job_id for item in self._require(call, list[_OfJob])}
+        return sorted(name for name in found if name.startswith((f"{job.id}/periodic-", f"{job.id}/dispatch-")))
 
     def last_job_change(self, absent: Address) -> int:
         """Asked about a job that it does not have, Nomad gives the index of the last change to any job."""

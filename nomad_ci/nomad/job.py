@@ -75,6 +75,7 @@ class UpdateStrategy(View, frozen=True):
     healthy_deadline: int = 0
     progress_deadline: int = 0
     auto_revert: bool | None = None
+    auto_promote: bool | None = None
     canary: int | None = None
 
 
@@ -180,6 +181,12 @@ class NomadJob(View, frozen=True):
         networks = [network for group in self.groups for network in group.networks]
         networks += [network for task in self.tasks for network in task.resources.networks]
         return {port.value for network in networks for port in network.reserved_ports}
+
+    def update_of(self, group: Group) -> UpdateStrategy:
+        """The group's own, with the job's pace and promotion where it does not say."""
+        own, inherited = group.update or UpdateStrategy(), self.update or UpdateStrategy()
+        unset = [name for name in ("max_parallel", "auto_promote") if getattr(own, name) is None]
+        return replace(own, **{name: getattr(inherited, name) for name in unset})
 
     @property
     def counts(self) -> dict[str, int]:

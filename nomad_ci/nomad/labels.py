@@ -32,12 +32,6 @@ _DURATIONS = re.compile(
     r"(.*_)?(timeout|delay|deadline|time|interval|splay|stagger|grace|ttl|after)"
     r"|max_client_disconnect|stop_after_client_disconnect|stop_on_client_after"
 )
-_DEFAULTS = {
-    "count": "1", "priority": "50", "type": '"service"', "datacenters": '["*"]', "node_pool": '"default"',
-    "kill_timeout": "5s", "kill_signal": '"SIGINT"', "shutdown_delay": "0s",
-    "resources.cpu": "100", "resources.memory": "300", "ephemeral_disk.size": "300",
-    "logs.max_files": "10", "logs.max_file_size": "10",
-}  # fmt: skip
 _UNITS = (("h", 3600 * 10**9), ("m", 60 * 10**9), ("s", 10**9), ("ms", 10**6), ("µs", 10**3), ("ns", 1))
 
 
@@ -93,15 +87,3 @@ def _is_duration(key: Key) -> bool:
     if is_free_form(key):
         return False
     return _DURATIONS.fullmatch(key[-1]) is not None or key[-2:-1] == ("wait",)
-
-
-def show_absent(key: Key) -> str | None:
-    """What applies when the jobspec does not say. None where nothing does."""
-    block, name = split(key)
-    if name == "shutdown_delay" and not block:
-        return None
-    if name in _DEFAULTS:
-        return f"{_DEFAULTS[name]} (default)"
-    if name.startswith(("update.", "restart.", "reschedule.", "migrate.")):
-        return "(default)"
-    return None

@@ -51,23 +51,22 @@ class Adopter:
     def __init__(self, request: Request, ledger: Ledger, head: Inventory) -> None:
         self._request, self._ledger, self._cluster, self._head = request, ledger, ledger.cluster, head
 
-    def adopt(self, skipped: Collection[Address] = ()) -> Adoption:
-        """`skipped` are jobs of the base that are not worth the render, since nothing will be said of them."""
+    def adopt(self) -> Adoption:
         if self._ledger.header:
             return self._adopt_postponed(self._ledger.header.unadopted)
         if self._request.base:
             base = take_inventory(self._request.base, self._request.env, self._request.runtime, {})
-            return self._adopt_base(base, skipped)
+            return self._adopt_base(base)
         return self._adopt_cluster()
 
     def _adopt_postponed(self, jobspecs: Collection[str]) -> Adoption:
         targets = [self._head.by_jobspec[path] for path in jobspecs if path in self._head.by_jobspec]
         return Adoption(self._idle(self._look_up(targets)), self._out_of_reach(jobspecs))
 
-    def _adopt_base(self, base: Inventory, skipped: Collection[Address]) -> Adoption:
+    def _adopt_base(self, base: Inventory) -> Adoption:
         """Takes the base commit for what was last deployed. Its differences from HEAD then deploy as usual."""
         head = self._head
-        looked_up = self._look_up([target for target in base.targets.values() if target.address not in skipped])
+        looked_up = self._look_up(list(base.targets.values()))
         adoptees = self._adopt_each(base, [pair for pair in looked_up if not self._has_left_no_trace(*pair)])
         # The base says nothing about a jobspec that it could not read.
         mended = [target for target in head.targets.values() if target.jobspec in base.unreadable]

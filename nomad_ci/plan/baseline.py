@@ -1,11 +1,12 @@
 """The earlier form of each job, which a plan shows its change against."""
 
+import contextlib
 import threading
 from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.entry import Entry, Record, SpecDigest
 from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock import diff
 from nomad_ci.nomad import edits
@@ -18,16 +19,21 @@ from nomad_ci.render.target import Target, make_target
 
 @dataclass(frozen=True)
 class Earlier:
-    """A job as it was, and whether that is what the ledger has."""
+    """A job as it was, and whether that is what the ledger has, or the base. `spec` is the ledger's digest of it."""
 
     render: Render
     is_deployed: bool
+    is_base: bool
+    spec: SpecDigest | None = None
 
     def seems_same_as(self, new: Render) -> bool:
-        """Whether the two would render alike, as far as can be told without their secrets."""
+        """Whether the two would render alike, as far as can be told without the ledger's digest."""
         old = self.render
         if old.has_inputs_of(new):
             return True
+        if not old.sources.lacking and not new.sources.lacking and old.supplied == old.target.supplied:
+            with contextlib.suppress(Failure):
+                return old.spec == new.spec
         if not old.redacted_if_possible or not new.redacted_if_possible:
             return False
         if list(map(edits.unplaced, old.redacted_if_possible)) != list(map(edits.unplaced, new.redacted_if_possible)):
@@ -53,16 +59,24 @@ class Baseline:
                 if difference.job.env == request.env and difference.change != "removed":
                     self.under_review[difference.job.jobspec] = difference
 
-    def earlier(self, new: Render, entry: Entry | None) -> Earlier | None:
+    def earlier(self, new: Render, entry: Entry | None, *, is_reverted: bool = False) -> Earlier | None:
+        """The version in the ledger, if git has it, and otherwise the base's. A revert has undone the last attempt."""
         if entry:
             entry = self._before_this_run(entry)
-        old = self._old_target(new.target, entry)
+        at_base = self.base.targets.get(new.target.address) if self.base else None
+        if not entry:
+            return Earlier(Render(at_base, new.binary, new.supplied), False, is_base=True) if at_base else None
+        record = entry.latest
+        if entry.attempt and entry.deployed and is_reverted:
+            record, entry = entry.deployed, structs.replace(entry, vars=entry.deployed.vars)
+        old = self._as_deployed(entry, record, at_base)
         if not old:
             return None
-        if not entry:
-            return Earlier(Render(old, new.binary, new.supplied), is_deployed=False)
-        old = self._without_later_values(old, entry)
-        return Earlier(Render(old, new.binary, entry.latest.supplied), old.fingerprint == entry.latest.fingerprint)
+        is_base = old is at_base
+        old = self._without_later_values(old, entry, record)
+        return Earlier(
+            Render(old, new.binary, record.supplied), old.fingerprint == record.fingerprint, is_base, record.spec
+        )
 
     def _before_this_run(self, entry: Entry) -> Entry | None:
         """The groundwork has already given the entry this run's --var values, and its jobspec's new path."""
@@ -70,21 +84,16 @@ class Baseline:
             return structs.replace(entry, jobspec=recorded.jobspec, vars=recorded.vars)
         return structs.replace(entry, vars={}) if entry.is_known else None
 
-    def _old_target(self, target: Target, entry: Entry | None) -> Target | None:
-        """The base's version of a job under review; for any other, the version in the ledger, if git has it."""
-        at_base = self.base.targets.get(target.address) if self.base else None
-        if not entry or not entry.latest.commit or target.jobspec in self.under_review:
+    def _as_deployed(self, entry: Entry, record: Record, at_base: Target | None) -> Target | None:
+        if at_base and (at_base.fingerprint == record.fingerprint or at_base.snapshot.tree.commit == record.commit):
             return at_base
-        if at_base and at_base.fingerprint == entry.latest.fingerprint:
-            return at_base
-        try:
-            with self._history:
-                return self._from_history(entry)
-        except Failure:
-            return None
+        with contextlib.suppress(Failure), self._history:
+            if record.commit:
+                return self._from_history(entry, record.commit) or at_base
+        return at_base
 
-    def _from_history(self, entry: Entry) -> Target | None:
-        request, commit = self._request, entry.latest.commit
+    def _from_history(self, entry: Entry, commit: str) -> Target | None:
+        request = self._request
         if commit not in self._obtained:
             self._obtained[commit] = request.workspace.repository.obtain(commit)
         if not self._obtained[commit]:
@@ -93,10 +102,10 @@ class Baseline:
         job = snapshot.lock.job(request.env, entry.jobspec)
         return make_target(snapshot, job, self._runtime, entry) if job else None
 
-    def _without_later_values(self, old: Target, entry: Entry) -> Target:
+    def _without_later_values(self, old: Target, entry: Entry, record: Record) -> Target:
         """The ledger has only a digest of a public NOMAD_VAR_*. Where that has changed, the old value is unknown."""
-        later = {name for name in old.environment if _has_changed(ENV_PREFIX + name, old, entry.latest)}
-        if not later or not entry.latest.inputs:
+        later = {name for name in old.environment if _has_changed(ENV_PREFIX + name, old, record)}
+        if not later or not record.inputs:
             return old
         environment = {name: text for name, text in self._runtime.environment.items() if name not in later}
         return make_target(old.snapshot, old.job, replace(self._runtime, environment=environment), entry)

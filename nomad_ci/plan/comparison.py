@@ -51,7 +51,7 @@ class Comparison:
             supplied |= {name: entry.latest.supplied[name] for name in target.absent}
         size = sum(len(name) + len(value) for name, value in target.inputs.items())
         inputs = target.inputs if size <= _MOST_INPUT_BYTES else {}
-        public = target.public_overrides | {ENV_PREFIX + name: text for name, text in target.public_environment.items()}
+        public = target.shown_overrides | {ENV_PREFIX + name: text for name, text in target.public_environment.items()}
         record = Record(self.request.origin.commit, target.fingerprint, inputs, supplied, vars=shortened(public))
         return self.triggers.noted_in(record, target)
 

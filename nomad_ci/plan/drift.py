@@ -11,7 +11,6 @@ from nomad_ci.nomad import edits, labels
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.fields import Fields, Key
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.render.secrecy import mask_labels
 
 
 def groups_with_kept_counts(job: NomadJob, options: JobOptions) -> list[str]:
@@ -45,7 +44,9 @@ def is_still(record: Record, live: NomadJob, options: JobOptions) -> bool:
 
 def is_reverted(entry: Entry | None, live: NomadJob, options: JobOptions) -> bool:
     """Whether it is back at what last succeeded. Nomad's own revert is nobody's edit."""
-    return entry is not None and entry.deployed is not None and is_still(entry.deployed, live, options)
+    if not entry or not entry.deployed or entry.deployed.differed_at_adoption:
+        return False
+    return is_still(entry.deployed, live, options)
 
 
 def our_version(cluster: Cluster, entry: Entry) -> NomadJob | None:
@@ -66,9 +67,3 @@ def edited_keys(before: NomadJob, live: NomadJob, options: JobOptions) -> list[K
 
     old, new = fixed_settings(before), fixed_settings(live)
     return [key for key in old | new if old.get(key) != new.get(key)]
-
-
-def edited_fields(cluster: Cluster, entry: Entry, live: NomadJob, options: JobOptions, jobspec: bytes) -> list[str]:
-    """The labels of the fields that differ. Empty when Nomad no longer has our version to compare with."""
-    ours = our_version(cluster, entry) or live
-    return [mask_labels(labels.label(key), jobspec) for key in edited_keys(ours, live, options)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nomad_ci.address import Address
+from nomad_ci.config.settings import Config
 from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock import consistency
@@ -56,7 +57,7 @@ class Inventory:
 
     def commands(self, target: Target | None = None) -> Commands:
         """For hints about one job, or without one about the whole environment."""
-        env = self.env if len(self.snapshot.config.envs) > 1 else None
+        env = commands_for(self.snapshot.config, self.env).env
         if not target:
             return Commands(env)
         job_id = target.job.id
@@ -70,6 +71,10 @@ class Inventory:
         for name in target.options.trigger_jobs:
             jobspecs += self._jobspecs_by_name.get(name, ())
         return [jobspec for jobspec in jobspecs if jobspec != target.jobspec]
+
+
+def commands_for(config: Config, env: str) -> Commands:
+    return Commands(env if len(config.envs) > 1 else None)
 
 
 def take_inventory(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entries) -> Inventory:

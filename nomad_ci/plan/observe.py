@@ -61,11 +61,11 @@ class Observer:
         try:
             return self._decide(render, undecided)
         except Failure as error:
-            if self._baseline and self.is_outage(error, target.address):
+            if self._baseline and self._is_outage(error, target.address):
                 raise
             return Observation(dataclasses.replace(undecided, decision=Decision("fail", problems=error.problems)))
 
-    def is_outage(self, error: Failure, address: Address) -> bool:
+    def _is_outage(self, error: Failure, address: Address) -> bool:
         """Whether the cluster as a whole is out of reach, as opposed to one job's region."""
         is_here = self._ledger is not None and address.region == self._ledger.cluster.region
         return is_here and isinstance(error, ClusterError) and error.problem.code == "unreachable"

@@ -100,19 +100,7 @@ class Planner:
                 at_base = replace(request.origin, commit=base.snapshot.tree.commit or "")
                 self.entries |= assumed_entries(replace(request, origin=at_base), base)
             return Adoption([], [])
-        untouched = {}
-        if base and not ledger.header:
-            untouched = self._untouched(assumed_entries(request, base))
-            self.entries |= untouched
-        return Adopter(request, ledger, self.inventory).adopt(skipped=untouched)
-
-    def _untouched(self, assumed: dict[Address, Entry]) -> dict[Address, Entry]:
-        """The jobs of the base that a first deploy would adopt and then leave alone."""
-        touched = Comparison(self._request, self.inventory, assumed, self.ancestry).worth_a_look()
-        return {
-            address: assumed[address]
-            for address in assumed.keys() & self.inventory.targets.keys() - touched - self.entries.keys()
-        }
+        return Adopter(request, ledger, self.inventory).adopt()
 
     def _header(self, adoption: Adoption) -> Header:
         postponed = tuple(adoption.postponed)

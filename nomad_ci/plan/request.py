@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.owner import Actor
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
+from nomad_ci.plan.inventory import commands_for
 from nomad_ci.render.runtime import Runtime
 
 
@@ -52,6 +54,11 @@ class Request:
     switches: Switches
     named: Collection[str] = ()
     actor: Actor = field(default_factory=Actor)
+
+    @property
+    def commands(self) -> Commands:
+        """For hints about the whole environment."""
+        return commands_for(self.head.config, self.env)
 
     def covers(self, jobspec: str) -> bool:
         return not self.named or jobspec in self.named

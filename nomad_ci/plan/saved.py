@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nomad_ci.digests import digest
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry, Stored
 from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.plan.model import Removal, Update
@@ -109,7 +110,7 @@ def write(plan: SavedPlan) -> str:
     return json.dumps({"nomad_ci_plan": FORMAT, **content, "checksum": digest(content)}, indent=2) + "\n"
 
 
-def read(text: bytes, path: str) -> SavedPlan:
+def read(text: bytes, path: str, commands: Commands) -> SavedPlan:
     try:
         content = msgspec.convert(json.loads(text), dict[str, object])
         number = msgspec.convert(content.pop("nomad_ci_plan", None), int)
@@ -118,13 +119,19 @@ def read(text: bytes, path: str) -> SavedPlan:
             raise failure("newer-format", message, "Upgrade nomad-ci. Nothing was changed.", path)
         checksum = content.pop("checksum", None)
         if checksum != digest(content):
-            raise _damaged("it was altered after it was written", path)
+            raise _damaged("it was altered after it was written", path, commands)
         return msgspec.convert(content, SavedPlan)
     except json.JSONDecodeError as error:
-        raise _damaged("it is cut short, or is not JSON", path, error.lineno) from None
+        raise _damaged("it is cut short, or is not JSON", path, commands, error.lineno) from None
     except (ValueError, RecursionError):
-        raise _damaged("it is not a plan that `plan --out` wrote", path) from None
+        raise _damaged("it is not a saved plan", path, commands) from None
 
 
-def _damaged(why: str, path: str, line: int | None = None) -> Failure:
-    return failure("plan-file", f"the plan cannot be used: {why}", "Make it again with `plan --out`.", path, line)
+def _damaged(why: str, path: str, commands: Commands, line: int | None = None) -> Failure:
+    return failure(
+        "plan-file",
+        f"the plan cannot be used: {why}",
+        f"Make it again with {commands.line('plan', '--out', path)}.",
+        path,
+        line,
+    )

@@ -7,8 +7,7 @@ from nomad_ci.ledger import transitions
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.request import Request
-from nomad_ci.render.secrecy import looks_secret
-from nomad_ci.render.target import Target
+from nomad_ci.render.target import Target, is_secret_variable
 
 _STOP_OPTIONS = ("deregister_on_destroy", "deregister_on_id_change", "purge_on_destroy")
 STOP_DEFAULTS: dict[str, bool] = {name: getattr(JobOptions(), name) for name in _STOP_OPTIONS}
@@ -63,6 +62,6 @@ def _with_vars_for_later(request: Request, entry: Entry) -> Entry:
     values = dict(entry.vars)
     for override in request.runtime.overrides:
         is_for_this_job = override.job in (None, entry.id, entry.jobspec)
-        if is_for_this_job and override.value is not None and not looks_secret(override.name):
+        if is_for_this_job and override.value is not None and not is_secret_variable(override.name, override.value):
             values[override.name] = override.value
     return replace(entry, vars=values)

@@ -1,5 +1,6 @@
 """Going through a plan in the order of its dependencies, so that a job which does not succeed stops those after it."""
 
+import graphlib
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -33,6 +34,21 @@ def walk(plan: Plan, entries: Entries, handle: Handler, workers: int, halt: thre
             passed_on[address] = own or inherited
 
     order.in_order(visit, plan.prerequisites, updates, workers, halt)
+
+
+def turns(plan: Plan) -> dict[Address, int]:
+    """When each change is carried out: those with a lower number go first, and equals side by side."""
+    found: dict[Address, int] = {}
+    waiting = {address: others for address, others in plan.prerequisites.items() if others}
+    for address in graphlib.TopologicalSorter(waiting).static_order():
+        found[address] = max(
+            (found[other] + 2 * (other in plan.changes) for other in waiting.get(address, ())), default=0
+        )
+    last = max(found.values(), default=0) + 1
+    found |= {removal.address: last for removal in plan.removals}
+    for address, clash in plan.clashes.items():  # these are stopped just before the job that needs their port
+        found |= dict.fromkeys(clash.holders, found.get(address, 0) - 1)
+    return found
 
 
 def behind(update: Update, obstacle: Obstacle | None) -> Update:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from nomad_ci import disk, globs
@@ -15,6 +16,8 @@ from nomad_ci.lock.variables import constraint_if_sound, read_var_file, takes_te
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.render import rewriting
 from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.secret_references import disguising_edits
+from nomad_ci.render.sources import JobSources
 from nomad_ci.render.target import Target
 
 
@@ -44,6 +47,8 @@ def hidden_variables(target: Target, analysis: Analysis, supplied: Mapping[str, 
     absent = [name.removeprefix(ENV_PREFIX) for name in target.absent if name.startswith(ENV_PREFIX)]
     for name in (*target.secret_values, *absent):
         hidden[name] = supplied.get(ENV_PREFIX + name, "")
+    for name in target.public_overrides.keys() - target.shown_overrides.keys():
+        hidden[name] = digest(target.overrides[name])
     for name in target.unset_variables:
         hidden[name] = hidden.get(name, "") + _locked_var_files_revision(target)
     return {name: revision for name, revision in hidden.items() if name in analysis.outline.variables}
@@ -92,10 +97,9 @@ def _committed_revision(analysis: Analysis, name: str) -> str:
         return ""
 
 
-def disguise(
-    sources: Sources, target: Target, analysis: Analysis, supplied: Mapping[str, str], style: Style
-) -> Sources:
-    """`sources` must hold nothing private. `supplied` gives the revisions of run-time inputs."""
+def disguise(job_sources: JobSources, supplied: Mapping[str, str], style: Style) -> Sources:
+    """`supplied` gives the revisions of run-time inputs."""
+    sources, target, analysis = job_sources.public, job_sources.target, job_sources.analysis
     job, tree, declared = target.resolved, target.snapshot.tree, analysis.outline.variables
     variables = dict(sources.variables)
     for name, revision in hidden_variables(target, analysis, supplied).items():
@@ -103,12 +107,13 @@ def disguise(
         value = _value(constraint, name, revision, style)
         variables[name] = str(value) if takes_text(constraint) else json.dumps(value)
     revisions = {path: tree.oid(path) for path in job.files if tree.is_filtered(path)}
+    revisions |= {path: tree.oid(path) for path in job_sources.secret_files}
     named = [path for path in job.runtime_files if not globs.is_glob(path)]
     for path in (*named, *target.supplied):
         if not path.startswith(ENV_PREFIX):
             revisions[path] = supplied.get(path, "")
     files = {path: style.text(path, revision).encode() for path, revision in revisions.items()}
-    text = disk.encode(rewriting.steady(analysis.outline, keeps_validation=False))
+    text = disk.encode(rewriting.for_placeholders(analysis.outline, partial(disguising_edits, variant=style.variant)))
     return replace(sources, text=text, variables=variables, files={**sources.files, **files})
 
 

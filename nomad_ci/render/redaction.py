@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nomad_ci.ledger.entry import Given
 from nomad_ci.nomad.binary import Binary, Sources
 from nomad_ci.nomad.job import JobData
+from nomad_ci.once import computed_once
 from nomad_ci.problems import Failure, Problem
 from nomad_ci.render.sources import JobSources
 
@@ -63,7 +64,20 @@ class Redactor:
         # The first variant ignores a secret's value, and the second changes with it.
         revisions = self._revisions if variant else {}
         style = placeholders.Style(variant, is_numeric, samples or {})
-        return placeholders.disguise(self._sources.public, target, analysis, revisions, style)
+        return placeholders.disguise(self._sources, revisions, style)
+
+    @computed_once
+    def steered_settings(self) -> set[str]:
+        """The names of the settings that placeholders may give another value than the real inputs would."""
+        sources = self._sources
+        if not sources.has_hidden_values:
+            return set()
+        from nomad_ci.render import placeholders, steering
+
+        outline, hidden = sources.analysis.outline, placeholders.hidden_variables(sources.target, sources.analysis, {})
+        has_hidden_files = any((sources.filtered, sources.secret_files, sources.target.resolved.runtime_files))
+        search = steering.Steering(outline.locals, hidden, has_hidden_files=has_hidden_files)
+        return {name for job in outline.whole_file().blocks("job") for name in search.settings_in(job)}
 
     def without_secrets(self, problems: tuple[Problem, ...]) -> list[Problem]:
         """The errors of a real render. One keeps its details only if placeholders give the very same error."""

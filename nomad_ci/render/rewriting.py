@@ -1,28 +1,38 @@
 """Edits to a jobspec's text for renders that are compared or shown, never submitted."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Any
 
 from nomad_ci.hcl import nodes, parse
+from nomad_ci.hcl.nodes import Node
 from nomad_ci.lock.outline import Outline
 
 STEADY_UUID = "00000000-0000-4000-8000-000000000000"
 
-Edit = tuple[int, int, str]
+Edit = tuple[int, int, str]  # start, end, and the text to put there
+Editor = Callable[[str, Node], list[Edit]]  # takes some HCL, and what it parses to
 
 
-def steady(outline: Outline, *, keeps_validation: bool) -> str:
-    """The jobspec with `uuidv4` and `bcrypt` made constant, so that the text around them still counts.
+def steady(outline: Outline) -> str:
+    """The jobspec with `uuidv4` and `bcrypt` made constant, so that the text around them still counts."""
+    return _edited(outline, _random_edits, keeps_validation=True)
 
-    Placeholders would fail the checks of a `validation` block, so those can be blanked too.
-    """
+
+def for_placeholders(outline: Outline, further: Editor) -> str:
+    """The steady jobspec with further edits, and without `validation` blocks, whose checks placeholders would fail."""
+    return _edited(outline, lambda *parsed: _random_edits(*parsed) + further(*parsed), keeps_validation=False)
+
+
+def _edited(outline: Outline, editor: Editor, *, keeps_validation: bool) -> str:
     if outline.syntax != "hcl":
-        document = _steady_json(json.loads(outline.source))
+        document = json.loads(outline.source)
+        if outline.syntax == "hcl-json":
+            document = _edited_json(document, editor)
         if not keeps_validation:
             _drop_json_validation(document)
         return json.dumps(document)
-    edits = _random_edits(outline.source, outline.random_calls)
+    edits = editor(outline.source, outline.whole_file())
     if not keeps_validation:
         for variable in outline.variables.values():
             for start, end in variable.validations:
@@ -39,9 +49,9 @@ def _drop_json_validation(document: dict[str, Any]) -> None:
                 declaration.pop("validation", None)
 
 
-def _random_edits(source: str, calls: Iterable[nodes.Call]) -> list[Edit]:
+def _random_edits(source: str, root: Node) -> list[Edit]:
     edits = []
-    for call in calls:
+    for call in nodes.calls(root, nodes.RANDOM_FUNCTIONS):
         if call.name == "uuidv4":
             edits.append((call.offset, call.end, f'"{STEADY_UUID}"'))
         else:
@@ -56,11 +66,12 @@ def _apply(source: str, edits: list[Edit]) -> str:
     return source
 
 
-def _steady_json(value: Any) -> Any:
+def _edited_json(value: Any, editor: Editor) -> Any:
     if isinstance(value, dict):
-        return {key: item if key in ("variable", "variables") else _steady_json(item) for key, item in value.items()}
+        unevaluated = ("variable", "variables", "//")
+        return {key: item if key in unevaluated else _edited_json(item, editor) for key, item in value.items()}
     if isinstance(value, list):
-        return [_steady_json(item) for item in value]
-    if isinstance(value, str) and "${" in value and any(name in value for name in nodes.RANDOM_FUNCTIONS):
-        return _apply(value, _random_edits(value, nodes.calls(parse.parse_template(value), nodes.RANDOM_FUNCTIONS)))
+        return [_edited_json(item, editor) for item in value]
+    if isinstance(value, str) and "${" in value:
+        return _apply(value, editor(value, parse.parse_template(value)))
     return value

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from nomad_ci.hcl import json_syntax, nodes, parse
+from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Attribute, Block, Expression
 from nomad_ci.lock.outline import Outline
 
@@ -46,12 +46,7 @@ _HAND_ON = ("try", "coalesce", "coalescelist", "concat", "compact", "trimspace",
 
 def choices(outline: Outline) -> list[dict[str, str]]:
     """The sets of values to try, each by variable. A member of an object or a map is named as in `schedule.zone`."""
-    if outline.syntax == "api-json":
-        return []
-    if outline.syntax == "hcl":
-        file = parse.parse(outline.source)
-    else:
-        file = json_syntax.parse_jobspec(outline.source, json_syntax.load(outline.source))
+    file = outline.whole_file()
     uses = _Uses(outline.locals)
     uses.in_arguments(file)
     for job in file.blocks("job"):
@@ -88,8 +83,9 @@ class _Uses:
     def _trace(self, expression: Expression, keys: tuple[str, ...], sample: Sample) -> None:
         """Follows a value back to its variables. `keys` lead to the part of it that is meant."""
         match expression:
-            case nodes.Traversal(nodes.Name(root), steps):
-                self._reference(root, (*_literal_keys(steps), *keys), sample)
+            case nodes.Traversal():
+                root, own_keys = nodes.reference(expression)
+                self._reference(root, (*own_keys, *keys), sample)
             case nodes.Conditional():
                 self._trace(expression.if_true, keys, sample)
                 self._trace(expression.if_false, keys, sample)
@@ -132,7 +128,3 @@ def _for_a_part(sample: Sample) -> Sample:
     if sample == _BY_SETTING["checksum"]:
         return ("0" * 64, "0" * 32)
     return ("1", "20")
-
-
-def _literal_keys(steps: tuple[nodes.Step, ...]) -> list[str]:
-    return [step.key.value for step in steps if isinstance(step.key, nodes.Literal) and isinstance(step.key.value, str)]

@@ -1,6 +1,7 @@
 """Keeping secrets out of what Nomad and its tasks say about a job."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from nomad_ci.nomad import labels
 from nomad_ci.nomad.job import JobData
 from nomad_ci.problems import Code, Failure, Problem
 from nomad_ci.render.renders import Render
-from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.secrecy import is_secret_setting, looks_secret, mask_lines
 from nomad_ci.render.sources import JobSources
 from nomad_ci.results import HIDDEN
 
@@ -24,7 +25,7 @@ _QUOTES_NOMAD: tuple[Code, ...] = (
     "missing-volume",
     "invalid-job",
 )
-_WORD = re.compile(r"[^\W_]+")
+_WORD = re.compile(r"\(hidden\)|[^\W_]+")
 _SHORTEST_SECRET = 4
 
 
@@ -32,28 +33,43 @@ class Scrubber:
     """A filter for messages that may quote parts of a job, in any form.
 
     It hides each secret, and each word that the job holds and its public files do not. That catches encodings and
-    fragments too.
+    fragments too. A word that is short, or public, is hidden where it stands beside its neighbour in a secret.
     """
 
     def __init__(self, secrets: Iterable[str], derived: Iterable[str], public: Iterable[str]) -> None:
-        values = {text.strip() for text in secrets if len(text.strip()) >= _SHORTEST_SECRET}
-        self._values = sorted(values, key=len, reverse=True)
-        self._words = {word for word in _words([*values, *derived]) if len(word) >= _SHORTEST_SECRET}
-        if self._words:
-            self._words -= _words(public)
+        values = sorted({text.strip() for text in secrets if text.strip()}, key=len, reverse=True)
+        self._values = [text for text in values if len(text) >= _SHORTEST_SECRET]
+        private = [_words(text) for text in (*values, *derived)]
+        known = [_words(text) for text in public] if private else []
+        unknown = {word for words in private for word in words} - {word for words in known for word in words}
+        self._words = set(filter(_is_telling, unknown))
+        self._pairs = _pairs(private[: len(values)]) - _pairs(known)
+        self._pairs |= {pair for pair in _pairs(private) if not unknown.isdisjoint(pair)}
 
     def __call__(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, HIDDEN)
-        text = _WORD.sub(self._hide_word, text)
-        return re.sub(r"\(hidden\)(?:\W{1,2}\(hidden\))+", HIDDEN, text)
+        words = _words(text)
+        hidden = [word in self._words for word in words]
+        for position, pair in enumerate(itertools.pairwise(words)):
+            if pair in self._pairs:
+                hidden[position] = hidden[position + 1] = True
+        verdicts = iter(hidden)
+        text = _WORD.sub(lambda word: HIDDEN if next(verdicts) and word[0] != HIDDEN else word[0], text)
+        return re.sub(r"\(hidden\)(?:[\W_]{1,3}\(hidden\))+", HIDDEN, text)
 
-    def _hide_word(self, word: re.Match[str]) -> str:
-        return HIDDEN if word[0].lower() in self._words else word[0]
+
+def _words(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text)]
 
 
-def _words(texts: Iterable[str]) -> set[str]:
-    return {word.lower() for text in texts for word in _WORD.findall(text)}
+def _pairs(texts: Iterable[list[str]]) -> set[tuple[str, str]]:
+    return {pair for words in texts for pair in itertools.pairwise(words)}
+
+
+def _is_telling(word: str) -> bool:
+    """A short word, or a small number, is as likely to be Nomad's own."""
+    return len(word) >= _SHORTEST_SECRET or not (word.isalpha() or word.isdigit())
 
 
 def scrubber(render: Render, sent: JobData | None = None) -> Scrubber:
@@ -63,7 +79,7 @@ def scrubber(render: Render, sent: JobData | None = None) -> Scrubber:
             sent = render.real
     sources, fields = render.sources, labels.fields_of(sent or {})
     secrets = _private_texts(sources)
-    secrets += [value for key, value in fields.items() if isinstance(value, str) and looks_secret(key[-1])]
+    secrets += [value for key, value in fields.items() if isinstance(value, str) and is_secret_setting(key[-1], value)]
     derived = []
     if sources.has_hidden_values:
         derived = [str(value) for value in fields.values()]
@@ -89,14 +105,19 @@ def scrubbed_with(make_scrubber: Callable[[], Scrubber], problems: Sequence[Prob
 
 
 def _private_texts(sources: JobSources) -> list[str]:
-    files = [*sources.unfiltered.values(), *sources.target.private_files.values()]
-    return [*sources.target.secret_values.values(), *map(disk.decode_leniently, files)]
+    target = sources.target
+    files = [*sources.unfiltered.values(), *target.private_files.values()]
+    files += [sources.public.files[path] for path in sources.secret_files]
+    overrides = [text for name, text in target.overrides.items() if name not in target.shown_overrides]
+    return [*target.secret_values.values(), *overrides, *map(disk.decode_leniently, files)]
 
 
 def _public_texts(sources: JobSources) -> list[str]:
     public = sources.public
-    files = [public.text, *public.files.values(), *dict(public.var_files).values()]
-    return [*map(disk.decode_leniently, files), *public.variables.values(), *public.environment.values()]
+    files = [content for path, content in public.files.items() if path not in sources.secret_files]
+    texts = map(disk.decode_leniently, [public.text, *files, *dict(public.var_files).values()])
+    values = [*public.variables.values(), *public.environment.values()]
+    return ["\n".join(mask_lines(text.split("\n"))) for text in (*texts, *values)]
 
 
 def _texts_in_variable(sources: JobSources, name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The files and variables that the nomad binary is given for one job."""
 
 import os
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,11 +10,13 @@ from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.once import computed_once
 from nomad_ci.problems import failure, some_of
-from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.secrecy import is_secret_file, looks_secret
 from nomad_ci.render.target import Target
 
 if TYPE_CHECKING:
     from nomad_ci.lock.analysis import Analysis
+
+_KEY = re.compile(r'(?:\.|[\[,]\s*\\?")([\w-]+)')  # as in `a.key`, `a["key"]` and `lookup(a, "key")`
 
 
 class JobSources:
@@ -37,12 +40,27 @@ class JobSources:
     def _locked(self) -> list[str]:
         return [path for path in self.filtered if path not in self.unfiltered]
 
-    @property
+    @computed_once
+    def secret_files(self) -> list[str]:
+        """Plain committed files that are secrets as a whole, such as `db_password`."""
+        return [path for path, content in self.public.files.items() if is_secret_file(path, content)]
+
+    @computed_once
     def has_hidden_values(self) -> bool:
         """Whether the real render could hold something that must not be shown."""
         target, job = self.target, self._job
         private_inputs = (target.secret_values, target.absent, target.unset_variables, job.runtime_files, self.filtered)
-        return any(private_inputs) or job.is_widened or any(map(looks_secret, job.variables))
+        if any(private_inputs) or job.is_widened or target.shown_overrides != target.public_overrides:
+            return True
+        return any(map(looks_secret, job.variables)) or bool(self.secret_files) or self._has_secret_references()
+
+    def _has_secret_references(self) -> bool:
+        keys = _KEY.findall(disk.decode_leniently(self.public.text))
+        if not any(map(looks_secret, keys)):  # most jobs are spared the parser
+            return False
+        from nomad_ci.render import secret_references
+
+        return bool(secret_references.find(self.analysis.outline.whole_file()))
 
     @computed_once
     def lacking(self) -> list[str]:

@@ -1,10 +1,10 @@
 """A locked job joined with its run-time inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nomad_ci import globs
+from nomad_ci import globs, links
 from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.digests import digest
@@ -14,7 +14,7 @@ from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.problems import Failure, failure
 from nomad_ci.render.runtime import Runtime, private_files
-from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.render.secrecy import holds_secret, looks_secret
 from nomad_ci.results import JobReport
 
 
@@ -31,6 +31,7 @@ class Target:
     environment: Mapping[str, str]
     private_files: Mapping[str, bytes]
     absent: tuple[str, ...]  # run-time inputs that the last attempt had
+    secret_names: Collection[str] = ()  # of the overrides that are not to be stored
 
     @property
     def jobspec(self) -> str:
@@ -38,17 +39,27 @@ class Target:
 
     @cached_property
     def public_overrides(self) -> dict[str, str]:
+        """Those that the ledger keeps."""
         return {name: text for name, text in self.overrides.items() if name not in self.secret_overrides}
 
     @cached_property
+    def shown_overrides(self) -> dict[str, str]:
+        """An earlier release may have stored a secret. To drop it would change the job, so it is only hidden."""
+        return {name: text for name, text in self.public_overrides.items() if not is_secret_variable(name, text)}
+
+    @cached_property
     def secret_overrides(self) -> dict[str, str]:
-        return {name: text for name, text in self.overrides.items() if looks_secret(name)}
+        return {name: text for name, text in self.overrides.items() if name in self.secret_names}
 
     @cached_property
     def secret_values(self) -> dict[str, str]:
         """Run-time variables that must never be shown, by name."""
         public = {name.removeprefix(ENV_PREFIX) for name in self.options.public_vars}
-        secret = {name: text for name, text in self.environment.items() if name not in public or looks_secret(name)}
+        secret = {
+            name: text
+            for name, text in self.environment.items()
+            if name not in public or is_secret_variable(name, text)
+        }
         return secret | self.secret_overrides
 
     @cached_property
@@ -103,7 +114,12 @@ class Target:
         return any((self.absent, self.overrides, self.supplied, self.unset_variables, self.job.runtime_files))
 
     def report(self) -> JobReport:
-        return JobReport(self.address.id, self.address.namespace, self.job.env, self.jobspec, self.job.files)
+        url = links.job_page(self.snapshot.config.ui_url(self.job.env), self.address)
+        return JobReport(self.address.id, self.address.namespace, self.job.env, self.jobspec, self.job.files, url=url)
+
+
+def is_secret_variable(name: str, text: str) -> bool:
+    return looks_secret(name) or holds_secret(text)
 
 
 def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> Target:
@@ -121,7 +137,8 @@ def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | N
     absent = [ENV_PREFIX + name for name in sorted(expected - environment.keys()) if ENV_PREFIX + name in had]
     absent += _absent_secrets(takers, had, environment) + _absent_files(job, had, files)
     address = _address(resolved, runtime, entry)
-    return Target(snapshot, job, resolved, options, address, overrides, environment, files, tuple(absent))
+    secret = _secret_names(job, runtime, overrides, had)
+    return Target(snapshot, job, resolved, options, address, overrides, environment, files, tuple(absent), secret)
 
 
 def _overrides(job: Job, runtime: Runtime, entry: Entry | None) -> dict[str, str]:
@@ -136,6 +153,14 @@ def _overrides(job: Job, runtime: Runtime, entry: Entry | None) -> dict[str, str
         else:
             values[override.name] = override.value
     return values
+
+
+def _secret_names(job: Job, runtime: Runtime, overrides: Mapping[str, str], had: Mapping[str, Given]) -> set[str]:
+    """Of this run's own --var values. One that was taken for a secret before stays one, whatever its name."""
+    given = {override.name for override in runtime.overrides if override.applies_to(job)} & overrides.keys()
+    return {
+        name for name in given if is_secret_variable(name, overrides[name]) or name in _secret_overrides_in(had, job)
+    }
 
 
 def _environment(job: Job, runtime: Runtime, had: Mapping[str, Given]) -> dict[str, str]:
@@ -203,7 +228,7 @@ def _analyse_again(
     try:
         return analyse_one(snapshot.tree, job, options, Supplied(overrides, environment, files)).job
     except Failure as error:
-        could_quote_a_secret = bool(environment or files) or any(map(looks_secret, overrides))
+        could_quote_a_secret = bool(environment or files) or any(map(is_secret_variable, overrides, overrides.values()))
         if not could_quote_a_secret:
             raise
         first = error.problems[0]

@@ -15,6 +15,7 @@ COMMENT_LIMIT = 65_536
 _UNFOLDED_LINES = 40
 _LONGEST_LINE = 400
 _CAUSES_SHOWN = 3
+_PLAIN_URL = re.compile(r"https?://[\w.:/%~@?=\[\]-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,13 @@ class _Detail:
     message_length: int | None = None
     merges_by_code: bool = False
     most_names: int | None = None
+    has_links: bool = True
 
 
 _SHRINKING = (
     _Detail(),
-    *(_Detail(lines) for lines in (400, 100, 30, 10, 4, 0)),
+    *(_Detail(lines) for lines in (400, 100, 30)),
+    *(_Detail(lines, has_links=False) for lines in (30, 10, 4, 0)),
     _Detail(0, has_table=False),
     _Detail(0, has_table=False, has_hints=False),
     _Detail(0, has_table=False, has_hints=False, message_length=100),
@@ -75,10 +78,13 @@ class _Page:
             heading += f": {wording.headline(report)}"
         yield heading
         yield from self._alerts()
-        own = [job for job in report.jobs if not job.backlog]
-        backlog = [job for job in report.jobs if job.backlog]
+        with_rows = [job for job in wording.in_turn(report.jobs) if not wording.is_folded(job)]
+        own = [job for job in with_rows if not job.backlog]
+        backlog = [job for job in with_rows if job.backlog]
         if own:
             yield self._overview(own)
+        if folded := [self._label(job) for job in report.jobs if wording.is_folded(job)]:
+            yield f"No effect on {self._names(folded)}."
         if backlog:
             yield "**The deploy would also apply**, from outside this change:"
             yield self._overview(backlog)
@@ -86,7 +92,8 @@ class _Page:
             yield from self._details()
         yield from map(prose, report.notes)
         if report.commit:
-            yield f"<sub>nomad-ci, at commit {html_code(report.commit[:7])}</sub>"
+            run = f", in {_link('this run', report.run_url)}" if report.run_url else ""
+            yield f"<sub>nomad-ci, at commit {html_code(report.commit[:7])}{run}</sub>"
 
     def _names(self, names: Iterable[str]) -> str:
         listed = list(map(code, names))
@@ -137,21 +144,28 @@ class _Page:
             return f"{job.name} [{job.env}]"
         return job.name
 
+    def _linked(self, text: str, url: str | None) -> str:
+        return _link(code(text), url) if url and self._detail.has_links else code(text)
+
+    def _job_cell(self, job: JobReport) -> str:
+        is_yet_to_exist = self._report.kind == "plan" and job.change == "added"
+        return self._linked(self._label(job), None if is_yet_to_exist else job.url)
+
     def _overview(self, jobs: list[JobReport]) -> str:
         kind = self._report.kind
         if not self._detail.has_table:
             return self._grouped_names(jobs)
         if kind == "status":
-            rows = [[code(self._label(job)), *map(prose, wording.status_row(job)[1:])] for job in jobs]
+            rows = [[self._job_cell(job), *map(prose, wording.status_row(job)[1:])] for job in jobs]
             return _table(wording.STATUS_HEADINGS, rows)
         if kind == "history":
             return "\n\n".join(map(self._history, jobs))
         if kind in ("rollback", "reject"):
-            return _table(["Job", "Result"], [[code(self._label(job)), prose(wording.outcome(job))] for job in jobs])
+            return _table(["Job", "Result"], [[self._job_cell(job), prose(wording.outcome(job))] for job in jobs])
         if kind not in ("plan", "deploy", "diff"):
             rows = [[code(self._label(job)), code(job.jobspec), self._names(job.files)] for job in jobs]
             return _table(["Job", "Jobspec", "Files"], rows)
-        rows = [[code(self._label(job)), self._cause(job), prose(wording.outcome(job))] for job in jobs]
+        rows = [[self._job_cell(job), self._cause(job), prose(wording.outcome(job))] for job in jobs]
         return _table(["Job", "Cause", {"plan": "Effect", "deploy": "Result"}.get(kind, "Change")], rows)
 
     def _history(self, job: JobReport) -> str:
@@ -166,7 +180,7 @@ class _Page:
         return "\n".join(f"- **{prose(word)}**: {self._names(names)}" for word, names in groups.items())
 
     def _cause(self, job: JobReport) -> str:
-        causes = some_of(map(code, job.because), _CAUSES_SHOWN)
+        causes = some_of((self._linked(cause, job.cause_urls.get(cause)) for cause in job.because), _CAUSES_SHOWN)
         if job.change in ("added", "removed") and causes and self._report.kind != "diff":
             return f"{job.change}: {causes}"
         return causes
@@ -177,7 +191,7 @@ class _Page:
             (f"{html_code(diff.title)}, read by {count_of(len(names), 'job')}", list(diff.lines))
             for diff, names in shared.items()
         ]
-        for job in self._report.jobs:
+        for job in wording.in_turn(self._report.jobs):
             lines = [*_field_lines(job), *(f"! {line}" for line in wording.drift_lines(job))]
             for diff in job.diffs:
                 if diff not in shared:
@@ -200,10 +214,12 @@ class _Page:
         return kept
 
 
+def _link(markdown: str, url: str) -> str:
+    return f"[{markdown}](<{url}>)" if _PLAIN_URL.fullmatch(url) else markdown
+
+
 def _run_link(url: str) -> str:
-    if re.fullmatch(r"https?://[\w.:/%~-]+", url, re.ASCII):
-        return f"[run](<{url}>)"
-    return prose(url)
+    return _link("run", url) if _PLAIN_URL.fullmatch(url) else prose(url)
 
 
 def _cut(text: str, length: int) -> str:

@@ -89,7 +89,7 @@ class Text:
             yield f"    {self.paint('because of', 'faint')} {self.paint(some_of(job.because, 20))}"
 
     def _changes(self, report: Report) -> Iterator[str]:
-        for job in report.jobs:
+        for job in wording.in_turn(report.jobs):
             yield from self._heading(job, report)
         if report.jobs or not any(problem.severity == "error" for problem in report.problems):
             yield self.paint(wording.summary(report), "bold")
@@ -99,7 +99,9 @@ class Text:
             yield from self._problem_lines(warnings)
             yield ""
         shared = wording.shared_diffs(report.jobs)
-        for is_backlog, jobs in itertools.groupby(report.jobs, lambda job: job.backlog):
+        with_rows = [job for job in report.jobs if not wording.is_folded(job)]
+        with_rows.sort(key=lambda job: (job.backlog, job.turn))
+        for is_backlog, jobs in itertools.groupby(with_rows, lambda job: job.backlog):
             if is_backlog:
                 yield self.paint("The deploy would also apply, from outside this change:", "bold")
                 yield ""
@@ -115,6 +117,9 @@ class Text:
         for diff, names in shared.items():
             yield self.paint(f"Read by {count_of(len(names), 'job')}: {some_of(names)}", "bold")
             yield from self._diff(diff)
+            yield ""
+        if folded := [self._name(job, report) for job in report.jobs if wording.is_folded(job)]:
+            yield f"No effect on {', '.join(folded)}."
             yield ""
         yield self.paint(wording.summary(report), "bold")
 

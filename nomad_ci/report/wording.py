@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nomad_ci.problems import Problem, count_of
-from nomad_ci.results import FieldDiff, JobReport, Report, Standing, TextDiff
+from nomad_ci.results import HIDDEN, UNPLACED, FieldDiff, JobReport, Report, Standing, TextDiff
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "placement", "missing-volume", "preemption", "drift", "held")
 _EFFECT_WORDS = {
     "stops": "to stop", "runs_once": "to run once", "restarts": "to restart", "starts": "to start",
     "scales": "to scale", "in_place": "to update in place", "updates": "to update", "future_runs": "to register",
-    "resumes": "to resume", "adopted": "to adopt", "released": "to release", "held": "held", "fails": "failing",
-    "nothing": "with no effect",
+    "resumes": "to resume", "adopted": "to adopt", "released": "to release", "held": "held",
+    "unplaced": "that cannot be placed", "fails": "failing", "nothing": "with no effect",
 }  # fmt: skip
 _STATE_WORDS = {
     "submitting": "cut short", "launching": "cut short", "watching": "under way", "dormant": "adopted",
@@ -61,13 +61,13 @@ def _harm(problem: Problem) -> int:
 def headline(report: Report) -> str:
     jobs = [job for job in report.jobs if not job.backlog]
     if report.kind == "plan":
-        counts = _effect_counts(jobs)
+        counts = _effect_counts(jobs, len(report.adopted))
     else:
         counts = _result_counts(jobs)
-    if len(counts) == 1:
-        return f"{count_of(len(jobs), 'job')} {counts[0].partition(' ')[2]}"
+    if backlog := sum(job.backlog and job.is_touched for job in report.jobs):
+        return f"{_listed(counts) or 'no job changes here'}, and {count_of(backlog, 'job')} from outside this change"
     if counts:
-        return ", ".join(counts)
+        return _listed(counts)
     if any(problem.severity == "error" for problem in report.problems):
         return "failed"
     if report.kind == "deploy":
@@ -75,14 +75,24 @@ def headline(report: Report) -> str:
     return "no job changes"
 
 
-def _effect_counts(jobs: list[JobReport]) -> list[str]:
-    kinds = Counter[str](job.effect.kind for job in jobs if job.effect)
-    return [f"{kinds[kind]} {words}" for kind, words in _EFFECT_WORDS.items() if kinds[kind]]
+def _listed(counts: Mapping[str, int]) -> str:
+    if len(counts) == 1:
+        return "".join(f"{count_of(number, 'job')} {words}" for words, number in counts.items())
+    return ", ".join(f"{number} {words}" for words, number in counts.items())
 
 
-def _result_counts(jobs: list[JobReport]) -> list[str]:
-    results = Counter(map(_result_words, jobs))
-    return [f"{number} {result}" for result, number in sorted(results.items())]
+def _effect_counts(jobs: list[JobReport], adopted: int) -> dict[str, int]:
+    kinds = Counter[str]("unplaced" if _is_unplaced(job) else job.effect.kind for job in jobs if job.effect)
+    kinds["adopted"] += adopted
+    return {words: kinds[kind] for kind, words in _EFFECT_WORDS.items() if kinds[kind]}
+
+
+def _is_unplaced(job: JobReport) -> bool:
+    return any(problem.code in UNPLACED for problem in job.problems)
+
+
+def _result_counts(jobs: list[JobReport]) -> dict[str, int]:
+    return dict(sorted(Counter(map(_result_words, jobs)).items()))
 
 
 def _result_words(job: JobReport) -> str:
@@ -106,10 +116,31 @@ def names_envs(report: Report) -> bool:
 
 def outcome(job: JobReport) -> str:
     if job.effect:
-        return job.effect.summary
+        return "; ".join([job.effect.summary, *_images(job)])
     if job.detail:
         return f"{_result_words(job)} ({job.detail})"
     return _result_words(job)
+
+
+def _images(job: JobReport) -> list[str]:
+    found = []
+    for change in job.fields:
+        if change.name == "config.image" and change.new and change.old != change.new != HIDDEN:
+            old, new = ("`" + value.strip('"') + "`" for value in (change.old or "", change.new))
+            found.append(f"image {old} → {new}" if change.old else f"image {new}")
+        elif change.name == "config.image" and change.new:
+            found.append("a new image")
+    return list(dict.fromkeys(found))
+
+
+def in_turn(jobs: Iterable[JobReport]) -> list[JobReport]:
+    """In the order of deploying."""
+    return sorted(jobs, key=lambda job: job.turn)
+
+
+def is_folded(job: JobReport) -> bool:
+    """Whether a change has no effect on it, and there is no more to say."""
+    return job.effect is not None and job.effect.kind == "nothing" and not (job.problems or job.fields or job.diffs)
 
 
 def field_text(change: FieldDiff) -> str:

@@ -12,7 +12,7 @@ from nomad_ci.once import computed_once
 from nomad_ci.render.renders import Render
 from nomad_ci.render.secrecy import looks_secret, mask_line
 from nomad_ci.results import HIDDEN
-from nomad_ci.review import compare
+from nomad_ci.review import showing
 
 Attributes = dict[str, Any]
 
@@ -36,7 +36,7 @@ class _Censor:
         if not redacted:
             return set()
         texts: set[str] = set()
-        for cell in compare.table_of(redacted).values():
+        for cell in showing.table_of(redacted).values():
             values = cell.first if isinstance(cell.first, list) else [cell.first]
             if not cell.is_hidden:
                 texts.update(value for value in values if isinstance(value, str))

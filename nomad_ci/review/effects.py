@@ -1,6 +1,8 @@
-"""What a change does to a job's allocations, over the whole rollout. Pure."""
+"""What a change does to a job's allocations, over the whole rollout, in words that say what is at stake. Pure."""
 
-from nomad_ci.nomad.job import NomadJob
+from dataclasses import dataclass
+
+from nomad_ci.nomad.job import Group, NomadJob
 from nomad_ci.nomad.scheduling import DryRun, FirstStep
 from nomad_ci.plan.model import Action, Update
 from nomad_ci.problems import count_of
@@ -18,6 +20,7 @@ _WITHOUT_SUBMITTING: dict[Action, Effect] = {
     "block": Effect("held", "held"),
     "fail": FAILS,
 }
+_DOWN = ": it will be down"
 
 
 def from_decision(update: Update) -> Effect | None:
@@ -38,79 +41,101 @@ def unchecked(update: Update) -> Effect:
     if not update.exists:
         return Effect("starts", "starts")
     if update.decision.restamps:
-        return Effect("restarts", "restarts")
-    return Effect("updates", "updates, in place or by a restart")
+        return Effect("restarts", "replaces its allocations")
+    return Effect("updates", "updates its allocations, in place or by replacing them")
 
 
-def from_dry_run(dry_run: DryRun, job: NomadJob, live: NomadJob | None) -> Effect:
-    before = live.counts if live and not live.is_stopped else {}
-    if job.shape.is_per_node:
-        return _described(_count_per_node(dry_run, before), scaling=None)
-    scaling = None
-    if before.keys() == job.counts.keys():
-        scaling = f"scales {sum(before.values())} → {sum(job.counts.values())}"
-    return _described(_count(dry_run, before, job.counts), scaling)
+@dataclass(frozen=True)
+class _Replacement:
+    """How one group's allocations give way to new ones."""
+
+    count: int
+    at_once: int
+    canaries: int
+    awaits_promotion: bool
+    is_down: bool  # all go before any new one is up
+
+    def __str__(self) -> str:
+        words = [f"replaces {count_of(self.count, 'allocation')}"]
+        if pace := self._pace:
+            words.append(pace)
+        if self.canaries:
+            words.append("after 1 canary" if self.canaries == 1 else f"after {self.canaries} canaries")
+        if self.awaits_promotion:
+            words[-1] += " that someone must promote"
+        return ", ".join(words) + (_DOWN if self.is_down else "")
+
+    @property
+    def _pace(self) -> str | None:
+        if self.count == 1:
+            return None
+        if self.at_once >= self.count:
+            return "both at once" if self.count == 2 else "all at once"
+        return "one at a time" if self.at_once == 1 else f"{self.at_once} at a time"
 
 
-def _replaces(step: FirstStep) -> bool:
-    return step.destructive_update > 0 or step.canary > 0
+class Forecast:
+    """A dry run's first step, carried through to the end of the rollout. `promotes` is the job's own option."""
 
+    def __init__(self, dry_run: DryRun, job: NomadJob, live: NomadJob | None, *, promotes: bool) -> None:
+        self._dry_run, self._job, self._promotes = dry_run, job, promotes
+        self._steps = dry_run.annotations.steps
+        self._before = live.counts if live and not live.is_stopped else {}
+        found = {group.name: self._replacement(group) for group in job.groups}
+        self.replacements = {name: replacement for name, replacement in found.items() if replacement.count}
 
-def _numbers(dry_run: DryRun, *, starts: int, restarts: int, stops: int) -> Effect:
-    steps = dry_run.annotations.steps.values()
-    in_place, canaries = sum(step.in_place_update for step in steps), sum(step.canary for step in steps)
-    return Effect("nothing", "no effect on its allocations", starts, restarts, in_place, stops, canaries)
+    def effect(self) -> Effect:
+        starts, stops = self._starts_and_stops()
+        restarts = sum(replacement.count for replacement in self.replacements.values())
+        in_place = sum(step.in_place_update for step in self._steps.values())
+        canaries = sum(step.canary for step in self._steps.values())
+        numbers = (starts, restarts, in_place, stops, canaries)
+        moves = self._moves(starts, stops)
+        if restarts:
+            return Effect("restarts", "; ".join([*self._replacing(), *moves]), *numbers)
+        if moves:
+            only_starts = not in_place and not stops and not self._keeps_its_groups
+            return Effect("starts" if only_starts else "scales", "; ".join(moves), *numbers)
+        if in_place:
+            return Effect("in_place", f"updates {count_of(in_place, 'allocation')} in place", *numbers)
+        return Effect("nothing", "no effect on its allocations", *numbers)
 
+    @property
+    def _keeps_its_groups(self) -> bool:
+        return not self._job.shape.is_per_node and self._before.keys() == self._job.counts.keys()
 
-def _count_per_node(dry_run: DryRun, before: dict[str, int]) -> Effect:
-    starts = restarts = stops = 0
-    for name, step in dry_run.annotations.steps.items():
-        if _replaces(step):
-            restarts += step.destructive_update + step.ignore
-        if name not in before:  # otherwise the dry run places one that is already there
-            starts += step.place
-        stops += step.stop
-    return _numbers(dry_run, starts=starts, restarts=restarts, stops=stops)
+    def _replacement(self, group: Group) -> _Replacement:
+        step, update = self._steps.get(group.name, FirstStep()), self._job.update_of(group)
+        count = step.destructive_update + step.ignore
+        replaces = step.destructive_update > 0 or step.canary > 0
+        if self._job.shape.is_per_node:
+            at_once = update.max_parallel or step.destructive_update or 1
+        else:
+            at_once = 1 if update.max_parallel is None else update.max_parallel or count
+            count = min(count, group.count)
+            # New allocations use up `max_parallel`, which can put off every replacement.
+            replaces |= step.place > 0 and not step.in_place_update and self._dry_run.diff.is_edited
+        awaits_promotion = step.canary > 0 and not update.auto_promote and not self._promotes
+        is_down = not step.canary and min(step.destructive_update, at_once) >= count
+        return _Replacement(count if replaces else 0, at_once, step.canary, awaits_promotion, is_down)
 
+    def _starts_and_stops(self) -> tuple[int, int]:
+        if self._job.shape.is_per_node:
+            # For a group that is already there, the dry run places one too many.
+            starts = sum(step.place for name, step in self._steps.items() if name not in self._before)
+            return starts, sum(step.stop for step in self._steps.values())
+        after = self._job.counts
+        growth = [after.get(name, 0) - self._before.get(name, 0) for name in self._before | after]
+        return sum(max(step, 0) for step in growth), sum(max(-step, 0) for step in growth)
 
-def _count(dry_run: DryRun, before: dict[str, int], after: dict[str, int]) -> Effect:
-    restarts = 0
-    for name, step in dry_run.annotations.steps.items():
-        # New allocations use up `max_parallel`, which can put off every restart.
-        is_put_off = step.place > 0 and not step.in_place_update and dry_run.diff.is_edited
-        if _replaces(step) or is_put_off:
-            restarts += min(step.destructive_update + step.ignore, after.get(name, 0))
-    growth = [after.get(name, 0) - before.get(name, 0) for name in before | after]
-    starts, stops = sum(max(step, 0) for step in growth), sum(max(-step, 0) for step in growth)
-    return _numbers(dry_run, starts=starts, restarts=restarts, stops=stops)
+    def _replacing(self) -> list[str]:
+        if len(self._job.groups) == 1:
+            return list(map(str, self.replacements.values()))
+        return [f"in group `{name}`, {replacement}" for name, replacement in self.replacements.items()]
 
-
-def _described(numbers: Effect, scaling: str | None) -> Effect:
-    """`scaling` is the change in the total count, where the job keeps the same groups."""
-    moves = _moves(numbers, scaling)
-    if numbers.restarts:
-        return numbers._replace(kind="restarts", summary="; ".join([_restarts(numbers), *moves]))
-    if moves:
-        only_starts = not numbers.in_place and not numbers.stops and not scaling
-        return numbers._replace(kind="starts" if only_starts else "scales", summary="; ".join(moves))
-    if numbers.in_place:
-        return numbers._replace(kind="in_place", summary=f"updates {count_of(numbers.in_place, 'allocation')} in place")
-    return numbers
-
-
-def _moves(numbers: Effect, scaling: str | None) -> list[str]:
-    moves = []
-    if numbers.starts:
-        moves.append(f"starts {numbers.starts}")
-    if numbers.stops:
-        moves.append(f"stops {numbers.stops}")
-    if len(moves) == 1 and scaling:
-        return [scaling]
-    return moves
-
-
-def _restarts(numbers: Effect) -> str:
-    if not numbers.canaries:
-        return f"restarts {numbers.restarts}"
-    canaries = "1 canary" if numbers.canaries == 1 else f"{numbers.canaries} canaries"
-    return f"restarts {numbers.restarts}, after {canaries}"
+    def _moves(self, starts: int, stops: int) -> list[str]:
+        if self._keeps_its_groups and bool(starts) != bool(stops):
+            before, after = sum(self._before.values()), sum(self._job.counts.values())
+            return [f"scales from {before} to {count_of(after, 'allocation')}{'' if after else _DOWN}"]
+        moves = {"starts": starts, "stops": stops}
+        return [f"{verb} {count_of(number, 'allocation')}" for verb, number in moves.items() if number]

@@ -2,13 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from msgspec import structs
 
 from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
+from nomad_ci.hints import nomad_command
+from nomad_ci.ledger.entry import Entry
 from nomad_ci.nomad import evidence, labels
 from nomad_ci.nomad.answers import tidy_message
 from nomad_ci.nomad.api import ClusterError, Place
@@ -17,9 +19,10 @@ from nomad_ci.nomad.job import NomadJob
 from nomad_ci.nomad.scheduling import DryRun, FirstStep
 from nomad_ci.plan.model import PortClash
 from nomad_ci.problems import Problem, count_of, some_of, warning
-from nomad_ci.results import JobReport
+from nomad_ci.results import UNPLACED, JobReport
 
 _NOMAD_VAR = re.compile(r'\bnomadVar\s+"([\w~/-]+)(?:@([\w-]+))?"')
+_MOST_CHILDREN = 10
 
 ONE_SHOT = warning("one-shot", "this runs the job once, as soon as it deploys", "Make sure that it is safe to run.")
 STOP = warning("stop", "this stops the job", "To leave it running, keep its jobspec and exclude it in nomad-ci.toml.")
@@ -83,11 +86,43 @@ def after_freeing_port(row: JobReport, clash: PortClash) -> JobReport:
     )
 
 
-def overwritten_edits(names: list[str]) -> Problem:
-    message = "this overwrites changes that were made in the cluster"
-    if names:
-        message += f": {some_of(f'`{name}`' for name in names)}"
-    return warning("drift", message, "To keep them, put them in the jobspec.")
+def in_the_row(row: JobReport) -> JobReport:
+    """Has the row itself say what would make its effect untrue."""
+    assert row.effect
+    summary = row.effect.summary
+    if unplaced := [problem.message for problem in row.problems if problem.code in UNPLACED]:
+        summary = "; ".join(unplaced)
+    elif without_effect := [problem.message for problem in row.problems if problem.code == "no-effect"]:
+        summary = "; ".join([summary.partition("; it renders")[0], *without_effect])
+    return replace(row, effect=row.effect._replace(summary=summary))
+
+
+def scaled_to_zero(before: NomadJob, after: NomadJob) -> Iterator[Problem]:
+    emptied = [name for name, count in before.counts.items() if count and not after.counts.get(name)]
+    hint = "Nothing serves in its place. Make sure that this is meant."
+    if emptied and not any(after.counts.values()):
+        yield warning("stop", "this scales the job to 0, which stops all of its allocations", hint)
+    elif emptied:
+        yield warning("stop", f"this stops every allocation of {some_of(f'group `{name}`' for name in emptied)}", hint)
+
+
+def running_children(cluster: Cluster, entry: Entry) -> Iterator[Problem]:
+    """Stopping a periodic or parameterized job stops none of its runs."""
+    shape = entry.latest.shape
+    if (not shape or shape.is_parent) and (children := cluster.unfinished_children(entry.address)):
+        names = some_of((f"`{name}`" for name in children), _MOST_CHILDREN)
+        message = f"its stop leaves {count_of(len(children), 'run')} going: {names}"
+        stop = nomad_command(entry.address, "job stop", *children[:_MOST_CHILDREN])
+        yield warning("stop", message, f"A run ends by itself. To end it now, run {stop}.")
+
+
+def steered(settings: Iterable[str]) -> Problem:
+    names = some_of(f"`{name}`" for name in sorted(settings))
+    message = f"the plan cannot tell what {names} will be, since a value that it lacks decides that"
+    hint = (
+        "Go by the diff of its files. If the variable is not secret, list it in `public_vars` and give it to the plan."
+    )
+    return warning("not-checked", message, hint)
 
 
 def missing_variables(cluster: Cluster, address: Address, redacted: NomadJob) -> Iterator[Problem]:

@@ -1,58 +1,91 @@
 """The fields of a live job that someone has edited, with git's value for each, and the live one where that is safe."""
 
-from typing import Any
+import contextlib
+from collections.abc import Iterable
 
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.nomad import edits, labels
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.nomad import defaults, edits, labels
+from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.fields import Key
-from nomad_ci.nomad.job import NomadJob
+from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan import drift, matching
+from nomad_ci.problems import Failure, Problem, some_of, warning
+from nomad_ci.render.redaction import Redacted
 from nomad_ci.render.renders import Render
 from nomad_ci.render.secrecy import mask_labels
 from nomad_ci.results import HIDDEN, DriftedField
-from nomad_ci.review import compare
-from nomad_ci.review.compare import Cell
+from nomad_ci.review import showing
+from nomad_ci.review.showing import Table
 
 _TEXT = "(text)"
+_MOST_FIELDS = 8
 
 
-def drifted_fields(
-    ours: NomadJob | None, live: NomadJob, render: Render | None, options: JobOptions
-) -> list[DriftedField]:
-    """`ours` is the version that we deployed. Once Nomad has dropped that, the render alone must tell."""
+def edited_keys(cluster: Cluster, entry: Entry, live: NomadJob, options: JobOptions) -> list[Key] | None:
+    """None where Nomad has no version of ours to compare with."""
+    ours = None if entry.latest.differed_at_adoption else drift.our_version(cluster, entry)
+    return drift.edited_keys(ours, live, options) if ours else None
+
+
+def unlike_git(render: Render | None, live: NomadJob, options: JobOptions) -> list[Key]:
+    """For want of our own version. Without the job's secrets, the fields that they reach are left out."""
     redacted = render.redacted_if_possible if render else None
-    in_git = compare.table_of(redacted) if redacted else None
-    if ours:
-        keys = drift.edited_keys(ours, live, options)
-    elif redacted and in_git:
-        kept = drift.groups_with_kept_counts(live, options)
-        fixed = edits.without_sizes(redacted.first, kept, resources_too=options.preserve_resources)
-        keys = [key for key in matching.differences(fixed, live) if not (key in in_git and in_git[key].is_hidden)]
-    else:
-        keys = []
-    jobspec = render.sources.public.text if render else b""
+    if not render or not redacted:
+        return []
+    first, second, steered = *redacted, render.redactor.steered_settings
+    if not render.sources.lacking:
+        with contextlib.suppress(Failure):
+            first, second, steered = render.steady, render.real, set()
+    unknown = {key for key, cell in showing.table_of(Redacted(first, second)).items() if cell.is_hidden}
+    kept = drift.groups_with_kept_counts(live, options)
+    keys = matching.differences(edits.without_sizes(first, kept, resources_too=options.preserve_resources), live)
+    return [key for key in keys if key not in unknown and not defaults.is_among(key, steered)]
+
+
+def drifted_fields(keys: Iterable[Key], live: NomadJob, render: Render | None, jobspec: bytes) -> list[DriftedField]:
+    redacted = render.redacted_if_possible if render else None
+    in_git = showing.table_of(redacted) if redacted else None
+    steered = render.redactor.steered_settings if render and redacted else set()
     values, fields = labels.settings_of(live.data), []
     for key in keys:
         block, name = (mask_labels(part, jobspec) for part in labels.split(key))
-        may_be_secret = in_git is None or (key in in_git and in_git[key].is_hidden) or HIDDEN in block + name
-        git_value = HIDDEN if in_git is None or HIDDEN in block + name else _git_value(key, in_git.get(key))
-        fields.append(
-            DriftedField(block, name, git_value, _live_value(key, values.get(key), may_be_secret=may_be_secret))
-        )
+        is_unknown = in_git is None or HIDDEN in block + name or defaults.is_among(key, steered)
+        git_value = HIDDEN if in_git is None or is_unknown else _git_value(key, in_git)
+        live_value = None
+        if key in values:
+            may_be_secret = in_git is None or is_unknown or (key in in_git and in_git[key].is_hidden)
+            live_value = HIDDEN if may_be_secret else showing.show_live(key, values[key])
+        fields.append(DriftedField(block, name, git_value, live_value))
     return fields
 
 
-def _git_value(key: Key, cell: Cell | None) -> str | None:
-    if cell and isinstance(cell.first, str) and "\n" in cell.first:
+def _git_value(key: Key, in_git: Table) -> str | None:
+    if key not in in_git:
+        return defaults.show(key)
+    cell = in_git[key]
+    if isinstance(cell.first, str) and "\n" in cell.first:
         return _TEXT
-    return compare.show(key, cell)
+    return showing.show(key, cell, cell.first)
 
 
-def _live_value(key: Key, value: Any, *, may_be_secret: bool) -> str | None:
-    """Anyone can have put anything in the cluster, so only what cannot be a secret is shown."""
-    if value is None:
+def overwritten(
+    keys: list[Key], live: NomadJob, sent: JobData, render: Render | None, jobspec: bytes
+) -> Problem | None:
+    """None if `sent` has each of the edits too. No keys means that it is not known what they were."""
+    stored, wanted = labels.settings_of(live.data), labels.fields_of(sent)
+    lost = [key for key in keys if stored.get(key) != wanted.get(key)]
+    lost = [key for key in lost if key in wanted or not defaults.is_default(key, stored[key])]
+    if keys and not lost:
         return None
-    is_plain_number = isinstance(value, bool | int | float) and not labels.is_free_form(key)
-    if may_be_secret or not (is_plain_number or key[-2:] == ("config", "image")):
-        return HIDDEN
-    return compare.show(key, Cell(value, value))
+    message = "this overwrites changes that were made in the cluster"
+    if lost:
+        message += f": {in_words(drifted_fields(lost, live, render, jobspec))}"
+    return warning("drift", message, "To keep them, put them in the jobspec.")
+
+
+def in_words(fields: Iterable[DriftedField]) -> str:
+    def words(field: DriftedField) -> str:
+        return f"`{field.label}`" if field.live in (None, HIDDEN) else f"`{field.label}` (live: `{field.live}`)"
+
+    return some_of(map(words, fields), _MOST_FIELDS)

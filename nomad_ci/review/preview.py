@@ -1,14 +1,18 @@
 """What a reviewer is told about one update: its effect, its differences and its hazards."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
+from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
+from nomad_ci.nomad import defaults
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster
+from nomad_ci.nomad.fields import Key
 from nomad_ci.nomad.job import JobData, NomadJob
+from nomad_ci.nomad.scheduling import DryRun
 from nomad_ci.plan import drift, submission
-from nomad_ci.plan.baseline import Earlier
+from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.model import Update
 from nomad_ci.problems import Failure, Problem, some_of, warning
 from nomad_ci.render import validation
@@ -16,65 +20,89 @@ from nomad_ci.render.redaction import Redacted, Unshowable
 from nomad_ci.render.renders import Render
 from nomad_ci.render.scrubbing import scrubbed
 from nomad_ci.results import Effect, JobReport
-from nomad_ci.review import differences, effects, hazards
+from nomad_ci.review import effects, hazards, live_edits, overruled
 from nomad_ci.review.compare import Differences
+from nomad_ci.review.differences import Differ, LiveJob
+from nomad_ci.review.effects import Forecast
+
+_ALWAYS_REPLACES = ("env", "meta", "config", "template", "resources")
 
 
 class Preview:
     """The explanation of one update, gathered step by step. Without a cluster, no dry run is made."""
 
     def __init__(
-        self, update: Update, new: Render, earlier: Earlier | None, entry: Entry | None, cluster: Cluster | None
+        self,
+        update: Update,
+        new: Render,
+        entry: Entry | None,
+        baseline: Baseline,
+        cluster: Cluster | None,
+        commands: Commands,
     ) -> None:
-        self._update, self._new, self._earlier, self._entry, self._cluster = update, new, earlier, entry, cluster
+        self._update, self._new, self._entry, self._cluster, self._commands = update, new, entry, cluster, commands
         self._target = new.target
         self._is_real = cluster is not None and not new.sources.lacking
+        self._live: NomadJob | None = None
+        if cluster and update.exists and update.decision.action == "submit":
+            self._live = cluster.job(update.address)
+        self._is_reverted = self._live is not None and drift.is_reverted(entry, self._live, self._target.options)
+        self.earlier = baseline.earlier(new, entry, is_reverted=self._is_reverted)
+        self._differ = Differ(new, self.earlier)
+        self._differences = Differences()
         self._problems = list(update.decision.problems)
-        self._differences = self._between_renders()  # None: the renders cannot show them
         self._sent: JobData | None = None if self._is_real else {}  # what Nomad's messages may quote
 
-    def add_to(self, report: JobReport, is_outage: Callable[[Failure], bool]) -> JobReport:
+    def add_to(self, row: JobReport, *, raises_outages: bool) -> JobReport:
         try:
             effect = self._predict()
         except Failure as error:
-            if is_outage(error):
+            if raises_outages and isinstance(error, ClusterError) and error.problem.code == "unreachable":
                 raise
             effect, self._problems = effects.FAILS, list(error.problems)
-        shown = self._differences or self._between_files()
-        report = replace(report, effect=effect, fields=shown.fields, diffs=shown.texts)
-        return report.with_problems(*scrubbed(self._new, self._problems, self._sent))
-
-    def _between_renders(self) -> Differences | None:
-        if not self._earlier:
-            return None
-        old_spec = None
-        if self._entry and self._earlier.is_deployed and self._is_real:
-            old_spec = self._entry.latest.spec
-        return differences.between(self._earlier.render, self._new, old_spec)
-
-    def _between_files(self) -> Differences:
-        if not self._earlier or self._earlier.render.has_inputs_of(self._new):
-            return Differences()
-        return differences.in_files(self._earlier.render, self._new)
+            self._differences = self._without_cluster()
+        row = replace(row, effect=effect, fields=self._differences.fields, diffs=self._differences.texts)
+        return row.with_problems(*scrubbed(self._new, self._problems, self._sent))
 
     def _predict(self) -> Effect:
-        update = self._update
-        effect = effects.from_decision(update)
-        if update.decision.action == "block":  # in a plan, nothing has failed yet
+        action, effect = self._update.decision.action, effects.from_decision(self._update)
+        if action == "submit":
+            effect = self._predict_submission(effect)
+        elif action in ("hold", "skip", "block", "fail"):
+            self._differences = self._without_cluster()
+        if action == "block":  # in a plan, nothing has failed yet
             self._problems = [replace(problem, severity="warning") for problem in self._problems]
-        if effect and update.decision.action != "submit":
-            return effect
-        if effect and effect.kind == "runs_once":
+        if self.earlier and action in ("submit", "nothing", "follow"):
+            self._problems += overruled.by_variables(self.earlier.render, self._new, self._commands)
+        assert effect
+        return effect
+
+    def _without_cluster(self) -> Differences:
+        """For a job that is not sent, which may be because it cannot be rendered."""
+        try:
+            return self._differ.from_renders() if self.earlier else self._differ.of_new_job()
+        except Failure:
+            return self._differ.in_files()
+
+    def _predict_submission(self, by_decision: Effect | None) -> Effect:
+        update, new = self._update, self._new
+        if by_decision and by_decision.kind == "runs_once":
             self._problems.append(hazards.ONE_SHOT)
         self._problems += [*self._faults(), *self._caveats()]
-        if update.decision.is_new_spec and self._differences and self._differences.is_empty:
-            self._differences = None  # the renders do not show it, so the files must
-            if not self._is_real:
-                effect = effect or effects.unchecked(update)
-        if self._new.redacted:
-            self._problems += hazards.long_deadlines(NomadJob.of(self._new.redacted.first), self._target.options)
-        scheduled = self._dry_run(self._cluster) if self._cluster else None
-        return effect or scheduled or effects.unchecked(update)
+        if new.redacted:
+            self._problems += hazards.long_deadlines(NomadJob.of(new.redacted.first), self._target.options)
+        dry_run = self._dry_run(self._cluster) if self._cluster else None
+        forecast = None
+        if dry_run and self._sent:
+            forecast = Forecast(dry_run, NomadJob.of(self._sent), self._live, promotes=self._target.options.promote)
+        if update.decision.registers:
+            is_certain = self._find_differences(dry_run)
+            if update.exists and not is_certain:
+                forecast = None
+            self._problems += self._about_running_tasks(forecast)
+        if by_decision:
+            return by_decision
+        return forecast.effect() if forecast else effects.unchecked(update)
 
     def _faults(self) -> list[Problem]:
         """Without a real job for the cluster to judge, the binary does. A jobspec that cannot render is an error."""
@@ -95,14 +123,15 @@ class Preview:
             if redaction.problems and not self._is_real:
                 why = f" (with placeholders, line {redaction.problems[0].line}: {redaction.problems[0].message})"
             message = f"the job cannot be rendered without its run-time values{why}, so its files are compared instead"
+            if not lacking:
+                message += ", and its values are hidden"
             yield warning("not-checked", message, "If a variable is not secret, list it in `public_vars`.")
 
-    def _dry_run(self, cluster: Cluster) -> Effect | None:
-        target, redacted = self._target, self._new.redacted
+    def _dry_run(self, cluster: Cluster) -> DryRun | None:
+        target, redacted, live = self._target, self._new.redacted, self._live
         if not self._is_real and not redacted:
             return None
-        live = cluster.job(target.address) if self._update.exists else None
-        rendered = self._approximation(redacted, live) if redacted and not self._is_real else self._new.real
+        rendered = self._approximation(redacted) if redacted and not self._is_real else self._new.real
         stamp = "planned" if self._update.decision.restamps else None
         self._sent = sent = submission.prepare(rendered, target, live, stamp)
         try:
@@ -118,21 +147,73 @@ class Preview:
         self._problems += hazards.from_dry_run(dry_run, job)
         if redacted:
             self._problems += hazards.missing_variables(cluster, target.address, NomadJob.of(redacted.first))
-        if live:
-            self._warn_of_drift(cluster, live)
-        if live and not self._earlier:
-            self._differences = differences.from_live(self._new, sent, live, dry_run.diff)
-        return effects.from_dry_run(dry_run, job, live)
+        return dry_run
 
-    def _warn_of_drift(self, cluster: Cluster, live: NomadJob) -> None:
-        if self._entry and self._update.is_drifted:
-            jobspec = self._new.sources.public.text
-            edited = drift.edited_fields(cluster, self._entry, live, self._target.options, jobspec)
-            self._problems.append(hazards.overwritten_edits(edited))
-
-    def _approximation(self, redacted: Redacted, live: NomadJob | None) -> JobData:
+    def _approximation(self, redacted: Redacted) -> JobData:
         """Live values stand in for the fields that hold a secret, unless any of those may have changed."""
-        earlier = self._earlier
-        if live and earlier and earlier.is_deployed and differences.hidden_fields_agree(earlier.render, self._new):
-            return submission.with_live_secrets(redacted, live)
+        if self._live and self.earlier and self.earlier.is_deployed and self._differ.hidden_fields_agree:
+            return submission.with_live_secrets(redacted, self._live)
         return redacted.first
+
+    def _find_differences(self, dry_run: DryRun | None) -> bool:
+        """Returns whether they are known well enough to go by the dry run."""
+        differ, live = self._differ, self._live
+        edited = self._edited_keys()
+        if live and dry_run:
+            self._differences = differ.from_live(LiveJob(live, dry_run.diff, edited))
+        elif self.earlier:
+            self._differences = differ.from_renders(live or self._as_git_had_it())
+        else:
+            self._differences = differ.of_new_job()
+        self._warn_of_drift(edited)
+        needs_no_old_secrets = live is not None or self.earlier is None
+        if differ.has_both_real or (needs_no_old_secrets and not self._new.sources.lacking):
+            return True
+        if differ.steered:
+            self._problems.append(hazards.steered(differ.steered))
+            return any(defaults.is_among(key, _ALWAYS_REPLACES) for key in self._differences.keys)
+        if self._differences.is_empty and self._update.decision.is_new_spec and self.earlier:
+            self._differences = differ.in_files()  # placeholders can come through an edit that alters the real value
+            return False
+        return True
+
+    def _as_git_had_it(self) -> NomadJob | None:
+        """Offline, that stands for the live job."""
+        old = self._differ.old_job
+        return NomadJob.of(old) if old and self._update.exists else None
+
+    def _edited_keys(self) -> list[Key] | None:
+        """What was changed by hand in the live job. None if Nomad no longer shows that."""
+        if self._cluster and self._entry and self._live and self._update.is_drifted and not self._is_reverted:
+            return live_edits.edited_keys(self._cluster, self._entry, self._live, self._target.options)
+        return []
+
+    def _warn_of_drift(self, edited: list[Key] | None) -> None:
+        if not self._live or not self._update.is_drifted or self._is_reverted:
+            return
+        deployed = self.earlier.render if self.earlier else None
+        if edited is None:
+            edited = live_edits.unlike_git(deployed, self._live, self._target.options)
+        jobspec = self._new.sources.public.text
+        if problem := live_edits.overwritten(edited, self._live, self._sent or {}, deployed or self._new, jobspec):
+            self._problems.append(problem)
+
+    def _about_running_tasks(self, forecast: Forecast | None) -> Iterator[Problem]:
+        before, shape = self._live or self._as_git_had_it(), self._update.wanted.shape
+        if not before:
+            return
+        if old := self._differ.old_job:
+            yield from overruled.by_live_sizes(old, self._new, self._live)
+        if before.is_stopped or not shape or shape.is_one_shot or shape.is_parent:
+            return
+        if self._sent:
+            yield from hazards.scaled_to_zero(before, NomadJob.of(self._sent))
+        elif self._new.redacted:
+            yield from hazards.scaled_to_zero(
+                before, NomadJob.of(submission.prepare(self._new.redacted.first, self._target, before))
+            )
+        replaced = forecast.replacements if forecast else ()
+        is_replaced_anyway = not forecast and self._update.decision.restamps
+        waiting = overruled.until_replaced(self._differences.keys, replaced, self._commands)
+        if waiting and not is_replaced_anyway:
+            yield waiting

@@ -1,23 +1,37 @@
 """The first columns of a job's row in a report, as a plan and a deploy both have them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
+from nomad_ci import links
+from nomad_ci.address import Address
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.lock.model import DEFAULT_NAMESPACE, Unreadable
 from nomad_ci.plan.model import Removal, Update
+from nomad_ci.plan.request import Request
 from nomad_ci.render.target import Target
 from nomad_ci.results import JobReport
 
 
-def for_update(update: Update, target: Target) -> JobReport:
-    return replace(target.report(), change=update.delta, because=update.because)
+def for_update(update: Update, target: Target, turns: Mapping[Address, int]) -> JobReport:
+    turn = turns.get(update.address, 0)
+    return replace(
+        target.report(), change=update.delta, because=update.because, turn=turn, fingerprint=target.fingerprint
+    )
 
 
-def for_removal(removal: Removal, env: str) -> JobReport:
+def for_removal(removal: Removal, request: Request, turns: Mapping[Address, int]) -> JobReport:
     entry = removal.entry
     cause = CONFIG_FILE if removal.fate == "deselected" else entry.jobspec
-    report = JobReport(entry.id, entry.namespace, env, entry.jobspec, change="removed", because=(cause,))
+    report = replace(for_address(removal.address, entry.jobspec, request), turn=turns.get(removal.address, 0))
+    report = replace(report, change="removed", because=(cause,))
     return report.with_problems(removal.problem) if removal.problem else report
+
+
+def for_address(address: Address, jobspec: str, request: Request) -> JobReport:
+    """For a job that HEAD need not have."""
+    url = links.job_page(request.head.config.ui_url(request.env), address)
+    return JobReport(address.id, address.namespace, request.env, jobspec, url=url)
 
 
 def for_unreadable(item: Unreadable) -> JobReport:

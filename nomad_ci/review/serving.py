@@ -1,13 +1,17 @@
 """What a job is serving and how well, apart from what was last tried."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.supplied import by_name
 from nomad_ci.nomad import evidence
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health, judge, up_in
 from nomad_ci.nomad.job import NomadJob
+from nomad_ci.render.target import is_secret_variable
+from nomad_ci.results import HIDDEN
 
 _GOOD = ("healthy", "succeeded", "scheduled", "ready")
 
@@ -19,6 +23,20 @@ class Serving:
     health: str
     record: Record | None = None
     last_state: str | None = None
+    is_up: bool = False  # any of its allocations, of whichever version
+
+    def __str__(self) -> str:
+        if not self.is_up:
+            return "nothing is serving"
+        if not self.record or not self.record.commit:
+            return f"serving a version that nomad-ci did not deploy, {self.health}"
+        variables = [f"{name}={value}" for name, value in shown_variables(self.record.vars).items()]
+        return f"serving {' '.join([self.record.commit[:7], *variables])}, {self.health}"
+
+
+def shown_variables(recorded: Mapping[str, str]) -> dict[str, str]:
+    """An earlier release may have recorded a secret."""
+    return {name: HIDDEN if is_secret_variable(name, text) else text for name, text in by_name(recorded).items()}
 
 
 def is_good(health: str) -> bool:
@@ -33,7 +51,7 @@ def look(cluster: Cluster, address: Address, entry: Entry | None, live: NomadJob
         return Serving("stopped" if live else "absent", None, last_state)
     health = evidence.health_now(cluster, address, live)
     if not entry:
-        return Serving(_in_words(health, live))
+        return Serving(_in_words(health, live), is_up=bool(health.up))
     if live.shape.is_parent:
         return Serving(entry.state if entry.has_failed else _in_words(health, live), entry.latest, last_state)
     return _of_service(cluster, entry, live, health)
@@ -55,13 +73,13 @@ def _of_one_shot(cluster: Cluster, entry: Entry, live: NomadJob | None) -> str:
 def _of_service(cluster: Cluster, entry: Entry, live: NomadJob, health: Health) -> Serving:
     if not entry.attempt and health.state != "failed":
         is_down = health.wanted and not health.up
-        return Serving(_in_words(health, live), None if is_down else entry.deployed, entry.state)
+        return Serving(_in_words(health, live), None if is_down else entry.deployed, entry.state, bool(health.up))
     found = evidence.complete(cluster, entry.address, Evidence(live, live.version))
     # A failed rollout leaves whatever it had not yet replaced, so here allocations of any version count.
     standing = judge(replace(found, version=0, deployment=None, was_stable=True))
     if health.state == "failed" and standing.up:
         health = standing
-    return Serving(_in_words(health, live), _behind(entry, found), _last_state(cluster, entry))
+    return Serving(_in_words(health, live), _behind(entry, found), _last_state(cluster, entry), bool(standing.up))
 
 
 def _behind(entry: Entry, found: Evidence) -> Record | None:

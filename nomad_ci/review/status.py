@@ -6,7 +6,6 @@ from nomad_ci import order
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.ledger.supplied import by_name
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import drift, holding
 from nomad_ci.plan.ancestry import Ancestry
@@ -17,7 +16,7 @@ from nomad_ci.problems import Problem, some_of
 from nomad_ci.render.renders import Render
 from nomad_ci.render.target import Target
 from nomad_ci.results import JobReport, Report, Standing
-from nomad_ci.review import attributes, live_edits, serving
+from nomad_ci.review import attributes, live_edits, rows, serving
 from nomad_ci.review.serving import Serving
 
 
@@ -55,7 +54,7 @@ class Status:
             row, render = target.report(), Render(target, self._request.binary)
         else:
             jobspec = self._ledger.entries[address].jobspec
-            row, render = JobReport(address.id, address.namespace, self._request.env, jobspec), None
+            row, render = rows.for_address(address, jobspec, self._request), None
         known = entry if entry and entry.is_known else None
         standing = self._from_ledger(address, row.jobspec, target, known)
         if outage := self._cluster.outage_of(address.region):
@@ -88,11 +87,11 @@ class Status:
         options = self._request.head.config.options(entry.jobspec, self._request.env)
         if not drift.is_drifted(entry, live, options):
             return standing
-        if entry.latest.differed_at_adoption:
-            ours, words = None, "differed from its jobspec when it was adopted"
-        else:
-            ours, words = drift.our_version(self._cluster, entry), "was edited"
-        fields = live_edits.drifted_fields(ours, live, render, options)
+        words = "differed from its jobspec when it was adopted" if entry.latest.differed_at_adoption else "was edited"
+        keys = live_edits.edited_keys(self._cluster, entry, live, options)
+        if keys is None:
+            keys = live_edits.unlike_git(render, live, options)
+        fields = live_edits.drifted_fields(keys, live, render, render.sources.public.text if render else b"")
         if fields and not entry.latest.differed_at_adoption:
             words += f": {some_of(field.label for field in fields)}"
         return standing._replace(drift=words, drifted=tuple(fields) if self._request.named else ())
@@ -129,4 +128,6 @@ def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> 
     elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
         seconds = live.submit_seconds
     since = holding.moment(seconds) if seconds else None
-    return standing._replace(serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)
+    return standing._replace(
+        serving_commit=found.record.commit, vars=serving.shown_variables(found.record.vars), since=since
+    )

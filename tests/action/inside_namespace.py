@@ -126,7 +126,7 @@ def test_pull_request_to_deploy(tmp_path, nomad):
             assert 'jobs=["web"]' in act.run("pull_request", head, event, "plan", has_tools=not seen)
             [comment] = gitea.call("GET", f"repos/{REPOSITORY}/issues/1/comments")
             assert f"-  workers: 4\n+  workers: {workers}" in comment["body"]
-            assert "restarts 2, after 1 canary" in comment["body"]
+            assert "replaces 2 allocations, one at a time, after 1 canary" in comment["body"]
             seen.append(comment["id"])
         assert seen[0] == seen[1]
 

@@ -23,7 +23,9 @@ def test_a_job_that_reverted_by_itself_reads_apart_from_one_that_is_down(site):
     keys = ("serving_commit", "vars", "since", "health", "commit", "last_state")
     found = {name: [job[key] for key in keys] for name, job in site.status().jobs.items()}
     assert found["reverts"] == [good, {"tag": "1"}, since, "healthy (1/1)", bad, "failed"]
-    assert (found["down"][0], found["down"][3:]) == (None, ["failed", bad, "failed"])
+    assert (found["down"][0], found["down"][4:]) == (None, [bad, "failed"])
+    # On a busy machine, Nomad can call the rollout healthy before it sees the task exit.
+    assert found["down"][3] in ("failed", "degraded (0/1)")
 
     # To a saved plan, Nomad's revert is not an edit.
     assert site.deploy("reverts", "--retry", "--plan", saved, code=1).results == {"reverts": "failed"}

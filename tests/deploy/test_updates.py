@@ -74,8 +74,8 @@ def test_live_counts_are_kept_for_groups_that_scale(any_site):
         {"auto.nomad": service("auto", group=scaled, task=env(A=1)), "fixed.nomad": service("fixed", task=env(A=1))}
     )
     assert {name: job["effect"]["summary"] for name, job in site.plan().jobs.items()} == {
-        "auto": "restarts 3",
-        "fixed": "restarts 1; scales 3 → 1",
+        "auto": "replaces 3 allocations, one at a time",
+        "fixed": "replaces 1 allocation: it will be down; scales from 3 to 1 allocation",
     }
     assert {name: job["task_groups"][0]["count"] for name, job in site.deploy().jobs.items()} == {"auto": 3, "fixed": 1}
     assert site.job("auto")["TaskGroups"][0]["Scaling"]["Min"] == 1

@@ -129,6 +129,9 @@ class MemoryCluster:
     def latest_child(self, address):
         return next((job_id for job_id in reversed(self.jobs) if job_id.startswith(f"{address.id}/periodic-")), None)
 
+    def unfinished_children(self, address):
+        return []
+
     def count_launches(self, address):
         return self._find(address).launches
 

@@ -10,11 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nomad_ci import schemas
-from nomad_ci.commands.arguments import build_parser
+from nomad_ci.commands.arguments import COMMANDS, build_parser
 from tests.helpers.forked import Forked
 
 PROJECT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "nomad_ci"]
+
+
+def assert_pasteable(hint):
+    """Each command in it is whole and parses, and no flag or command is left to be put together by the reader."""
+    for code in re.findall(r"`([^`]+)`", hint):
+        if code.startswith("nomad-ci "):
+            assert build_parser().parse_args(shlex.split(code)[1:]).command
+        assert not re.match(rf"({'|'.join(COMMANDS)}) --", code), hint
+    assert not re.search(r"(?<![\w-])--[a-z]|nomad-ci (deploy|plan|promote)", re.sub(r"`[^`]+`", "", hint)), hint
 
 
 @dataclass
@@ -27,9 +36,8 @@ class Run:
     def json(self):
         document = json.loads(self.out)
         assert schemas.violations("output", document) == []
-        for problem in document["problems"]:
-            for command in re.findall(r"`nomad-ci ([^`]+)`", problem["hint"]):
-                assert build_parser().parse_args(shlex.split(command)).command
+        for text in (*(problem["hint"] for problem in document["problems"]), *document["notes"]):
+            assert_pasteable(text)
         return document
 
     @property

@@ -112,7 +112,8 @@ def test_dropped_kill_settings_in_a_job_that_was_a_terraform_template(site):
     assert 'kill_signal: "SIGTERM" → "SIGINT" (default)' in text
     assert "updates 3 allocations in place" in text
     assert "`healthy_deadline` is 24h, but a deploy waits only 15m" in text
-    assert site.write({"broker.properties": "a=2\n"}).plan().jobs["kafka"]["effect"]["summary"] == "restarts 3"
+    effect = site.write({"broker.properties": "a=2\n"}).plan().jobs["kafka"]["effect"]
+    assert effect["summary"] == "replaces 3 allocations, one at a time"
 
 
 def test_the_backlog_is_told_apart_from_the_change_under_review(site):

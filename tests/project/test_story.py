@@ -36,7 +36,7 @@ def test_an_edit_to_a_referenced_file_ships_as_one_new_version(site, published):
     assert [hooks.commit(site, "-a")[0] for _ in range(2)] == [False, True]
     assert site.git("diff", "--name-only", "main").split() == [CONFIG, "nomad-ci.lock"]
     comment = site.run("plan", "--base", "main", "--format", "markdown", env=site.token("plan")).out
-    assert f"| `{site.namespace}/web` | `{CONFIG}` | restarts 2, after 1 canary |" in comment
+    assert f"| `{site.namespace}/web` | `{CONFIG}` | replaces 2 allocations, one at a time, after 1 canary |" in comment
     assert "-  workers: 4\n+  workers: 8" in comment
     assert "migrate" not in comment
 

@@ -4,11 +4,11 @@ import re
 from functools import lru_cache
 from pathlib import PurePosixPath
 
-from nomad_ci.render.line_search import LineSearch
-from nomad_ci.render.secret_blocks import Scan
-from nomad_ci.render.secret_names import Hint, hint_of
-from nomad_ci.render.secret_shapes import Span, credential_spans
-from nomad_ci.render.secret_values import is_secret_value
+from nomad_ci.render.secrecy.blocks import Scan
+from nomad_ci.render.secrecy.line_search import LineSearch
+from nomad_ci.render.secrecy.names import Hint, hint_of
+from nomad_ci.render.secrecy.shapes import Span, credential_spans
+from nomad_ci.render.secrecy.values import is_secret_value
 from nomad_ci.results import HIDDEN
 
 _SECRET_FILE = (

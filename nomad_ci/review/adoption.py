@@ -1,0 +1,77 @@
+"""What a plan or a deploy says of the jobs that it adopts: which differ from git, and which are not running."""
+
+from collections.abc import Iterator, Sequence
+
+from nomad_ci import order
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.nomad.cluster import Cluster
+from nomad_ci.plan.inventory import Inventory
+from nomad_ci.problems import Problem, count_of, some_of, warning
+from nomad_ci.render.renders import Render
+from nomad_ci.review import live_edits
+
+MOST_NAMES = 20
+
+
+def note(names: Sequence[str]) -> str:
+    listed = some_of((f"`{name}`" for name in names), 5 * MOST_NAMES)
+    return f"The first deploy adopts {count_of(len(names), 'job')}, and starts or restarts none of them: {listed}."
+
+
+def differing(entries: Sequence[Entry], inventory: Inventory) -> Iterator[Problem]:
+    if different := [entry for entry in entries if entry.latest.differed_at_adoption]:
+        message = f"adopted as they run, which is not as their jobspecs say: {_names(different)}"
+        yield warning("drift", message, _how_to_align(inventory))
+
+
+def differing_in_detail(
+    cluster: Cluster, renders: Sequence[Render], entries: Sequence[Entry], inventory: Inventory
+) -> list[Problem]:
+    """One warning for each job, with its fields."""
+
+    def describe(render: Render) -> Problem:
+        target, message = render.target, "the job is adopted as it runs, which is not as git has it"
+        if live := cluster.job(target.address):
+            keys = live_edits.unlike_git(render, live, target.options)
+            if fields := live_edits.drifted_fields(keys, live, render, render.sources.public.text):
+                message += f": {live_edits.in_words(fields)}"
+        return Problem("drift", message, _how_to_align(inventory), target.jobspec, None, "warning", target.address.name)
+
+    different = {entry.address for entry in entries if entry.latest.differed_at_adoption}
+    return order.side_by_side(describe, [render for render in renders if render.target.address in different])
+
+
+def _how_to_align(inventory: Inventory) -> str:
+    repair = inventory.commands().line("deploy", "--repair")
+    return f"A job's next change brings it in line with git. For all but batch jobs, so does {repair}."
+
+
+def not_running(entries: Sequence[Entry], inventory: Inventory) -> Iterator[Problem]:
+    known = [entry for entry in entries if entry.address in inventory.targets]
+    if skipped := [entry for entry in known if entry.vars and entry.latest.is_one_shot]:
+        message = f"adopted as done, and so not run with this run's --var: {_names(skipped)}"
+        yield warning("not-running", message, f"To run one, force it: {_forcing(skipped[0], inventory)}.")
+    if dormant := [entry for entry in known if entry.state == "dormant"]:
+        repair = inventory.commands().line("deploy", "--repair")
+        hint = f"Edits to them are held. Start them all with {repair}, or one with {_forcing(dormant[0], inventory)}."
+        yield warning("not-running", f"adopted, but not running: {_names(dormant)}", hint)
+
+
+def not_compared(entries: Sequence[Entry]) -> Iterator[Problem]:
+    running = [entry for entry in entries if entry.state == "deployed" and entry.latest.registration]
+    if unrendered := [entry for entry in running if not entry.latest.spec]:
+        message = f"adopted without being compared with git, since this plan cannot render them: {_names(unrendered)}"
+        yield warning("not-checked", message, "A deploy that has their secrets compares them.")
+
+
+def unproven(entry: Entry, inventory: Inventory) -> Problem:
+    message = f"`{entry.id}` is adopted as done, though Nomad does not show that it ran to its end"
+    return warning("one-shot", message, f"If it has yet to run, use {_forcing(entry, inventory)}.")
+
+
+def _forcing(entry: Entry, inventory: Inventory) -> str:
+    return inventory.commands(inventory.targets[entry.address]).line("deploy", "--force")
+
+
+def _names(entries: list[Entry]) -> str:
+    return some_of(sorted(entry.id for entry in entries), MOST_NAMES)

@@ -1,0 +1,94 @@
+"""Edits that will not take effect, or not at once, though nothing in the jobspec shows why."""
+
+from collections.abc import Collection, Iterator
+
+from nomad_ci.hints import Commands, nomad_command
+from nomad_ci.ledger.supplied import ENV_PREFIX
+from nomad_ci.nomad import defaults, edits, labels
+from nomad_ci.nomad.fields import Key
+from nomad_ci.nomad.job import JobData, NomadJob
+from nomad_ci.plan import drift
+from nomad_ci.problems import Failure, Problem, some_of, warning
+from nomad_ci.render.renders import Render
+from nomad_ci.render.target import Target
+from nomad_ci.results import HIDDEN
+from nomad_ci.review import showing
+
+# Nomad takes these in place, but a task that is running does not read them again.
+_READ_AT_START = ("restart", "logs")
+
+
+def by_live_sizes(old: JobData, new: Render, live: NomadJob | None) -> Iterator[Problem]:
+    """Without `live`, the job is taken to be running at sizes that are not known."""
+    if not new.redacted:
+        return
+    wanted = NomadJob.of(new.redacted.first if new.sources.lacking else new.steady)
+    before, after = showing.fields_of(old), showing.fields_of(wanted.data)
+    table, target = showing.table_of(new.redacted), new.target
+    old_counts = NomadJob.of(old).counts
+    for name in drift.groups_with_kept_counts(wanted, target.options):
+        key, count = (labels.NAMING.block("group", name), "count"), wanted.counts[name]
+        is_edited = key in after and old_counts.get(name, count) != count
+        if is_edited and not (live and _count_after_deploy(wanted, live, name) == count):
+            shown = showing.show(key, table.get(key), count)
+            yield _kept_count(target, name, shown, _count_after_deploy(wanted, live, name) if live else None)
+    resources = [key for key in before | after if key[2:3] == ("resources",) and before.get(key) != after.get(key)]
+    kept_tasks = {key[:2] for key in before} & {key[:2] for key in after}
+    if target.options.preserve_resources and any(key[:2] in kept_tasks for key in resources):
+        message = "the edit to `resources` does not apply, since `preserve_resources` keeps the live ones"
+        yield warning("no-effect", message, "To apply it, turn that option off for one deploy.")
+
+
+def _count_after_deploy(wanted: NomadJob, live: NomadJob, group: str) -> int:
+    return NomadJob.of(edits.with_counts(wanted.data, live.counts)).counts[group]
+
+
+def _kept_count(target: Target, group: str, count: str, kept: int | None) -> Problem:
+    what = "its live count" if kept is None else f"its live count of {kept}"
+    message = f"the edit to `count` does not apply: group `{group}` keeps {what}"
+    hint = "To have git decide the count, set `preserve_counts = false`."
+    if count != HIDDEN:
+        hint = f"To set it, run {nomad_command(target.address, 'job scale', target.address.id, group, count)}. {hint}"
+    return warning("no-effect", message, hint)
+
+
+def by_variables(old: Render, new: Render, commands: Commands) -> Iterator[Problem]:
+    """A variable's value in git was edited, and one from outside git outranks it."""
+    target, before, after = new.target, old.sources.public, new.sources.public
+    outranking = [*target.overrides, *target.environment]
+    is_edited = (before.text, before.var_files, old.target.job.vars) != (after.text, after.var_files, target.job.vars)
+    if not outranking or not is_edited:
+        return
+    was, now = _committed_values(old.target, outranking), _committed_values(target, outranking)
+    for name in (name for name in now if name in was and was[name] != now[name]):
+        given = f"`{ENV_PREFIX}{name}`"
+        hint = f"To use git's value, unset it and run {commands.line('deploy', '--force')} once."
+        if name in target.overrides:
+            given = f"`--var {name}={target.shown_overrides.get(name, HIDDEN)}`"
+            scoped = f"{commands.job}:{name}"
+            hint = f"To use git's value, run {commands.line('deploy', '--drop-var', scoped)}."
+        yield warning("no-effect", f"the edit to `var.{name}` does not apply, since {given} overrides it", hint)
+
+
+def _committed_values(target: Target, names: Collection[str]) -> dict[str, str]:
+    from nomad_ci.hcl import nodes, values
+    from nomad_ci.lock.analysis import Supplied, analyse_one
+
+    try:
+        variables = analyse_one(target.snapshot.tree, target.job, target.options, Supplied(files={})).variables
+        found = {name: variables.value(name) for name in names if name in variables.declared}
+    except (Failure, nodes.HclError):
+        return {}
+    return {name: repr(value) for name, value in found.items() if not values.is_open(value)}
+
+
+def until_replaced(changed: Collection[Key], replaced_groups: Collection[str], commands: Commands) -> Problem | None:
+    replaced = {labels.NAMING.block("group", name) for name in replaced_groups}
+    edited = {defaults.bare_name(key).partition(".")[0] for key in changed if key[0] not in replaced}
+    blocks = [f"`{name}`" for name in _READ_AT_START if name in edited]
+    if not blocks:
+        return None
+    message = f"the edit to {some_of(blocks)} takes effect only as allocations are replaced; running tasks keep the old"
+    return warning(
+        "no-effect", message, f"To replace them once it is deployed, run {commands.line('deploy', '--force')}."
+    )
