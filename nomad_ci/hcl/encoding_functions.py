@@ -20,7 +20,7 @@ def _spellings(words: str, value: Value) -> dict[str, Value]:
     return {spelling: value for word in words.split() for spelling in (word, word.title(), word.upper())}
 
 
-_YAML_WORDS = {
+YAML_WORDS = {
     **_spellings("y yes on true", True),
     **_spellings("n no off false", False),
     **_spellings("null ~", None),
@@ -87,7 +87,7 @@ def _yaml_scalar(node: Any) -> Value:
         return int(node.value)
     if _YAML_NUMBER_OR_DATE.fullmatch(node.value):
         return UNKNOWN
-    return _YAML_WORDS.get(node.value, node.value)
+    return YAML_WORDS.get(node.value, node.value)
 
 
 def _csvdecode(value: Value) -> Value:

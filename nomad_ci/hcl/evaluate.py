@@ -111,8 +111,7 @@ class Evaluator:
                 pairs = [(self.evaluate(key, scope), self.evaluate(item, scope)) for key, item in expression.items]
                 return {values.to_string(key): item for key, item in pairs}
             case nodes.Operation():
-                operands = [self.evaluate(operand, scope) for operand in expression.operands]
-                return for_each_option(_OPERATORS[expression.operator, len(operands)], *operands)
+                return self._operation(expression, scope)
             case nodes.Conditional():
                 return self._conditional(expression, scope)
             case nodes.For():
@@ -120,6 +119,10 @@ class Evaluator:
                 return self._sized(for_each_option(lambda option: self._loop(expression, option, scope), collection))
             case nodes.Call():
                 return self._sized(self._call(expression, scope))
+
+    def _operation(self, operation: nodes.Operation, scope: Scope) -> Value:
+        operands = [self.evaluate(operand, scope) for operand in operation.operands]
+        return for_each_option(_OPERATORS[operation.operator, len(operands)], *operands)
 
     def _sized(self, value: Value) -> Value:
         """Charges steps for the size of a value, and returns it."""

@@ -4,7 +4,7 @@ Nothing changes a node once it is built. They are not frozen, since that makes t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Literal as OneOfNames
 
@@ -28,11 +28,16 @@ class LimitError(HclError):
     """Input that goes past one of our limits. Unlike other errors, `try` does not catch it."""
 
 
+class UnsupportedError(LimitError):
+    """Something that Terraform does and we do not. `try` must not catch it, since Terraform would not have failed."""
+
+
 @dataclass(slots=True)
 class Literal:
-    """A constant: text, a number, a bool or null."""
+    """A constant: text, a number, a bool or null. Only the text between a template's placeholders has an offset."""
 
     value: str | bool | int | Fraction | None
+    offset: int | None = field(default=None, compare=False)
 
 
 @dataclass(slots=True)

@@ -37,6 +37,11 @@ def parse_template(source: str, offset: int | None = None) -> Expression:
     return _parse(source, scan).attributes()[0].value
 
 
+def parse_template_file(source: str) -> Expression:
+    """A whole file, as Terraform's `templatefile` reads it."""
+    return _parse(source, scan_template(source, is_file=True)).attributes()[0].value
+
+
 def parse_expression(source: str) -> Expression:
     file = parse(f"value = ({source}\n)")
     if len(file.body) > 1:
@@ -288,7 +293,8 @@ class _Builder:
         while pending:
             part = pending[-1]
             if isinstance(part, Token):
-                parts.append(nodes.Literal(self.scan.atoms[int(pending.pop())].value))
+                atom = self.scan.atoms[int(pending.pop())]
+                parts.append(nodes.Literal(atom.value, atom.start))
             elif part.data == "interpolation":
                 parts.append(self.expression(_branches(pending.pop())[0]))
             elif part.data in ("template_if_start", "template_for_start"):

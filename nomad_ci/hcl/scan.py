@@ -76,12 +76,12 @@ def scan_body(source: str) -> Scan:
     return scanner.scan
 
 
-def scan_template(source: str) -> Scan:
+def scan_template(source: str, *, is_file: bool = False) -> Scan:
     """Text with interpolations, as the strings of a JSON jobspec are, wrapped as one attribute."""
     scanner = _Scanner(source)
     scanner.emit_atom("name", "template", 0)
     scanner.emit("=", 0)
-    scanner.template(_IN_BARE_TEXT, 0)
+    scanner.template(_IN_BARE_TEXT, 0, is_file=is_file)
     return scanner.scan
 
 
@@ -207,7 +207,7 @@ class _Scanner:
         if text:
             self.emit(text[-1], start)
 
-    def template(self, pattern: re.Pattern[str], start: int) -> None:
+    def template(self, pattern: re.Pattern[str], start: int, *, is_file: bool = False) -> None:
         is_heredoc = self.source.startswith("<<", start) and pattern is not _IN_BARE_TEXT
         self.emit('"', start)
         runs: list[strings.Run] = []
@@ -227,9 +227,12 @@ class _Scanner:
             self.emit(opener[:2], found.start())
             strip_start = self.code(opener[:2])
         self.emit('"', found.start())
-        texts = strings.trim(runs, by_line=is_heredoc, dedent=is_heredoc and self.source.startswith("<<-", start))
-        for atom, text in zip(atoms, texts, strict=True):
+        dedent = is_heredoc and self.source.startswith("<<-", start)
+        texts = strings.trim(runs, by_line=is_heredoc or is_file, dedent=dedent)
+        for atom, run, text in zip(atoms, runs, texts, strict=True):
             if atom:
+                if run.strip_start:
+                    atom.start += strings.stripped_from_first_line(run.text)
                 atom.value = text
 
     def _text(self, pattern: re.Pattern[str], start: int) -> tuple[str, re.Match[str]]:

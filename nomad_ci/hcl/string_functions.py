@@ -3,7 +3,7 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import regex
 
@@ -18,7 +18,7 @@ _INTEGER_VERBS = ("d", "x", "X", "o")
 _REGEX_SECONDS = 2
 
 
-def _characters(value: Value) -> list[str]:
+def characters_of(value: Value) -> list[str]:
     """Nomad counts what a reader sees as one character."""
     return regex.findall(r"\X", unicodedata.normalize("NFC", to_string(value)))
 
@@ -117,24 +117,35 @@ def _replace(value: Value, old: Value, new: Value) -> str:
 
 def _regex_replace(value: Value, pattern: Value, replacement: Value) -> str:
     text, pattern, replacement = to_string(value), to_string(pattern), to_string(replacement)
-    # Go's dialect differs on `$` before a final newline, and lacks look-around and back-references.
-    if ("$" in pattern and text.endswith("\n")) or re.search(r"\(\?<?[=!]|\\[1-9pPQ]|\{[0-9,]{4,}", pattern):
+    if "$" in pattern and text.endswith("\n"):  # Go's `$` does not match before a final newline
         raise Undecidable
-    pieces = []
-    start = size = 0
+    return replace_matches(text, pattern, replacement)
+
+
+def matches(pattern: str, text: str) -> Iterator["regex.Match[str]"]:
+    """Those that Go finds. Its dialect lacks look-around and back-references."""
+    if re.search(r"\(\?<?[=!]|\\[1-9pPQ]|\{[0-9,]{4,}", pattern):
+        raise Undecidable
     previous_end = -1
     try:
         for found in regex.finditer(pattern, text, flags=regex.ASCII, timeout=_REGEX_SECONDS):
-            if found.end() == previous_end:  # Go skips an empty match that touches the last one
-                continue
-            pieces += [text[start : found.start()], _expand(replacement, found)]
-            start = previous_end = found.end()
-            size += len(pieces[-1])
-            values.check_length(size)
+            if found.end() != previous_end:  # Go skips an empty match that touches the last one
+                previous_end = found.end()
+                yield found
     except regex.error:
         raise Undecidable from None
     except TimeoutError:
         raise LimitError(f"a regular expression ran for more than {_REGEX_SECONDS} seconds") from None
+
+
+def replace_matches(text: str, pattern: str, replacement: str) -> str:
+    pieces = []
+    start = size = 0
+    for found in matches(pattern, text):
+        pieces += [text[start : found.start()], _expand(replacement, found)]
+        start = found.end()
+        size += len(pieces[-1])
+        values.check_length(size)
     return "".join(pieces) + text[start:]
 
 
@@ -151,7 +162,7 @@ def _expand(replacement: str, found: "regex.Match[str]") -> str:
 
 
 def _substr(value: Value, offset: Value, length: Value) -> str:
-    characters = _characters(value)
+    characters = characters_of(value)
     if to_integer(offset) < 0 and (to_integer(length) == 0 or -to_integer(offset) > len(characters)):
         raise Undecidable
     rest = characters[to_integer(offset) :]
@@ -183,10 +194,10 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "lower": lambda value: _recase(value, str.lower),
     "regex_replace": _regex_replace,
     "replace": _replace,
-    "reverse": lambda value: "".join(reversed(_characters(value))),
+    "reverse": lambda value: "".join(reversed(characters_of(value))),
     "split": _split,
-    "strlen": lambda value: len(_characters(value)),
-    "strrev": lambda value: "".join(reversed(_characters(value))),
+    "strlen": lambda value: len(characters_of(value)),
+    "strrev": lambda value: "".join(reversed(characters_of(value))),
     "substr": _substr,
     "title": _title,
     "trim": lambda value, cut: to_string(value).strip(to_string(cut)),

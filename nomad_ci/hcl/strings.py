@@ -38,6 +38,12 @@ def trim(runs: list[Run], *, by_line: bool, dedent: bool) -> list[str]:
     return ["".join(lines) for lines in pieces]
 
 
+def stripped_from_first_line(text: str) -> int:
+    """How many characters a `~}` takes from the start of the text after it."""
+    first_line = text[: text.find("\n") + 1] or text
+    return len(first_line) - len(first_line.lstrip())
+
+
 def _stripped_lines(run: Run, by_line: bool) -> list[str]:
     lines = [run.text]
     if by_line:

@@ -24,6 +24,14 @@ class Set(list[Value]):
     """An HCL set, held as a sorted list without repeats. In a loop, each item is its own key."""
 
 
+class List(list[Value]):
+    """A list whose items have one type, as opposed to a tuple. Only Terraform's dialect tells the two apart."""
+
+
+class Map(dict[str, Value]):
+    """A map whose items have one type, as opposed to an object. Only Terraform's dialect tells the two apart."""
+
+
 @dataclass(frozen=True, eq=False)
 class Unknown:
     """A value known only at run time.
@@ -156,6 +164,7 @@ def check_count(items: int) -> None:
 
 def describe(value: Value) -> str:
     kinds = {bool: "a bool", str: "a string", list: "a list", Set: "a set", dict: "a map", type(None): "null"}
+    kinds |= {List: "a list", Map: "a map"}
     return kinds.get(type(value), "a number")
 
 
@@ -196,7 +205,7 @@ def to_string(value: Value) -> str:
     if not is_number(value):
         raise _refuse("a string", value)
     try:
-        return format(Context(prec=100, traps=[Inexact]).divide(value.numerator, value.denominator), "f")
+        return format(Context(prec=200, traps=[Inexact]).divide(value.numerator, value.denominator), "f")
     except Inexact:
         raise Undecidable from None
 

@@ -10,6 +10,8 @@ from pathlib import Path
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nomad-ci"
 VERSIONS = {"nomad": "1.11.3", "act": "0.2.87", "gitea": "1.25.5", "actionlint": "1.7.12", "git-lfs": "3.7.1"}
 OLDEST_NOMAD = "1.6.3"
+OPENTOFU = "1.11.5"
+_PACKAGES = {"tofu": "opentofu"}  # where the package is not named after its program
 
 
 def program(name: str) -> Path:
@@ -25,7 +27,7 @@ def pinned(name: str, version: str) -> Path:
         if not (prefix / "complete").exists():
             print(f"Installing {name} {version} from conda-forge into {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_install(f"{name} =={version}", prefix))
+            asyncio.run(_install(f"{_PACKAGES.get(name, name)} =={version}", prefix))
             # Its own folder, so that putting it on PATH brings none of its dependencies along.
             (prefix / "alone").mkdir()
             (prefix / "alone" / name).symlink_to(prefix / "bin" / name)
@@ -44,3 +46,4 @@ if __name__ == "__main__":
     for tool in VERSIONS:
         program(tool)
     pinned("nomad", OLDEST_NOMAD)
+    pinned("tofu", OPENTOFU)

@@ -1,0 +1,231 @@
+"""Terraform's functions on collections, numbers and types. Those that Nomad has alike are taken from there."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+from nomad_ci.hcl import values
+from nomad_ci.hcl.collection_functions import FUNCTIONS as NOMADS
+from nomad_ci.hcl.nodes import HclError
+from nomad_ci.hcl.string_functions import characters_of
+from nomad_ci.hcl.terraform import conversion, numbers
+from nomad_ci.hcl.terraform.conversion import identity, to_set, unify
+from nomad_ci.hcl.values import List, Map, Set, Undecidable, Unknown, Value, to_list, to_map, to_number, to_string
+
+_LONGEST_RANGE = 1024  # Terraform's own bound
+_ALIKE = ("abs", "ceil", "coalescelist", "element", "flatten", "floor", "max", "min", "parseint", "signum")
+
+
+def _like(model: Value, items: list[Value]) -> list[Value]:
+    """A tuple from a tuple or an object, and a list from any other collection."""
+    if isinstance(model, List | Set | Map):
+        return List(items)
+    return list(items)
+
+
+def _coalesce(*arguments: Value) -> Value:
+    present = [argument for argument in unify(arguments) if argument not in (None, "")]
+    if not present:
+        raise HclError("every argument is null or empty")
+    if values.is_open(present[0]):
+        return values.one_of(present)
+    return present[0]
+
+
+def _concat(first: Value, *others: Value) -> list[Value]:
+    items: list[Value] = NOMADS["concat"](first, *others)
+    if all(isinstance(listed, List) for listed in (first, *others)):
+        return conversion.to_list(items)
+    return items
+
+
+def _compact(listed: Value) -> List:
+    return List(NOMADS["compact"](listed))
+
+
+def _distinct(listed: Value) -> List:
+    return List({identity(item): item for item in conversion.to_list(listed)}.values())
+
+
+def _index(listed: Value, wanted: Value) -> int:
+    for position, item in enumerate(to_list(listed)):
+        if conversion.equal(item, wanted):
+            return position
+    raise HclError("the item is not in the list")
+
+
+def _length(value: Value) -> int:
+    if isinstance(value, str):
+        return len(characters_of(value))
+    return int(NOMADS["length"](value))
+
+
+def _lookup(mapping: Value, key: Value, *default: Value) -> Value:
+    if len(default) > 1:
+        raise HclError("it takes two or three arguments")
+    if not default:
+        return values.index(to_map(mapping), key)
+    fallback = default[0]
+    if isinstance(mapping, Map) and isinstance(fallback, str | int | Fraction):
+        if any(isinstance(item, str) for item in mapping.values()):
+            fallback = to_string(fallback)
+        elif any(map(values.is_number, mapping.values())):
+            fallback = to_number(fallback)
+    return NOMADS["lookup"](mapping, key, fallback)
+
+
+def _matchkeys(items: Value, keys: Value, wanted: Value) -> List:
+    if len(to_list(items)) != len(to_list(keys)):
+        raise HclError("the first two lists must have one length")
+    names = list(map(identity, unify([*keys, *to_list(wanted)])))
+    searched = set(names[len(keys) :])
+    return List(item for item, name in zip(conversion.to_list(items), names, strict=False) if name in searched)
+
+
+def _merge(*maps: Value) -> dict[str, Value]:
+    merged: dict[str, Value] = NOMADS["merge"](*maps)
+    is_one_type = len(set(map(values.describe, merged.values()))) < 2
+    if maps and all(isinstance(mapping, Map) for mapping in maps) and is_one_type:
+        return Map(merged)
+    return merged
+
+
+def _one(listed: Value) -> Value:
+    if len(to_list(listed)) > 1:
+        raise HclError("the list has more than one item")
+    return next(iter(listed), None)
+
+
+def _range(first: Value, *others: Value) -> List:
+    if len(others) > 2:
+        raise HclError("it takes one, two or three numbers")
+    bounds = [to_number(argument) for argument in (first, *others)]
+    if not others:
+        bounds.insert(0, 0)
+    if len(bounds) == 2:
+        bounds.append(1 if bounds[0] <= bounds[1] else -1)
+    current, end, step = bounds
+    if step == 0 or (end - current) * step < 0:
+        raise HclError("the step must lead from the start to the end")
+    items = List()
+    while (end - current) * step > 0:
+        if len(items) == _LONGEST_RANGE:
+            raise HclError(f"the step must reach the end within {_LONGEST_RANGE} values")
+        items.append(current)
+        current = numbers.calculate("+", current, step)
+    return items
+
+
+def _sets(*arguments: Value) -> list[dict[str, Value]]:
+    converted = iter(unify(item for argument in arguments for item in to_list(argument)))
+    rows = [[next(converted) for _ in argument] for argument in arguments]
+    return [{identity(item): item for item in row} for row in rows]
+
+
+def _setintersection(first: Value, *others: Value) -> Set:
+    members, *sets = _sets(first, *others)
+    return to_set([item for name, item in members.items() if all(name in each for each in sets)])
+
+
+def _setsubtract(first: Value, second: Value) -> Set:
+    members, removed = _sets(first, second)
+    return to_set([item for name, item in members.items() if name not in removed])
+
+
+def _setproduct(first: Value, second: Value, *others: Value) -> list[Value]:
+    arguments = (first, second, *others)
+    factors = [conversion.to_list(argument) for argument in arguments]
+    values.check_count(math.prod(map(len, factors)))
+    rows = List(map(list, itertools.product(*factors)))
+    if any(isinstance(argument, Set) for argument in arguments):
+        return to_set(rows)
+    return rows
+
+
+def _sum(listed: Value) -> Value:
+    if not to_list(listed):
+        raise HclError("the list is empty")
+    return functools.reduce(functools.partial(numbers.calculate, "+"), map(to_number, listed))
+
+
+def _transpose(mapping: Value) -> Map:
+    transposed = Map()
+    for key, listed in values.pairs(to_map(mapping)):
+        for item in to_list(listed):
+            transposed.setdefault(to_string(item), List()).append(key)
+    return transposed
+
+
+def _zipmap(keys: Value, items: Value) -> dict[str, Value]:
+    zipped: dict[str, Value] = NOMADS["zipmap"](keys, items)
+    if isinstance(items, List):
+        return Map(zipped)
+    return zipped
+
+
+def _pow(base: Value, exponent: Value) -> Value:
+    """Terraform works in 64-bit floating point here, so only results that this holds exactly are certain."""
+    power = to_number(exponent)
+    if not isinstance(power, int) or abs(power) > 1000 or to_number(base) == 0:
+        raise Undecidable
+    result = values.tidy(Fraction(to_number(base)) ** power)
+    if not -(2**53) <= result <= 2**53 or Fraction(repr(float(result))) != result or float(result) != result:
+        raise Undecidable
+    return result
+
+
+def _toset(value: Value) -> Value:
+    if isinstance(value, list) and not conversion.is_known(value):  # a loop over it can still meet each item
+        return Unknown(members=tuple((item, item) for item in value))
+    return to_set(value)
+
+
+def _keeping_null(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda value: None if value is None else function(value)
+
+
+def _truths(listed: Value) -> list[bool]:
+    return [item is not None and values.to_bool(item) for item in to_list(listed)]
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **{name: NOMADS[name] for name in _ALIKE},
+    "alltrue": lambda listed: all(_truths(listed)),
+    "anytrue": lambda listed: any(_truths(listed)),
+    "chunklist": lambda listed, size: List(map(List, NOMADS["chunklist"](conversion.to_list(listed), size))),
+    "coalesce": _coalesce,
+    "compact": _compact,
+    "concat": _concat,
+    "contains": lambda listed, wanted: any(conversion.equal(item, wanted) for item in to_list(listed)),
+    "distinct": _distinct,
+    "index": _index,
+    "keys": lambda mapping: _like(mapping, NOMADS["keys"](mapping)),
+    "length": _length,
+    "lookup": _lookup,
+    "matchkeys": _matchkeys,
+    "merge": _merge,
+    "nonsensitive": lambda value: value,
+    "one": _one,
+    "pow": _pow,
+    "range": _range,
+    "reverse": lambda listed: _like(listed, to_list(listed)[::-1]),
+    "sensitive": lambda value: value,
+    "setintersection": _setintersection,
+    "setproduct": _setproduct,
+    "setsubtract": _setsubtract,
+    "setunion": lambda first, *others: to_set([item for each in (first, *others) for item in to_list(each)]),
+    "slice": lambda listed, start, end: _like(listed, NOMADS["slice"](listed, start, end)),
+    "sort": lambda listed: List(NOMADS["sort"](listed)),
+    "sum": _sum,
+    "tobool": _keeping_null(values.to_bool),
+    "tolist": _keeping_null(conversion.to_list),
+    "tomap": _keeping_null(conversion.to_map),
+    "tonumber": _keeping_null(to_number),
+    "toset": _keeping_null(_toset),
+    "tostring": _keeping_null(lambda value: values.concatenate([value])),
+    "transpose": _transpose,
+    "values": lambda mapping: _like(mapping, NOMADS["values"](mapping)),
+    "zipmap": _zipmap,
+}
