@@ -21,3 +21,8 @@ class Address(NamedTuple):
 
 def display_name(namespace: str, identifier: str) -> str:
     return identifier if namespace == "default" else f"{namespace}/{identifier}"
+
+
+def key_of(jobspec: str, instance: str) -> str:
+    """What tells a job from the others of its environment even when it cannot be read. A user can name it so, too."""
+    return f"{jobspec}#{instance}" if instance else jobspec

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from nomad_ci.address import display_name
+from nomad_ci.address import display_name, key_of
 from nomad_ci.problems import Code, Problem
 
 Delta = Literal["added", "changed", "removed", "none"]
@@ -125,6 +125,7 @@ class JobReport:
     env: str
     jobspec: str
     files: tuple[str, ...] = ()
+    instance: str = ""
     change: Delta | None = None
     because: tuple[str, ...] = ()
     effect: Effect | None = None
@@ -143,6 +144,10 @@ class JobReport:
     fingerprint: str = ""  # of the version that the row is about
     url: str = ""  # in Nomad's UI
     cause_urls: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def key(self) -> str:
+        return key_of(self.jobspec, self.instance)
 
     @property
     def name(self) -> str:

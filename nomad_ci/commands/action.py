@@ -234,9 +234,9 @@ def _with_errors(report: Report, errors: list[Problem]) -> Report:
 def _caused_staleness(base: Snapshot | None, head: Snapshot) -> list[Problem]:
     """A lock that a bot left stale on the base branch is not this pull request's fault."""
     if base and base.is_stale and head.is_stale:
-        touched = {(item.job.env, item.job.jobspec) for item in lock_diff.diff(base.lock, head.lock)}
+        touched = {(item.job.env, item.job.key) for item in lock_diff.diff(base.lock, head.lock)}
         if head.stale_jobs is not None:  # otherwise the lock is corrupt, and so stale for every job
-            touched &= {(item.job.env, item.job.jobspec) for item in head.stale_jobs}
+            touched &= {(item.job.env, item.job.key) for item in head.stale_jobs}
         if not touched:
             return []
     return head.staleness("error")

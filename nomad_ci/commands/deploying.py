@@ -55,7 +55,7 @@ def _require_branch(head: Snapshot, env: str) -> None:
 
 def _refuse_idle_overrides(session: Session, env: str, named: Collection[str]) -> None:
     """A --var for jobs that are not among the named ones would be dropped."""
-    jobs = [session.head.lock.job(env, jobspec) for jobspec in named]
+    jobs = [session.head.lock.job(env, key) for key in named]
     if not jobs or not all(jobs):
         return
     for override in session.overrides:

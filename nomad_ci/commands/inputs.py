@@ -44,14 +44,14 @@ def _override(head: Snapshot, envs: list[str], text: str, *, is_drop: bool) -> O
     jobs = [job for job in head.lock.jobs if job.env in envs]
     if any(map(override.applies_to, jobs)) or head.lock.unreadable:
         return override
-    declared = {name for job in jobs if scope in (None, job.id, job.jobspec) for name in job.variables}
+    declared = {name for job in jobs if scope in (None, job.id, job.jobspec, job.key) for name in job.variables}
     who = f"`{found['job']}` declares no" if scope else "no job declares a"
     hint = f"{suggestion(override.name, declared)}Declare it, or drop the flag."
     raise failure("usage", f"{who} variable `{override.name}`", hint)
 
 
 def _job_name(head: Snapshot, typed: str) -> str:
-    known = {name for job in head.lock.everything for name in (job.id, job.jobspec)}
+    known = {name for job in head.lock.everything for name in (job.id, job.jobspec, job.key)}
     if typed in known:
         return typed
     path = selection.from_root(head, typed)

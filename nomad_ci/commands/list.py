@@ -26,7 +26,7 @@ def run(options: Options) -> Report:
         jobs = [job for job in _known_jobs(lock) if job.env in envs]
         if paths:
             jobs = [job for job in jobs if any(map(job.is_made_from, paths))]
-        jobs.sort(key=lambda job: (job.env, job.jobspec))
+        jobs.sort(key=lambda job: (job.env, job.key))
         notes: tuple[str, ...] = ()
         if not jobs and not lock.unreadable:
             notes = (_nothing_found(paths),)

@@ -42,8 +42,8 @@ class Operations:
         path = selection.from_root(self._request.head, name)
         return [
             address
-            for address, jobspec in self._jobs.items()
-            if name in (address.id, address.name) or jobspec in (name, path)
+            for address, definition in self._jobs.items()
+            if name in (address.id, address.name) or not {definition.jobspec, definition.key}.isdisjoint((name, path))
         ]
 
     def with_history(self, name: str) -> list[Address]:
@@ -63,7 +63,8 @@ class Operations:
                 guess = suggestion(name, [address.id for address in self._jobs])
                 hint = f"{guess}See {self._inventory.commands().line('status')}."
                 raise failure("usage", f"there is no job `{name}`", hint)
-            if len(found) > 1:
+            instances = {self._jobs[address].instance for address in found if address.id != name}
+            if len(found) > max(len(instances), 1):  # a path names all of its instances
                 choices = some_of(f"`{address.name}`" for address in found)
                 raise failure("usage", f"`{name}` could mean more than one job", f"Name one of these: {choices}.")
             addresses += found
@@ -77,9 +78,8 @@ class Operations:
         def row(address: Address) -> JobReport:
             events = self._ledger.history.of(address, self._ledger.entries.get(address))
             listed = tuple(map(_as_shown, events))
-            return JobReport(
-                address.id, address.namespace, self._request.env, self._jobs.get(address, ""), history=listed
-            )
+            jobspec, instance = self._jobs.get(address, ("", ""))
+            return JobReport(address.id, address.namespace, self._request.env, jobspec, (), instance, history=listed)
 
         addresses = {address for name in names for address in self.with_history(name)} if names else set(self._jobs)
         rows = sorted(order.side_by_side(row, addresses), key=lambda job: job.name)
@@ -87,7 +87,7 @@ class Operations:
 
     def pause(self, names: Sequence[str], reason: str) -> Report:
         actor, now, subjects = self._request.actor.name, int(time.time()), self.subjects(names)
-        pauses = [Pause(actor, now, reason, subject.address, subject.jobspec) for subject in subjects]
+        pauses = [Pause(actor, now, reason, subject.address, subject.definition.key) for subject in subjects]
 
         def add(holds: HoldList) -> HoldList:
             for pause in pauses or [Pause(actor, now, reason)]:
@@ -117,7 +117,7 @@ class Operations:
             if not subjects:
                 return holds.without_pause(None)
             for subject in subjects:
-                holds = holds.without_pause(subject.address, subject.jobspec).without_pin(subject.address)
+                holds = holds.without_pause(subject.address, subject.definition.key).without_pin(subject.address)
             return holds
 
         self._ledger.holds.change(lift)

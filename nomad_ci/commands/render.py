@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nomad_ci.commands import inputs, selection
+from nomad_ci.hints import pasteable
 from nomad_ci.lock.model import Job, Lock
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.problems import Failure
+from nomad_ci.problems import Failure, failure, some_of
 from nomad_ci.render.sources import JobSources
 from nomad_ci.render.target import make_target
 from nomad_ci.report import json_output
@@ -26,18 +27,21 @@ def run(options: Options) -> None:
     with Workspace() as workspace:
         head = workspace.working_copy()
         env = selection.one_environment(head.config, options.env)
-        [jobspec] = selection.jobspecs(head, env, [options.job])
-        job = _readable_job(head.lock, env, jobspec)
+        key, *others = selection.keys(head, env, [options.job])
+        if others:
+            choices = some_of(pasteable(choice) for choice in (key, *others))
+            raise failure("usage", f"`{options.job}` has several instances", f"Name one by its ID, or as: {choices}.")
+        job = _readable_job(head.lock, env, key)
         target = make_target(head, job, inputs.runtime(inputs.overrides(head, [env], options.var), None), None)
-        warnings = [problem for problem in head.lock.notices if problem.path == jobspec]
+        warnings = [problem for problem in head.lock.notices if problem.path == job.jobspec]
         sys.stderr.write(Text(colour=wants_colour(sys.stderr)).problems(list(dict.fromkeys(warnings))))
         rendered = Binary().render(JobSources(target).real)
         placed = {"Namespace": target.resolved.namespace, "Region": target.resolved.region}
         sys.stdout.write(json_output.dumps({"Job": rendered | {name: text for name, text in placed.items() if text}}))
 
 
-def _readable_job(lock: Lock, env: str, jobspec: str) -> Job:
-    if job := lock.job(env, jobspec):
+def _readable_job(lock: Lock, env: str, key: str) -> Job:
+    if job := lock.job(env, key):
         return job
-    unreadable = next(item for item in lock.unreadable if item.env == env and item.jobspec == jobspec)
+    unreadable = next(item for item in lock.unreadable if item.env == env and item.key == key)
     raise Failure(*unreadable.problems)

@@ -45,7 +45,7 @@ def names_by_environment(snapshot: Snapshot, envs: Sequence[str], names: Sequenc
         return {env: [] for env in envs}
     chosen = {}
     for env in envs:
-        known = consistency.jobspecs_by_name(snapshot.lock, env)
+        known = consistency.keys_by_name(snapshot.lock, env)
         if here := [name for name in names if name in known or from_root(snapshot, name) in known]:
             chosen[env] = here
     for name in names:
@@ -59,7 +59,7 @@ def _no_such_job(snapshot: Snapshot, envs: Sequence[str], name: str) -> Failure:
     message = f"there is no job `{name}`"
     if len(envs) < len(snapshot.config.envs):
         message += f" in `{envs[0]}`"
-    known = {known for env in envs for known in consistency.jobspecs_by_name(snapshot.lock, env)}
+    known = {known for env in envs for known in consistency.keys_by_name(snapshot.lock, env)}
     nameless = [job for job in snapshot.lock.unreadable if job.env in envs and not job.job]
     if not nameless:
         return failure("usage", message, f"{suggestion(name, known)}See `nomad-ci list`.")
@@ -69,14 +69,15 @@ def _no_such_job(snapshot: Snapshot, envs: Sequence[str], name: str) -> Failure:
     return Failure(*causes, Problem("usage", message, f"{suggestion(name, known)}Fix that first."))
 
 
-def jobspecs(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
-    known = consistency.jobspecs_by_name(snapshot.lock, env)
+def keys(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
+    """A path names all of its instances."""
+    known = consistency.keys_by_name(snapshot.lock, env)
     chosen = []
     for name in names:
         found = known.get(name) or known.get(from_root(snapshot, name))
         if not found:
             raise _no_such_job(snapshot, [env], name)
-        if len(found) > 1:
+        if len(found) > 1 and from_root(snapshot, name) not in snapshot.tree.entries:
             hint = f"Name its jobspec instead: {some_of(found)}."
             raise failure("usage", f"more than one job has the ID `{name}`", hint)
         chosen += found
@@ -84,4 +85,4 @@ def jobspecs(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
 
 
 def job_report(job: Job) -> JobReport:
-    return JobReport(job.id, job.namespace or DEFAULT_NAMESPACE, job.env, job.jobspec, job.files)
+    return JobReport(job.id, job.namespace or DEFAULT_NAMESPACE, job.env, job.jobspec, job.files, job.instance)

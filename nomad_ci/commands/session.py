@@ -58,7 +58,7 @@ class Session:
 
     def request(self, env: str, cluster: Cluster | None, names: Sequence[str]) -> Request:
         options = self.options
-        named = selection.jobspecs(self.head, env, names)
+        named = selection.keys(self.head, env, names)
         switches = Switches(
             force=options.force,
             retry=options.retry,

@@ -66,9 +66,9 @@ def _check(head: Snapshot, job: Job, runtime: Runtime, binary: Binary) -> JobRep
 def _chosen(head: Snapshot, jobs: list[Job], names: Sequence[str]) -> list[Job]:
     """A name is a job's ID, or any path: the hook passes every staged file."""
     paths = {selection.from_root(head, name): name for name in names}
-    ids = {job.id for job in head.lock.everything}
+    ids = {name for job in head.lock.everything for name in (job.id, job.key)}
     for path, name in paths.items():
-        if name not in ids and not os.path.lexists(os.path.join(head.tree.repository.root, path)):
+        if ids.isdisjoint((name, path)) and not os.path.lexists(os.path.join(head.tree.repository.root, path)):
             hint = f"{suggestion(name, ids)}See `nomad-ci list`."
             causes = dict.fromkeys(problem for job in head.lock.unreadable if not job.job for problem in job.problems)
             raise Failure(*causes, Problem("usage", f"`{name}` is neither a job nor a file", hint))
@@ -78,5 +78,8 @@ def _chosen(head: Snapshot, jobs: list[Job], names: Sequence[str]) -> list[Job]:
     return [
         job
         for job in jobs
-        if job.id in names or not paths.keys().isdisjoint(job.paths) or any(map(job.is_made_from, folders))
+        if job.id in names
+        or job.key in paths
+        or not paths.keys().isdisjoint(job.paths)
+        or any(map(job.is_made_from, folders))
     ]

@@ -80,6 +80,8 @@ def _where_it_belongs(key: str, table: tuple[str, ...], allowed: list[str]) -> s
     schema = schemas.load("config")
     if key in schema["$defs"]["job"]["properties"]:
         return 'It is a job option: put it under [defaults], [envs.NAME] or [jobs."PATH"].'
+    if key == "instances":
+        return 'Instances belong to a jobspec: write [jobs."PATH".instances.NAME].'
     if key in ENV_SETTINGS:
         return f"Put it under [envs.NAME]; without other environments, under [envs.{DEFAULT_ENV}]."
     if table and key in schema["properties"]:
@@ -94,6 +96,8 @@ def _beyond_the_schema(data: dict[str, Any]) -> Iterator[Mistake]:
     for kind in ("jobs", "envs"):
         for name, table in data.get(kind, {}).items():
             tables[kind, name] = table
+            for instance, own in table.get("instances", {}).items():
+                tables[kind, name, "instances", instance] = own
     for keys, table in tables.items():
         yield from _bad_patterns(keys, table)
         if keys:  # at the top of the file, `envs` declares them

@@ -48,6 +48,7 @@ class JobOptions(SourceOptions):
     promote: bool = False
     preserve_counts: bool | tuple[str, ...] | None = None
     preserve_resources: bool = False
+    preserve_meta: tuple[str, ...] = ()
     detach: bool = False
     rerun_if_dead: bool = False
     policy_override: bool = False
@@ -80,7 +81,7 @@ class Config:
             self._tables_by_path.setdefault(pattern, []).append(index)
             if globs.is_glob(pattern):
                 self._table_globs.append((index, globs.matcher([pattern])))
-        self._options: dict[tuple[str, tuple[int, ...]], JobOptions] = {}
+        self._options: dict[tuple[str, tuple[int, ...], str], JobOptions] = {}
 
     def selects(self, path: str) -> bool:
         return self._included(path) and not self._excluded(path)
@@ -91,11 +92,18 @@ class Config:
         by_glob = [index for index, matches in self._table_globs if matches(jobspec)]
         return tuple(sorted({*self._tables_by_path.get(jobspec, ()), *by_glob}))
 
-    def options(self, jobspec: str, env: str) -> JobOptions:
-        key = (env, self.tables_for(jobspec))
+    def instances(self, jobspec: str) -> list[str]:
+        """The name of each job that the jobspec gives. Without instances there is one, and its name is empty."""
+        tables = [self.tables[index][1] for index in self.tables_for(jobspec)]
+        declared = [table["instances"] for table in tables if "instances" in table]
+        return sorted({name for instances in declared for name in instances}) if declared else [""]
+
+    def options(self, jobspec: str, env: str, instance: str = "") -> JobOptions:
+        key = (env, self.tables_for(jobspec), instance)
         if key not in self._options:
-            layers = [self.data.get("defaults", {}), self._env_table(env), *(self.tables[index][1] for index in key[1])]
-            self._options[key] = _merge(layers)
+            tables = [self.tables[index][1] for index in key[1]]
+            own = [table.get("instances", {}).get(instance, {}) for table in tables]
+            self._options[key] = _merge([self.data.get("defaults", {}), self._env_table(env), *tables, *own])
         return self._options[key]
 
     def ledger_namespace(self, env: str) -> str:
@@ -147,7 +155,7 @@ def _merge(layers: list[Mapping[str, Any]]) -> JobOptions:
                 merged[name] = tuple(map(posixpath.normpath, value))
             elif isinstance(value, list):
                 merged[name] = tuple(value)
-            elif name not in ENV_SETTINGS:
+            elif name not in (*ENV_SETTINGS, "instances"):
                 merged[name] = value
     return JobOptions(**merged)
 

@@ -4,6 +4,7 @@ import secrets
 
 from msgspec.structs import replace
 
+from nomad_ci.config.settings import JobOptions
 from nomad_ci.deploy import payload, submit
 from nomad_ci.deploy.conclude import conclude
 from nomad_ci.deploy.context import JobContext
@@ -118,9 +119,9 @@ class Applier:
             case "resume":
                 return self._resume(transitions.refreshed(entry, wanted))
             case "follow":
-                return self._follow(entry, _as_found(wanted, seen.live))
+                return self._follow(entry, _as_found(wanted, seen.live, job.options))
             case "adopt":
-                record = _as_found(wanted, seen.live)
+                record = _as_found(wanted, seen.live, job.options)
                 if record.is_one_shot:
                     record = adoption.with_proof(job.cluster, job.address, record, seen.live)
                 job.record(transitions.adopted(entry, record))
@@ -156,7 +157,7 @@ class Applier:
         if not job.watch.until_idle():
             message = f"its previous run is still going after {job.options.timeout}, and a new version would kill it"
             return Outcome("timed_out", problems=(Problem("timed-out", message, "The next deploy tries again."),))
-        if pause := self._holds.load().pause_of(job.address, self._target.jobspec):
+        if pause := self._holds.load().pause_of(job.address, self._target.key):
             return Outcome("held", problems=(holding.paused(pause, job.commands),))
         return None
 
@@ -189,10 +190,10 @@ def _has_succeeded_unseen(entry: Entry, live: NomadJob) -> bool:
     return entry.is_under_way and is_live and live.is_stable and live.shape.type == "service"
 
 
-def _as_found(record: Record, live: NomadJob | None) -> Record:
+def _as_found(record: Record, live: NomadJob | None, options: JobOptions) -> Record:
     if not live:
         return record
-    return replace(record, registration=digests.registration_of(live))
+    return replace(record, registration=digests.registration_of(live, options.preserve_meta))
 
 
 def promote(job: JobContext) -> Outcome:

@@ -69,8 +69,8 @@ class Deployer:
         with self._lease():
             self._ledger.migrate()
             inventory = take_inventory(request.head, request.env, request.runtime, self._ledger.entries)
-            for jobspec in request.named:
-                self._promote(inventory, jobspec)
+            for key in request.named:
+                self._promote(inventory, key)
         return self._receipt.report()
 
     @contextlib.contextmanager
@@ -140,8 +140,8 @@ class Deployer:
         inventory, entries = comparison.inventory, self._ledger.entries
         workers, halt = self._conduct.max_parallel, self._context.halt
         for item in plan.unreadable:
-            if self._request.covers(item.jobspec):
-                self._receipt.add_unreadable(inventory.address_of(item.jobspec), item)
+            if self._request.covers(item.key):
+                self._receipt.add_unreadable(inventory.address_of(item.key), item)
         self._turns = walk.turns(plan)
         stops_follow = bool(removals.find(inventory, entries))
         waiting = {removal.address: removal for removal in plan.removals}
@@ -197,7 +197,7 @@ class Deployer:
 
     def _remove(self, comparison: Comparison, removal: Removal) -> None:
         request = self._request
-        options = request.head.config.options(removal.entry.jobspec, request.env)
+        options = comparison.inventory.options_of(removal.entry)
 
         def carry_out() -> Outcome:
             checked = self._after_last_look(comparison.inventory, removal)
@@ -227,10 +227,10 @@ class Deployer:
     def _fast_failure(self) -> str | None:
         return self._receipt.first_failure if self._conduct.fail_fast else None
 
-    def _promote(self, inventory: Inventory, jobspec: str) -> None:
-        target = inventory.by_jobspec.get(jobspec)
+    def _promote(self, inventory: Inventory, key: str) -> None:
+        target = inventory.by_key.get(key)
         if not target:
-            self._receipt.problems += inventory.unreadable[jobspec].problems
+            self._receipt.problems += inventory.unreadable[key].problems
             return
         ancestry = Ancestry(self._request, self._ledger.header, fetches=False)
         comparison = Comparison(self._request, inventory, self._ledger.entries, ancestry)

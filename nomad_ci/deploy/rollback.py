@@ -149,10 +149,13 @@ class Rollback:
                     raise
 
     def _row(self, subject: Subject) -> JobReport:
-        return dataclasses.replace(rows.for_address(subject.address, subject.jobspec, self._request), change="changed")
+        return dataclasses.replace(
+            rows.for_address(subject.address, *subject.definition, self._request), change="changed"
+        )
 
     def _carry_out(self, course: _Course) -> None:
-        subject, options = course.subject, self._request.head.config.options(course.entry.jobspec, self._request.env)
+        subject, entry = course.subject, course.entry
+        options = self._request.head.config.options(entry.jobspec, self._request.env, entry.instance)
 
         def scrubber() -> Scrubber:
             return scrubber_for_stored(course.destination.job if course.destination else {}, subject.source)
@@ -196,7 +199,7 @@ class Rollback:
 
     def _restore(self, job: JobContext, entry: Entry, destination: Destination, subject: Subject) -> Outcome:
         live = self._cluster.job(job.address)
-        data = _as_sent(destination, live)
+        data = _as_sent(destination, live, job.options.preserve_meta)
         attempt = Attempt(_record_of(destination, entry, data), secrets.token_hex(6))
         problems = _caveats(destination, entry, data)
         is_there = live is not None and not live.is_stopped and digests.has_same_settings(NomadJob.of(data), live)
@@ -205,7 +208,9 @@ class Rollback:
             and is_there
             and evidence.health_now(self._cluster, job.address, live).state not in ("failed", "broken")
         ):
-            found = replace(attempt.record, registration=digests.registration_of(live))  # as after an automatic revert
+            found = replace(
+                attempt.record, registration=digests.registration_of(live, job.options.preserve_meta)
+            )  # as after an automatic revert
             entry = job.record(transitions.taken_up(entry, Attempt(found)))
         else:
             if is_there:
@@ -244,10 +249,11 @@ def _record_of(destination: Destination, entry: Entry, sent: JobData) -> Record:
     )
 
 
-def _as_sent(destination: Destination, live: NomadJob | None) -> JobData:
+def _as_sent(destination: Destination, live: NomadJob | None, kept_meta: Sequence[str]) -> JobData:
     if not live:
         return destination.job
     job = edits.with_counts(edits.unstamped(destination.job), live.counts)
+    job = edits.with_meta_of(job, live.meta, kept_meta)
     return edits.stamped(job, live.meta[STAMP]) if STAMP in live.meta else job
 
 

@@ -12,7 +12,7 @@ from nomad_ci.results import FAILURES, Result
 def shortfalls(comparison: Comparison, results: Mapping[Address, Result | None]) -> Iterator[Problem]:
     """A job that has failed in this run has its error already."""
     inventory = comparison.inventory
-    covered = [address for address, target in inventory.targets.items() if comparison.request.covers(target.jobspec)]
+    covered = [address for address, target in inventory.targets.items() if comparison.request.covers(target.key)]
     for address in sorted({*covered, *results}):
         result = results.get(address)
         why = None if result in FAILURES else _shortfall(result, comparison.entries.get(address))

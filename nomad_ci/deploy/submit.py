@@ -77,7 +77,7 @@ def _registration(job: JobContext, intent: Intent) -> Registration:
     live = job.cluster.job(job.address)
     if live and live.job_modify_index != intent.old_index:  # otherwise Nomad saw no change, and made no version
         live = recovery.version_after(job.cluster, job.address, intent, live)
-    return digests.registration_of(live) if live else Registration()
+    return digests.registration_of(live, job.options.preserve_meta) if live else Registration()
 
 
 def launch(job: JobContext, entry: Entry) -> Entry:

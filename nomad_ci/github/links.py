@@ -31,7 +31,7 @@ def with_causes(report: Report, event: Event, head: Snapshot, base: Snapshot | N
         return event.file_url(head_commit or "", path) if in_head else None
 
     def linked(job: JobReport) -> JobReport:
-        written = {f"vars.{name}" for name in head.config.options(job.jobspec, job.env).vars}
+        written = {f"vars.{name}" for name in head.config.options(job.jobspec, job.env, job.instance).vars}
         urls = {}
         for cause in job.because:
             is_setting = cause in written or cause.partition(".")[0] in _IN_THE_CONFIG

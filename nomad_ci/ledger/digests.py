@@ -38,9 +38,11 @@ def spec_digest(rendered: JobData, binary_version: str) -> SpecDigest:
     return SpecDigest(digest(portable, 20), binary_version, digest(exact, 12))
 
 
-def registration_of(stored: NomadJob) -> Registration:
+def registration_of(stored: NomadJob, kept_meta: Collection[str] = ()) -> Registration:
+    """`kept_meta` are patterns for the keys of its meta that are not ours."""
     position = (stored.version, stored.create_index, stored.job_modify_index)
-    return Registration(*position, _part_digests(stored), time=stored.submit_seconds)
+    ours = NomadJob.of(edits.without_meta(stored.data, kept_meta)) if kept_meta else stored
+    return Registration(*position, _part_digests(ours), time=stored.submit_seconds)
 
 
 def has_same_settings(first: NomadJob, second: NomadJob) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import msgspec
 
-from nomad_ci.address import Address, Kind
+from nomad_ci.address import Address, Kind, key_of
 from nomad_ci.shape import Shape
 
 State = Literal[
@@ -129,6 +129,7 @@ class Entry(Stored, frozen=True):
     jobspec: str
     state: State
     kind: Kind = "job"
+    instance: str = ""
 
     # These outlast the run that set them, and the jobspec and its config too.
     repository: str = ""
@@ -140,6 +141,10 @@ class Entry(Stored, frozen=True):
     attempt: Attempt | None = None  # what has been tried since
 
     serial: int = 0  # marks the later of two copies, should a move between pages be cut short
+
+    @property
+    def key(self) -> str:
+        return key_of(self.jobspec, self.instance)
 
     @property
     def address(self) -> Address:

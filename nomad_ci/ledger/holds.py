@@ -16,7 +16,7 @@ class Pause(Stored, frozen=True):
     time: int
     reason: str
     address: Address | None = None
-    jobspec: str = ""  # so that a new ID does not slip past
+    jobspec: str = ""  # the job's key, so that a new ID does not slip past
 
     def covers(self, address: Address, jobspec: str) -> bool:
         return self.address in (None, address) or self.jobspec == jobspec

@@ -1,6 +1,7 @@
 """A tree's lock, from the cache where it can be and from analysis where it cannot."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -31,6 +32,7 @@ class Candidate(NamedTuple):
     env: str
     options: SourceOptions
     key: str
+    instance: str = ""
 
 
 class _Jobless(NamedTuple):
@@ -67,7 +69,7 @@ def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None 
         analysis = analyses[candidate.key]
         problems = [_placed(tree, candidate, Problem(**fields)) for fields in analysis.get("problems", ())]
         if "job" in analysis:
-            jobs.append(_job(candidate.env, analysis["job"]))
+            jobs.append(_job(candidate, analysis["job"]))
             notices += problems
         else:
             jobless.append(_Jobless(candidate, analysis.get("id"), problems))
@@ -85,14 +87,19 @@ def _unreadable(tree: Tree, cache: Cache, jobless: list[_Jobless]) -> Iterator[U
         return
     recorded = file_format.RecordedJobs(tree.read_lock())
     for candidate, apparent_id, problems in jobless:
-        recorded_id = recorded.id_at(candidate.env, candidate.jobspec)
+        recorded_id = recorded.id_at(candidate.env, candidate.jobspec, candidate.instance)
         if recorded_id and not problems:
             from nomad_ci.lock import lapsed
 
             problems = lapsed.problems(tree, cache, candidate.jobspec, candidate.source, recorded_id)
         if problems:
             job_id = apparent_id or recorded_id or candidate.jobspec
-            yield Unreadable(candidate.env, candidate.jobspec, job_id, tuple(problems))
+            if candidate.instance:  # its label is that of every instance
+                job_id = recorded_id or candidate.instance
+                problems = [
+                    replace(item, message=f"{item.message} (instance `{candidate.instance}`)") for item in problems
+                ]
+            yield Unreadable(candidate.env, candidate.jobspec, job_id, tuple(problems), instance=candidate.instance)
 
 
 def _candidates(tree: Tree, config: Config, paths: Iterable[str]) -> Iterator[Candidate]:
@@ -101,12 +108,13 @@ def _candidates(tree: Tree, config: Config, paths: Iterable[str]) -> Iterator[Ca
     tree.prepare(sources.values())
     option_keys: dict[int, str] = {}
     for path, source in sources.items():
-        for env in config.envs:
-            options = config.options(path, env)
+        for env, instance in itertools.product(config.envs, config.instances(path)):
+            options = config.options(path, env, instance)
             if options.envs is None or env in options.envs:
                 if id(options) not in option_keys:
                     option_keys[id(options)] = _options_key(options)
-                yield Candidate(path, source, env, options, f"{tree.oid(source)} {option_keys[id(options)]} {path}")
+                key = f"{tree.oid(source)} {option_keys[id(options)]} {path}"
+                yield Candidate(path, source, env, options, key, instance)
 
 
 def _options_key(options: SourceOptions) -> str:
@@ -183,7 +191,7 @@ def _failed(job_id: str | None, error: Failure) -> StoredAnalysis:
     return {"id": job_id, "problems": [vars(problem) for problem in error.problems]}
 
 
-def _job(env: str, fields: Mapping[str, Any]) -> Job:
+def _job(candidate: Candidate, fields: Mapping[str, Any]) -> Job:
     restored = dict(fields)
     for name, value in fields.items():
         if isinstance(value, list):
@@ -191,7 +199,7 @@ def _job(env: str, fields: Mapping[str, Any]) -> Job:
     if "variables" in fields:
         restored["variables"] = {name: Variable(*facts) for name, facts in fields["variables"].items()}
     restored["apparent_shape"] = Shape(*fields["apparent_shape"])
-    return Job(env, **restored)
+    return Job(candidate.env, instance=candidate.instance, **restored)
 
 
 def _placed(tree: Tree, candidate: Candidate, problem: Problem) -> Problem:

@@ -9,14 +9,15 @@ from nomad_ci.lock.model import Job, Lock, Unreadable
 from nomad_ci.problems import Problem, some_of, suggestion, warning
 
 
-def duplicate_problem(job: Job, sharing: Iterable[Job]) -> Problem:
-    others = some_of(other.jobspec for other in sharing if other is not job)
-    return Problem(
+def as_duplicate(job: Job, sharing: Iterable[Job]) -> Unreadable:
+    others = some_of(other.key for other in sharing if other is not job)
+    problem = Problem(
         "duplicate-job",
         f"the job `{job.id}` is also defined by {others}, and each would overwrite the other",
         "Give one another ID or namespace, limit it with `envs`, or exclude it in nomad-ci.toml.",
         job.jobspec,
     )
+    return Unreadable(job.env, job.jobspec, job.id, (problem,), job, job.instance)
 
 
 def without_duplicates(jobs: list[Job]) -> tuple[list[Job], list[Unreadable]]:
@@ -30,31 +31,31 @@ def without_duplicates(jobs: list[Job]) -> tuple[list[Job], list[Unreadable]]:
             unique.append(sharing[0])
             continue
         for job in sharing:
-            duplicates.append(Unreadable(job.env, job.jobspec, job.id, (duplicate_problem(job, sharing),), job))
+            duplicates.append(as_duplicate(job, sharing))
     return unique, duplicates
 
 
-def jobspecs_by_name(lock: Lock, env: str) -> dict[str, list[str]]:
-    """A job is named by its ID or its jobspec's path. An ID can stand for a job in each of several namespaces."""
+def keys_by_name(lock: Lock, env: str) -> dict[str, list[str]]:
+    """A job is named by its ID, its key or its jobspec's path. An ID or a path can stand for several."""
     names = defaultdict[str, list[str]](list)
     for job in lock.everything:
         if job.env == env:
-            for name in {job.id, job.jobspec}:
-                names[name].append(job.jobspec)
+            for name in {job.id, job.jobspec, job.key}:
+                names[name].append(job.key)
     return dict(names)
 
 
 def prerequisites(config: Config, lock: Lock, env: str) -> dict[str, list[str]]:
-    """By jobspec, the jobspecs that go first. A job does not wait for itself or for one in another environment."""
-    wanted = {job.jobspec: config.options(job.jobspec, env) for job in lock.everything if job.env == env}
+    """By key, the jobs that go first. A job does not wait for itself or for one in another environment."""
+    wanted = {job.key: config.options(job.jobspec, env, job.instance) for job in lock.everything if job.env == env}
     if not any(options.depends_on or options.trigger_jobs for options in wanted.values()):
         return {}
-    names = jobspecs_by_name(lock, env)
+    names = keys_by_name(lock, env)
     graph: dict[str, list[str]] = {}
-    for jobspec, options in wanted.items():
-        graph[jobspec] = []
+    for key, options in wanted.items():
+        graph[key] = []
         for name in (*options.depends_on, *options.trigger_jobs):
-            graph[jobspec] += [other for other in names.get(name, ()) if other != jobspec]
+            graph[key] += [other for other in names.get(name, ()) if other != key]
     return graph
 
 
@@ -62,7 +63,7 @@ def check_config(config: Config, lock: Lock, paths: Container[str]) -> Iterator[
     jobspecs = {job.jobspec for job in lock.everything}
     used = {index for jobspec in jobspecs for index in config.tables_for(jobspec)}
     for index, (pattern, table) in enumerate(config.tables):
-        is_switched_off = pattern in paths and table.get("envs") == []
+        is_switched_off = pattern in paths and (table.get("envs") == [] or table.get("instances") == {})
         if index not in used and not is_switched_off:
             hint = f"{suggestion(pattern, jobspecs)}A table is named by a jobspec's path from the root, or by a glob."
             line = config.line_of("jobs", pattern)
@@ -77,7 +78,7 @@ def check_config(config: Config, lock: Lock, paths: Container[str]) -> Iterator[
 def _undeclared_vars(config: Config, lock: Lock) -> Iterator[Problem]:
     if lock.unreadable:  # one of those could declare it
         return
-    given = {name for job in lock.jobs for name in config.options(job.jobspec, job.env).vars}
+    given = {name for job in lock.jobs for name in config.options(job.jobspec, job.env, job.instance).vars}
     if not given:
         return
     declared = {name for job in lock.jobs for name in job.variables}
@@ -89,8 +90,8 @@ def _undeclared_vars(config: Config, lock: Lock) -> Iterator[Problem]:
 
 def _unknown_names(config: Config, lock: Lock) -> Iterator[Problem]:
     jobs = lock.everything
-    known = {name for job in jobs for name in (job.id, job.jobspec)}
-    in_use = {id(options): options for options in (config.options(job.jobspec, job.env) for job in jobs)}
+    known = {name for job in jobs for name in (job.id, job.jobspec, job.key)}
+    in_use = {id(options): options for options in (config.options(job.jobspec, job.env, job.instance) for job in jobs)}
     for options in in_use.values():
         for option, names in (("depends_on", options.depends_on), ("trigger_jobs", options.trigger_jobs)):
             for name in set(names) - known:

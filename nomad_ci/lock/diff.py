@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.lock.model import Job, Lock, Unreadable
 from nomad_ci.results import Delta
 
@@ -25,7 +26,7 @@ def changed_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> tuple
 
 
 def _places(jobs: tuple[Unreadable, ...]) -> set[tuple[str, str]]:
-    return {(job.env, job.jobspec) for job in jobs}
+    return {(job.env, job.key) for job in jobs}
 
 
 def diff(base: Lock, head: Lock) -> list[Difference]:
@@ -34,22 +35,23 @@ def diff(base: Lock, head: Lock) -> list[Difference]:
     after = {(job.env, job.address): job for job in head.jobs}
     unreadable = _places(head.unreadable)
     was_unreadable = _places(base.unreadable)
-    old_by_path = {(job.env, job.jobspec): job for job in base.jobs}
+    old_by_path = {(job.env, job.key): job for job in base.jobs}
     differences = []
     for key, job in after.items():
         if old := before.get(key):
             is_untouched = old == job and all(base.oids[path] == head.oids[path] for path in job.paths)
             if not is_untouched and (because := changed_inputs(base.inputs(old), head.inputs(job))):
                 differences.append(Difference("changed", job, because, old))
-        elif (job.env, job.jobspec) in was_unreadable:
+        elif (job.env, job.key) in was_unreadable:
             differences.append(Difference("changed", job, (job.jobspec,)))
         else:
-            moved = _moved(old_by_path.get((job.env, job.jobspec)), job)
+            moved = _moved(old_by_path.get((job.env, job.key)), job)
             differences.append(Difference("added", job, (job.jobspec, *moved)))
     for key, job in before.items():
-        if key not in after and (job.env, job.jobspec) not in unreadable:
-            differences.append(Difference("removed", job, (job.jobspec,), job))
-    return sorted(differences, key=lambda item: (item.job.env, item.job.id, item.job.jobspec))
+        if key not in after and (job.env, job.key) not in unreadable:
+            cause = CONFIG_FILE if job.instance and job.spec_file in head.oids else job.jobspec
+            differences.append(Difference("removed", job, (cause,), job))
+    return sorted(differences, key=lambda item: (item.job.env, item.job.id, item.job.key))
 
 
 def _moved(old: Job | None, new: Job) -> list[str]:

@@ -29,8 +29,13 @@ def _quote(text: str) -> str:
     return '"' + _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04X}", text) + '"'
 
 
+def _table_name(env: str, jobspec: str, instance: str) -> str:
+    name = f"{_quote(env)}.{_quote(jobspec)}"
+    return f"{name}.instances.{_quote(instance)}" if instance else name
+
+
 def _job_lines(job: Job) -> Iterator[str]:
-    yield f"\n[jobs.{_quote(job.env)}.{_quote(job.jobspec)}]\n"
+    yield f"\n[jobs.{_table_name(job.env, job.jobspec, job.instance)}]\n"
     for name in _TEXTS:
         if text := getattr(job, name):
             yield f"{name} = {_quote(text)}\n"
@@ -44,7 +49,8 @@ def _job_lines(job: Job) -> Iterator[str]:
 
 
 def dumps(lock: Lock) -> bytes:
-    jobs = (line for job in sorted(lock.jobs, key=lambda job: (job.env, job.jobspec)) for line in _job_lines(job))
+    in_order = sorted(lock.jobs, key=lambda job: (job.env, job.jobspec, job.instance))
+    jobs = (line for job in in_order for line in _job_lines(job))
     files = (f'\n[files.{_quote(path)}]\noid = "{oid}"\n' for path, oid in sorted(lock.oids.items()))
     return "".join([_HEADER, *jobs, *files, _FOOTER]).encode()
 
@@ -60,8 +66,8 @@ class RecordedJobs:
     def __init__(self, written: bytes | None) -> None:
         self._ids = dict(re.findall(rb'\n\[jobs\.(.*)\]\r?\nid = (".*")', written or b""))
 
-    def id_at(self, env: str, jobspec: str) -> str | None:
-        quoted = self._ids.get(disk.encode(f"{_quote(env)}.{_quote(jobspec)}"))
+    def id_at(self, env: str, jobspec: str, instance: str) -> str | None:
+        quoted = self._ids.get(disk.encode(_table_name(env, jobspec, instance)))
         if quoted is None:
             return None
         try:
@@ -98,7 +104,9 @@ def loads(written: bytes | None) -> Lock | None:
         return None
     jobs = []
     for env, tables in data.get("jobs", {}).items():
-        jobs += [_job(env, jobspec, table) for jobspec, table in tables.items()]
+        for jobspec, table in tables.items():
+            instances = table.get("instances", {"": table})
+            jobs += [_job(env, jobspec, own | {"instance": name}) for name, own in instances.items()]
     oids = {path: table["oid"] for path, table in data.get("files", {}).items()}
     if not all(path in oids for job in jobs for path in job.paths):
         return None

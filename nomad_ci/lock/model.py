@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from nomad_ci.address import Address
+from nomad_ci.address import Address, key_of
 from nomad_ci.problems import Problem
 from nomad_ci.shape import Shape
 
@@ -39,6 +39,7 @@ class Job(NamedTuple):
     links: tuple[str, ...] = ()
     runtime_files: tuple[str, ...] = ()
     trigger_files: tuple[str, ...] = ()
+    instance: str = ""
 
     # Known from analysis, and not written to the lock.
     syntax: Syntax = "hcl"
@@ -50,6 +51,10 @@ class Job(NamedTuple):
     is_widened: bool = False
     is_random: bool = False
     source: str | None = None  # where the jobspec is a symlink, the file that it leads to
+
+    @property
+    def key(self) -> str:
+        return key_of(self.jobspec, self.instance)
 
     @property
     def address(self) -> Address:
@@ -85,6 +90,11 @@ class Unreadable(NamedTuple):
     id: str
     problems: tuple[Problem, ...]
     job: Job | None = None
+    instance: str = ""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.jobspec, self.instance)
 
 
 @dataclass(frozen=True)
@@ -105,11 +115,11 @@ class Lock:
         return [*self.jobs, *self.unreadable]
 
     @cached_property
-    def _by_jobspec(self) -> dict[tuple[str, str], Job]:
-        return {(job.env, job.jobspec): job for job in self.jobs}
+    def _by_key(self) -> dict[tuple[str, str], Job]:
+        return {(job.env, job.key): job for job in self.jobs}
 
-    def job(self, env: str, jobspec: str) -> Job | None:
-        return self._by_jobspec.get((env, jobspec))
+    def job(self, env: str, key: str) -> Job | None:
+        return self._by_key.get((env, key))
 
     def inputs(self, job: Job, run_time: Mapping[str, str] | None = None) -> dict[str, str]:
         """All that a job is made from, by path or setting name. Its fingerprint is a digest of this."""

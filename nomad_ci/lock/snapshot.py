@@ -133,10 +133,10 @@ def _settings_files(base: Tree, head: Snapshot) -> list[str]:
 def _mended(tree: Tree, lock: Lock) -> Lock:
     """Takes from the committed lock the jobs that cannot be analysed here, as when a submodule has moved on."""
     written = file_format.loads(tree.read_lock()) or Lock()
-    gaps = {(job.env, job.jobspec) for job in lock.unreadable}
+    gaps = {(job.env, job.key) for job in lock.unreadable}
     known = {(job.env, job.address) for job in lock.jobs}
-    found = [job for job in written.jobs if (job.env, job.jobspec) in gaps and (job.env, job.address) not in known]
-    gaps -= {(job.env, job.jobspec) for job in found}
-    unreadable = tuple(job for job in lock.unreadable if (job.env, job.jobspec) in gaps)
+    found = [job for job in written.jobs if (job.env, job.key) in gaps and (job.env, job.address) not in known]
+    gaps -= {(job.env, job.key) for job in found}
+    unreadable = tuple(job for job in lock.unreadable if (job.env, job.key) in gaps)
     oids = {path: written.oids[path] for job in found for path in job.paths} | dict(lock.oids)
     return replace(lock, jobs=(*lock.jobs, *found), oids=oids, unreadable=unreadable)

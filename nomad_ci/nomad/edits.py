@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from nomad_ci.address import Address
@@ -46,6 +47,23 @@ def stamped(job: JobData, stamp: str) -> JobData:
 def unstamped(job: JobData) -> JobData:
     meta = job.get("Meta") or {}
     return job | {"Meta": {name: text for name, text in meta.items() if name != STAMP}}
+
+
+def without_meta(job: JobData, patterns: Collection[str]) -> JobData:
+    if not patterns:
+        return job
+    meta = job.get("Meta") or {}
+    return job | {"Meta": {name: text for name, text in meta.items() if not _matches(name, patterns)}}
+
+
+def with_meta_of(job: JobData, meta: Mapping[str, str], patterns: Collection[str]) -> JobData:
+    """With those keys of `meta` that match. The stamp is ours, whatever the patterns."""
+    kept = {name: text for name, text in meta.items() if _matches(name, patterns) and name != STAMP}
+    return job | {"Meta": (job.get("Meta") or {}) | kept} if kept else job
+
+
+def _matches(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def without_bookkeeping(stored: JobData) -> JobData:

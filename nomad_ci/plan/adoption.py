@@ -27,7 +27,7 @@ from nomad_ci.render.target import Target
 
 
 class Adoption(NamedTuple):
-    """The jobs to adopt now, and the jobspecs to adopt once they are within reach."""
+    """The jobs to adopt now, and the keys of those to adopt once they are within reach."""
 
     adoptees: list[Adoptee]
     postponed: list[str]
@@ -59,9 +59,9 @@ class Adopter:
             return self._adopt_base(base)
         return self._adopt_cluster()
 
-    def _adopt_postponed(self, jobspecs: Collection[str]) -> Adoption:
-        targets = [self._head.by_jobspec[path] for path in jobspecs if path in self._head.by_jobspec]
-        return Adoption(self._idle(self._look_up(targets)), self._out_of_reach(jobspecs))
+    def _adopt_postponed(self, keys: Collection[str]) -> Adoption:
+        targets = [self._head.by_key[key] for key in keys if key in self._head.by_key]
+        return Adoption(self._idle(self._look_up(targets)), self._out_of_reach(keys))
 
     def _adopt_base(self, base: Inventory) -> Adoption:
         """Takes the base commit for what was last deployed. Its differences from HEAD then deploy as usual."""
@@ -69,9 +69,9 @@ class Adopter:
         looked_up = self._look_up(list(base.targets.values()))
         adoptees = self._adopt_each(base, [pair for pair in looked_up if not self._has_left_no_trace(*pair)])
         # The base says nothing about a jobspec that it could not read.
-        mended = [target for target in head.targets.values() if target.jobspec in base.unreadable]
+        mended = [target for target in head.targets.values() if target.key in base.unreadable]
         adoptees += self._idle(self._look_up([target for target in mended if target.address not in base.targets]))
-        in_both = [target.jobspec for address, target in head.targets.items() if address in base.targets]
+        in_both = [target.key for address, target in head.targets.items() if address in base.targets]
         return Adoption(adoptees, self._out_of_reach([*base.unreadable, *in_both]))
 
     def _adopt_cluster(self) -> Adoption:
@@ -83,15 +83,15 @@ class Adopter:
         outages = [self._cluster.outage_of(region) for region in sorted({address.region for address in head.targets})]
         if outages and all(outages):  # nothing shows whether the cluster is a fresh one
             raise Failure(*filter(None, outages))
-        return Adoption(self._idle(looked_up), self._out_of_reach([*head.unreadable, *head.by_jobspec]))
+        return Adoption(self._idle(looked_up), self._out_of_reach([*head.unreadable, *head.by_key]))
 
-    def _out_of_reach(self, jobspecs: Collection[str]) -> list[str]:
+    def _out_of_reach(self, keys: Collection[str]) -> list[str]:
         """Those that cannot be read, or whose region is down."""
         found = []
-        for jobspec in dict.fromkeys(jobspecs):
-            target = self._head.by_jobspec.get(jobspec)
-            if jobspec in self._head.unreadable or (target and self._cluster.outage_of(target.address.region)):
-                found.append(jobspec)
+        for key in dict.fromkeys(keys):
+            target = self._head.by_key.get(key)
+            if key in self._head.unreadable or (target and self._cluster.outage_of(target.address.region)):
+                found.append(key)
         return found
 
     def _look_up(self, targets: list[Target]) -> list[tuple[Target, NomadJob | None]]:
@@ -101,7 +101,7 @@ class Adopter:
         return order.side_by_side(lambda target: (target, self._cluster.job(target.address)), reachable)
 
     def _has_left_no_trace(self, target: Target, live: NomadJob | None) -> bool:
-        is_in_head = target.address in self._head.targets or target.jobspec in self._head.unreadable
+        is_in_head = target.address in self._head.targets or target.key in self._head.unreadable
         return not is_in_head and not _is_running(live)
 
     def _idle(self, looked_up: list[tuple[Target, NomadJob | None]]) -> list[Adoptee]:
@@ -138,13 +138,17 @@ class Adopter:
 
     def _record(self, record: Record, target: Target, live: NomadJob | None) -> Record:
         if live:
-            record = replace(record, shape=live.shape, registration=digests.registration_of(live))
+            record = replace(
+                record, shape=live.shape, registration=digests.registration_of(live, target.options.preserve_meta)
+            )
         render = Render(target, self._request.binary)
         record = replace(record, secrets=render.secrets_digest)
         with contextlib.suppress(Failure):  # a job that is left as it is need not render
             record = replace(record, shape=render.job.shape, spec=render.spec, public_spec=render.public_spec)
         if live and _is_running(live) and record.spec and not matching.matches_live(self._cluster, render, live):
-            different = replace(digests.registration_of(live), digests={}, differed_at_adoption=True)
+            different = replace(
+                digests.registration_of(live, target.options.preserve_meta), digests={}, differed_at_adoption=True
+            )
             record = replace(record, registration=different)
         return record
 

@@ -52,12 +52,12 @@ class Baseline:
         self._history = threading.Lock()
         self._obtained: dict[str, bool] = {}
         self.base: Inventory | None = None
-        self.under_review: dict[str, diff.Difference] = {}  # what HEAD adds or changes, by jobspec
+        self.under_review: dict[str, diff.Difference] = {}  # what HEAD adds or changes, by key
         if request.base:
             self.base = take_inventory(request.base, request.env, self._runtime, entries)
             for difference in diff.diff(request.base.lock, request.head.lock):
                 if difference.job.env == request.env and difference.change != "removed":
-                    self.under_review[difference.job.jobspec] = difference
+                    self.under_review[difference.job.key] = difference
 
     def earlier(self, new: Render, entry: Entry | None, *, is_reverted: bool = False) -> Earlier | None:
         """The version in the ledger, if git has it, and otherwise the base's. A revert has undone the last attempt."""
@@ -81,7 +81,7 @@ class Baseline:
     def _before_this_run(self, entry: Entry) -> Entry | None:
         """The groundwork has already given the entry this run's --var values, and its jobspec's new path."""
         if recorded := self._recorded.get(entry.address):
-            return structs.replace(entry, jobspec=recorded.jobspec, vars=recorded.vars)
+            return structs.replace(entry, jobspec=recorded.jobspec, instance=recorded.instance, vars=recorded.vars)
         return structs.replace(entry, vars={}) if entry.is_known else None
 
     def _as_deployed(self, entry: Entry, record: Record, at_base: Target | None) -> Target | None:
@@ -99,7 +99,7 @@ class Baseline:
         if not self._obtained[commit]:
             return None
         snapshot = request.workspace.earlier(commit, request.head)
-        job = snapshot.lock.job(request.env, entry.jobspec)
+        job = snapshot.lock.job(request.env, entry.key)
         return make_target(snapshot, job, self._runtime, entry) if job else None
 
     def _without_later_values(self, old: Target, entry: Entry, record: Record) -> Target:

@@ -24,7 +24,7 @@ class Comparison:
         self.request, self.inventory, self.entries, self.ancestry = request, inventory, entries, ancestry
         self.triggers = Triggers(request, inventory, self._revision)
         self._expected_revisions: dict[Address, str] = {}
-        self._revisions_by_path = {entry.jobspec: entry.latest.revision for entry in entries.values()}
+        self._revisions_by_key = {entry.key: entry.latest.revision for entry in entries.values()}
 
     def is_superseded(self, entry: Entry | None) -> bool:
         """An older commit never undoes a newer one, unless it is told to."""
@@ -34,7 +34,7 @@ class Comparison:
         return self.entries.get(target.address)
 
     def switches(self, target: Target) -> Switches:
-        switches = self.request.switches if self.request.covers(target.jobspec) else Switches()
+        switches = self.request.switches if self.request.covers(target.key) else Switches()
         if target.options.rerun_if_dead:
             return replace(switches, rerun_if_dead=True)
         return switches
@@ -59,13 +59,13 @@ class Comparison:
         entry = self.entry(target)
         return self.triggers.fired(target, wanted, entry.latest) if entry and entry.is_known else []
 
-    def _revision(self, jobspec: str) -> str:
-        address = self.inventory.address_of(jobspec)
+    def _revision(self, key: str) -> str:
+        address = self.inventory.address_of(key)
         if address in self._expected_revisions:
             return self._expected_revisions[address]
         if address in self.entries:
             return self.entries[address].latest.revision
-        return self._revisions_by_path.get(jobspec, "")
+        return self._revisions_by_key.get(key, "")
 
     def worth_a_look(self) -> set[Address]:
         """The jobs that may need something done, and those that they could trigger."""

@@ -9,8 +9,8 @@ from nomad_ci.ledger import digests
 from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.nomad import edits, labels
 from nomad_ci.nomad.cluster import Cluster
-from nomad_ci.nomad.fields import Fields, Key
-from nomad_ci.nomad.job import NomadJob
+from nomad_ci.nomad.fields import Key
+from nomad_ci.nomad.job import JobData, NomadJob
 
 
 def groups_with_kept_counts(job: NomadJob, options: JobOptions) -> list[str]:
@@ -39,7 +39,19 @@ def is_still(record: Record, live: NomadJob, options: JobOptions) -> bool:
     if live.job_modify_index == registration.index:
         return True
     kept = groups_with_kept_counts(live, options)
-    return not digests.differs(registration, live, kept, free_resources=options.preserve_resources)
+    # `preserve_meta` may have been set before the digests were taken, or after.
+    forms = (
+        [live, NomadJob.of(edits.without_meta(live.data, options.preserve_meta))] if options.preserve_meta else [live]
+    )
+    return not all(digests.differs(registration, job, kept, free_resources=options.preserve_resources) for job in forms)
+
+
+def fixed_part(job: JobData, live: NomadJob, options: JobOptions) -> JobData:
+    """Less what the options leave to the cluster."""
+    kept = groups_with_kept_counts(live, options)
+    return edits.without_sizes(
+        edits.without_meta(job, options.preserve_meta), kept, resources_too=options.preserve_resources
+    )
 
 
 def is_reverted(entry: Entry | None, live: NomadJob, options: JobOptions) -> bool:
@@ -60,10 +72,5 @@ def version_at(cluster: Cluster, address: Address, index: int) -> NomadJob | Non
 
 
 def edited_keys(before: NomadJob, live: NomadJob, options: JobOptions) -> list[Key]:
-    kept = groups_with_kept_counts(live, options)
-
-    def fixed_settings(job: NomadJob) -> Fields:
-        return labels.settings_of(edits.without_sizes(job.data, kept, resources_too=options.preserve_resources))
-
-    old, new = fixed_settings(before), fixed_settings(live)
+    old, new = (labels.settings_of(fixed_part(job.data, live, options)) for job in (before, live))
     return [key for key in old | new if old.get(key) != new.get(key)]

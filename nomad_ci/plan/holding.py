@@ -19,7 +19,7 @@ def held_back(decision: Decision, situation: Situation, target: Target, holds: H
         problems = (rolled_back(pin, situation.commands),)
         return Decision("resume" if is_rolling_back(entry) else "skip", problems=problems)
     owes_a_launch = decision.action == "resume" and entry is not None and entry.must_launch
-    pause = holds.pause_of(target.address, target.jobspec)
+    pause = holds.pause_of(target.address, target.key)
     if pause and (decision.action == "submit" or owes_a_launch):
         return Decision("skip", problems=(paused(pause, situation.commands),))
     return decision

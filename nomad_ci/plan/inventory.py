@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nomad_ci.address import Address
-from nomad_ci.config.settings import Config
+from nomad_ci.config.settings import Config, JobOptions
 from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.lock import consistency
@@ -21,7 +21,7 @@ Entries = Mapping[Address, Entry]
 
 @dataclass(frozen=True)
 class Inventory:
-    """The jobs that can be read, with their run-time inputs, and by path the jobspecs that cannot."""
+    """The jobs that can be read, with their run-time inputs, and by key those that cannot."""
 
     snapshot: Snapshot
     env: str
@@ -29,31 +29,35 @@ class Inventory:
     unreadable: Mapping[str, Unreadable]
 
     @cached_property
-    def by_jobspec(self) -> dict[str, Target]:
-        return {target.jobspec: target for target in self.targets.values()}
+    def by_key(self) -> dict[str, Target]:
+        return {target.key: target for target in self.targets.values()}
 
     @cached_property
-    def _jobspecs_by_name(self) -> dict[str, list[str]]:
-        return consistency.jobspecs_by_name(self.snapshot.lock, self.env)
+    def _keys_by_name(self) -> dict[str, list[str]]:
+        return consistency.keys_by_name(self.snapshot.lock, self.env)
 
-    def address_of(self, jobspec: str) -> Address:
-        if jobspec in self.by_jobspec:
-            return self.by_jobspec[jobspec].address
-        return Address("", "", jobspec, "jobspec")
+    def address_of(self, key: str) -> Address:
+        if key in self.by_key:
+            return self.by_key[key].address
+        return Address("", "", key, "jobspec")
 
-    def id_of(self, jobspec: str) -> str:
-        if jobspec in self.by_jobspec:
-            return self.by_jobspec[jobspec].address.id
-        return self.unreadable[jobspec].id
+    def id_of(self, key: str) -> str:
+        if key in self.by_key:
+            return self.by_key[key].address.id
+        return self.unreadable[key].id
 
     @cached_property
     def prerequisites(self) -> dict[Address, tuple[Address, ...]]:
         """What each job waits for, in the order of their jobspecs' paths."""
         waits_for = consistency.prerequisites(self.snapshot.config, self.snapshot.lock, self.env)
         return {
-            self.address_of(jobspec): tuple(map(self.address_of, waits_for.get(jobspec, ())))
-            for jobspec in sorted([*self.by_jobspec, *self.unreadable])
+            self.address_of(key): tuple(map(self.address_of, waits_for.get(key, ())))
+            for key in sorted([*self.by_key, *self.unreadable])
         }
+
+    def options_of(self, entry: Entry) -> JobOptions:
+        """Whether or not this commit still has the job."""
+        return self.snapshot.config.options(entry.jobspec, self.env, entry.instance)
 
     def commands(self, target: Target | None = None) -> Commands:
         """For hints about one job, or without one about the whole environment."""
@@ -61,16 +65,16 @@ class Inventory:
         if not target:
             return Commands(env)
         job_id = target.job.id
-        if self._jobspecs_by_name.get(job_id) == [target.jobspec] and not job_id.startswith("-"):
+        if self._keys_by_name.get(job_id) == [target.key] and not job_id.startswith("-"):
             return Commands(env, job_id)
-        return Commands(env, f"./{target.jobspec}" if target.jobspec.startswith("-") else target.jobspec)
+        return Commands(env, f"./{target.key}" if target.key.startswith("-") else target.key)
 
     def triggers_of(self, target: Target) -> list[str]:
-        """The jobspecs that its `trigger_jobs` name."""
-        jobspecs: list[str] = []
+        """The keys of the jobs that its `trigger_jobs` name."""
+        keys: list[str] = []
         for name in target.options.trigger_jobs:
-            jobspecs += self._jobspecs_by_name.get(name, ())
-        return [jobspec for jobspec in jobspecs if jobspec != target.jobspec]
+            keys += self._keys_by_name.get(name, ())
+        return [key for key in keys if key != target.key]
 
 
 def commands_for(config: Config, env: str) -> Commands:
@@ -78,18 +82,18 @@ def commands_for(config: Config, env: str) -> Commands:
 
 
 def take_inventory(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entries) -> Inventory:
-    last_at_path = {entry.jobspec: entry for entry in sorted(entries.values(), key=_creation)}
-    unreadable = {job.jobspec: job for job in snapshot.lock.unreadable if job.env == env}
+    last_with_key = {entry.key: entry for entry in sorted(entries.values(), key=_creation)}
+    unreadable = {job.key: job for job in snapshot.lock.unreadable if job.env == env}
     found = defaultdict[Address, list[Target]](list)
     for job in snapshot.lock.jobs:
         if job.env != env:
             continue
         expected = Address(runtime.region_for(job.region), job.namespace or runtime.namespace, job.id)
         try:
-            target = make_target(snapshot, job, runtime, entries.get(expected) or last_at_path.get(job.jobspec))
+            target = make_target(snapshot, job, runtime, entries.get(expected) or last_with_key.get(job.key))
             found[target.address].append(target)
         except Failure as error:
-            unreadable[job.jobspec] = Unreadable(env, job.jobspec, job.id, error.problems, job)
+            unreadable[job.key] = Unreadable(env, job.jobspec, job.id, error.problems, job, job.instance)
     targets = {}
     for address, sharing in found.items():
         if len(sharing) == 1:
@@ -106,7 +110,4 @@ def _creation(entry: Entry) -> int:
 
 def _duplicates(sharing: list[Target]) -> dict[str, Unreadable]:
     jobs = [target.job for target in sharing]
-    return {
-        job.jobspec: Unreadable(job.env, job.jobspec, job.id, (consistency.duplicate_problem(job, jobs),), job)
-        for job in jobs
-    }
+    return {job.key: consistency.as_duplicate(job, jobs) for job in jobs}

@@ -26,7 +26,7 @@ Action = Literal[
 
 # What became of the jobspec of a job that HEAD does not have.
 Fate = Literal[
-    "deleted",
+    "deleted",  # or the instance was
     "renamed",  # it now defines a job with another address
     "displaced",  # likewise, without saying so, as when NOMAD_NAMESPACE changes
     "deselected",

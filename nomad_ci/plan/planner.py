@@ -45,15 +45,15 @@ class Planner:
         candidates = self._candidates()
         updates: dict[Address, Update] = {}
         obstacles = {
-            inventory.address_of(jobspec): walk.blocking(job.id, "cannot be read")
-            for jobspec, job in inventory.unreadable.items()
+            inventory.address_of(key): walk.blocking(job.id, "cannot be read")
+            for key, job in inventory.unreadable.items()
         }
 
         def look_at(address: Address) -> None:
             if address not in candidates:
                 return
             target = inventory.targets[address]
-            if self._request.covers(target.jobspec):
+            if self._request.covers(target.key):
                 updates[address] = update = self.observer.look_at(self.observer.render(target)).update
                 if update.decision.is_new_spec:
                     self.comparison.expect(address, update.wanted.revision)
@@ -112,7 +112,7 @@ class Planner:
     def _candidates(self) -> set[Address]:
         targets = self.inventory.targets.values()
         if self._baseline:
-            also = {target.address for target in targets if target.jobspec in self._baseline.under_review}
+            also = {target.address for target in targets if target.key in self._baseline.under_review}
         else:
             also = {target.address for target in targets if target.absent}  # a deploy must not overlook these
         if self._ledger:

@@ -23,7 +23,7 @@ def find(inventory: Inventory, entries: Entries) -> list[Removal]:
     """Each as the config asks for it, before any guard."""
     removals = []
     for address, entry in sorted(entries.items()):
-        if address in inventory.targets or entry.jobspec in inventory.unreadable:
+        if address in inventory.targets or entry.key in inventory.unreadable:
             continue
         fate = _fate(inventory, entry)
         if entry.state != "released" or fate == "deleted":
@@ -33,13 +33,15 @@ def find(inventory: Inventory, entries: Entries) -> list[Removal]:
 
 def _fate(inventory: Inventory, entry: Entry) -> Fate:
     config, jobspec = inventory.snapshot.config, entry.jobspec
-    if successor := inventory.by_jobspec.get(jobspec):
+    if successor := inventory.by_key.get(entry.key):
         return "renamed" if _says_where_it_moved(successor, entry) else "displaced"
     if inventory.snapshot.tree.resolve(jobspec).kind != "file":
         return "deleted"
-    envs = config.options(jobspec, inventory.env).envs
+    envs = inventory.options_of(entry).envs
     is_in_this_env = envs is None or inventory.env in envs
-    return "emptied" if config.selects(jobspec) and is_in_this_env else "deselected"
+    if not config.selects(jobspec) or not is_in_this_env:
+        return "deselected"
+    return "emptied" if entry.instance in config.instances(jobspec) else "deleted"
 
 
 def _says_where_it_moved(successor: Target, entry: Entry) -> bool:
@@ -53,7 +55,7 @@ def _says_where_it_moved(successor: Target, entry: Entry) -> bool:
 
 def _as_configured(inventory: Inventory, entry: Entry, fate: Fate) -> Removal:
     # Its table in the config may have gone with it, so either the old or the new setting can spare it.
-    now = stop_options(inventory.snapshot.config.options(entry.jobspec, inventory.env))
+    now = stop_options(inventory.options_of(entry))
     options = {**STOP_DEFAULTS, **entry.stop_options, **now}
     release = Removal(entry, fate, "release", purges=options["purge_on_destroy"])
     if fate == "deselected" or entry.state in ("pending", "released"):
@@ -110,7 +112,7 @@ def _suspicion(request: Request, inventory: Inventory, removal: Removal, stops: 
 
 
 def unless_paused(removal: Removal, inventory: Inventory, holds: HoldList) -> Removal:
-    pause = holds.pause_of(removal.address, removal.entry.jobspec)
+    pause = holds.pause_of(removal.address, removal.entry.key)
     if not pause or removal.action != "stop":
         return removal
     return replace(
@@ -137,7 +139,7 @@ class StopGate:
         if removal.action != "stop":
             return removal
         if removal.has_successor:
-            if self._inventory.address_of(removal.entry.jobspec) not in self._deployed:
+            if self._inventory.address_of(removal.entry.key) not in self._deployed:
                 reason = "its replacement is not healthy yet"
                 return held(removal, reason, "It stops in the deploy in which that succeeds.")
         elif self._never_healthy and not self._allows_removals:

@@ -42,7 +42,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Request:
-    """One run for one environment. `named` limits it to some jobspecs."""
+    """One run for one environment. `named` limits it to some jobs, by key."""
 
     workspace: Workspace
     head: Snapshot
@@ -60,8 +60,8 @@ class Request:
         """For hints about the whole environment."""
         return commands_for(self.head.config, self.env)
 
-    def covers(self, jobspec: str) -> bool:
-        return not self.named or jobspec in self.named
+    def covers(self, key: str) -> bool:
+        return not self.named or key in self.named
 
     @property
     def asks_for_more(self) -> bool:

@@ -28,7 +28,7 @@ class Step(Stored, frozen=True):
     """What a plan showed for one job."""
 
     id: str
-    jobspec: str
+    jobspec: str  # the job's key
     action: Literal["nothing", "submit", "stop"]
     inputs: str = ""  # its committed files and --var values
     environment: Mapping[str, str] = {}  # each public NOMAD_VAR_* that the plan had
@@ -62,7 +62,7 @@ def step_for(update: Update, target: Target, entry: Entry | None, shown_against:
     is_unaccounted_for = update.is_drifted or not (entry and entry.is_known)
     return Step(
         target.address.id,
-        target.jobspec,
+        target.key,
         "submit" if update.decision.action == "submit" else "nothing",
         digest(inputs, _DIGEST_LENGTH),
         {name: target.inputs[ENV_PREFIX + name] for name in target.public_environment},
@@ -98,7 +98,7 @@ def _in_one(first: Step, second: Step) -> Step:
 
 
 def step_for_stop(removal: Removal) -> Step:
-    return Step(removal.entry.id, removal.entry.jobspec, "stop", purges=removal.purges)
+    return Step(removal.entry.id, removal.entry.key, "stop", purges=removal.purges)
 
 
 def last_fingerprint(entry: Entry | None) -> str:

@@ -22,10 +22,11 @@ def with_settings(entry: Entry | None, target: Target, request: Request) -> Entr
     return replace(
         entry or transitions.first_seen(target.address, target.jobspec),
         jobspec=target.jobspec,
+        instance=target.job.instance,
         repository=request.origin.repository,
         vars=target.public_overrides,
         stop_options=stop_options(target.options),
-        named_at=request.origin.commit if target.jobspec in request.named else "",
+        named_at=request.origin.commit if target.key in request.named else "",
     )
 
 
@@ -35,10 +36,10 @@ def changed_settings(comparison: Comparison) -> list[Entry]:
     for target in inventory.targets.values():
         if entry := entries.get(target.address):
             updated.append(_brought_up_to_date(comparison, entry, target))
-        elif target.public_overrides and request.covers(target.jobspec):
+        elif target.public_overrides and request.covers(target.key):
             updated.append(with_settings(None, target, request))
     for entry in entries.values():
-        if entry.jobspec in inventory.unreadable and entry.address not in inventory.targets:
+        if entry.key in inventory.unreadable and entry.address not in inventory.targets:
             updated.append(_with_vars_for_later(request, entry))
     return [entry for entry in updated if entry != entries.get(entry.address)]
 
@@ -46,7 +47,7 @@ def changed_settings(comparison: Comparison) -> list[Entry]:
 def _brought_up_to_date(comparison: Comparison, entry: Entry, target: Target) -> Entry:
     request = comparison.request
     entry = comparison.triggers.with_whole_run_key(entry, target)
-    if not request.covers(target.jobspec) or comparison.is_superseded(entry):
+    if not request.covers(target.key) or comparison.is_superseded(entry):
         return entry
     updated = with_settings(entry, target, request)
     if comparison.ancestry.is_ahead(entry):  # it stays so until the job itself has gone back
@@ -61,7 +62,7 @@ def _with_vars_for_later(request: Request, entry: Entry) -> Entry:
     """A --var for a job that cannot be read now applies once it can."""
     values = dict(entry.vars)
     for override in request.runtime.overrides:
-        is_for_this_job = override.job in (None, entry.id, entry.jobspec)
+        is_for_this_job = override.job in (None, entry.id, entry.jobspec, entry.key)
         if is_for_this_job and override.value is not None and not is_secret_variable(override.name, override.value):
             values[override.name] = override.value
     return replace(entry, vars=values)

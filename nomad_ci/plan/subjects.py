@@ -2,11 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from nomad_ci.address import Address
+from nomad_ci.address import Address, key_of
 from nomad_ci.hints import Commands
 from nomad_ci.ledger.holds import HoldList
 from nomad_ci.plan.inventory import Entries, Inventory
+
+
+class Definition(NamedTuple):
+    """Where in the repository a job is, or was, defined."""
+
+    jobspec: str
+    instance: str = ""
+
+    @property
+    def key(self) -> str:
+        return key_of(self.jobspec, self.instance)
 
 
 @dataclass(frozen=True)
@@ -14,29 +26,29 @@ class Subject:
     """A job by its address. `source` is its jobspec at HEAD, if it has one: text that is known to be public."""
 
     address: Address
-    jobspec: str
+    definition: Definition
     commands: Commands
     source: bytes = b""
 
 
-def known_jobs(inventory: Inventory, entries: Entries, holds: HoldList) -> dict[Address, str]:
-    """The jobspec of each. The ledger outranks HEAD, since this run may lack the NOMAD_NAMESPACE that deploys have."""
-    jobs = {pause.address: pause.jobspec for pause in holds.pauses if pause.address}
-    jobs |= {address: entry.jobspec for address, entry in entries.items()}
-    deployed = {(address.id, jobspec) for address, jobspec in jobs.items()}
+def known_jobs(inventory: Inventory, entries: Entries, holds: HoldList) -> dict[Address, Definition]:
+    """The ledger outranks HEAD, since this run may lack the NOMAD_NAMESPACE that deploys have."""
+    jobs = {pause.address: Definition(pause.jobspec) for pause in holds.pauses if pause.address}
+    jobs |= {address: Definition(entry.jobspec, entry.instance) for address, entry in entries.items()}
+    deployed = {(address.id, definition.key) for address, definition in jobs.items()}
     for address, target in inventory.targets.items():
-        if address in jobs or (address.id, target.jobspec) not in deployed:
-            jobs[address] = target.jobspec
+        if address in jobs or (address.id, target.key) not in deployed:
+            jobs[address] = Definition(target.jobspec, target.job.instance)
     return jobs
 
 
-def subjects_of(inventory: Inventory, jobs: Iterable[tuple[Address, str]]) -> list[Subject]:
+def subjects_of(inventory: Inventory, jobs: Iterable[tuple[Address, Definition]]) -> list[Subject]:
     subjects = []
-    for address, jobspec in jobs:
-        target = inventory.by_jobspec.get(jobspec)
+    for address, definition in jobs:
+        target = inventory.by_key.get(definition.key)
         if target and target.address.id == address.id:
             source = target.snapshot.tree.read(target.job.spec_file)
-            subjects.append(Subject(address, jobspec, inventory.commands(target), source))
+            subjects.append(Subject(address, definition, inventory.commands(target), source))
         else:
-            subjects.append(Subject(address, jobspec, inventory.commands()._replace(job=address.id)))
+            subjects.append(Subject(address, definition, inventory.commands()._replace(job=address.id)))
     return subjects

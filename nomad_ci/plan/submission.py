@@ -28,7 +28,7 @@ def prepare(rendered: JobData, target: Target, live: NomadJob | None, new_stamp:
         job = edits.with_counts(job, {name: count for name, count in live.counts.items() if name in kept})
     if target.options.preserve_resources:
         job = edits.with_resources_of(job, live.data)
-    return job
+    return edits.with_meta_of(job, live.meta, target.options.preserve_meta)
 
 
 def with_live_secrets(redacted: Redacted, live: NomadJob) -> JobData:

@@ -22,7 +22,7 @@ _MOST_CONTENTS_KEPT = 400  # beyond this, git is asked what the files held
 
 
 class Triggers:
-    """The triggers of one environment's jobs. `revision_of` gives a jobspec's revision as of this moment."""
+    """The triggers of one environment's jobs. `revision_of` gives a job's revision, by its key, as of this moment."""
 
     def __init__(self, request: Request, inventory: Inventory, revision_of: Callable[[str], str]) -> None:
         self._request, self._inventory, self._revision_of = request, inventory, revision_of
@@ -44,8 +44,8 @@ class Triggers:
     def _revisions(self, target: Target) -> dict[str, list[str]]:
         """Jobs of one ID in several namespaces share a name."""
         revisions: dict[str, list[str]] = {}
-        for jobspec in dict.fromkeys(self._inventory.triggers_of(target)):
-            revisions.setdefault(JOBS + self._inventory.id_of(jobspec), []).append(self._revision_of(jobspec))
+        for key in dict.fromkeys(self._inventory.triggers_of(target)):
+            revisions.setdefault(JOBS + self._inventory.id_of(key), []).append(self._revision_of(key))
         return revisions
 
     def fired(self, target: Target, wanted: Record, last: Record) -> list[str]:

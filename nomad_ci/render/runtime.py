@@ -19,7 +19,7 @@ class Override:
     value: str | None
 
     def applies_to(self, job: Job) -> bool:
-        return self.name in job.variables and self.job in (None, job.id, job.jobspec)
+        return self.name in job.variables and self.job in (None, job.id, job.jobspec, job.key)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class Target:
     def jobspec(self) -> str:
         return self.job.jobspec
 
+    @property
+    def key(self) -> str:
+        return self.job.key
+
     @cached_property
     def public_overrides(self) -> dict[str, str]:
         """Those that the ledger keeps."""
@@ -115,7 +119,8 @@ class Target:
 
     def report(self) -> JobReport:
         url = links.job_page(self.snapshot.config.ui_url(self.job.env), self.address)
-        return JobReport(self.address.id, self.address.namespace, self.job.env, self.jobspec, self.job.files, url=url)
+        job, address = self.job, self.address
+        return JobReport(address.id, address.namespace, job.env, job.jobspec, job.files, job.instance, url=url)
 
 
 def is_secret_variable(name: str, text: str) -> bool:
@@ -123,7 +128,7 @@ def is_secret_variable(name: str, text: str) -> bool:
 
 
 def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> Target:
-    options = snapshot.config.options(job.jobspec, job.env)
+    options = snapshot.config.options(job.jobspec, job.env, job.instance)
     had = entry.latest.supplied if entry else {}
     overrides = _overrides(job, runtime, entry)
     environment = _environment(job, runtime, had)

@@ -34,6 +34,7 @@ def _problem(problem: Problem) -> dict[str, Any]:
 
 def _job(job: JobReport, report: Report) -> dict[str, Any]:
     data: dict[str, Any] = {name: getattr(job, name) for name in ("id", "namespace", "env", "jobspec", "files")}
+    data["instance"] = job.instance or None
     if job.change:
         data |= {"change": job.change, "because": job.because}
     if report.kind == "plan":

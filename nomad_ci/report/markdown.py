@@ -163,7 +163,7 @@ class _Page:
         if kind in ("rollback", "reject"):
             return _table(["Job", "Result"], [[self._job_cell(job), prose(wording.outcome(job))] for job in jobs])
         if kind not in ("plan", "deploy", "diff"):
-            rows = [[code(self._label(job)), code(job.jobspec), self._names(job.files)] for job in jobs]
+            rows = [[code(self._label(job)), code(job.key), self._names(job.files)] for job in jobs]
             return _table(["Job", "Jobspec", "Files"], rows)
         rows = [[self._job_cell(job), self._cause(job), prose(wording.outcome(job))] for job in jobs]
         return _table(["Job", "Cause", {"plan": "Effect", "deploy": "Result"}.get(kind, "Change")], rows)

@@ -77,7 +77,7 @@ class Text:
 
     def _listing(self, report: Report) -> Iterator[str]:
         for job in report.jobs:
-            yield f"{self._name(job, report)}  {self.paint(job.jobspec)}"
+            yield f"{self._name(job, report)}  {self.paint(job.key)}"
             for path in job.files:
                 yield f"  {self.paint(path)}"
 

@@ -95,14 +95,14 @@ class _Explanation:
     def _reviewed_against(self, target: Target, earlier: Earlier | None) -> Target | None:
         """The base may not have been deployed yet, and the plan must still hold once it has."""
         base = self._baseline.base
-        if base and target.jobspec in self._baseline.under_review and not (earlier and earlier.is_base):
+        if base and target.key in self._baseline.under_review and not (earlier and earlier.is_base):
             return base.targets.get(target.address)
         return earlier.render.target if earlier else None
 
     def _attributed(self, row: JobReport, target: Target, earlier: Earlier | None) -> JobReport:
         """Tells the change under review apart from the backlog: what the deploy would apply in any case."""
         under_review = self._baseline.under_review
-        if difference := under_review.get(target.jobspec):
+        if difference := under_review.get(target.key):
             because = [*difference.because, *(name for name in row.because if name.startswith(_RUN_TIME_CAUSES))]
             base_is_deployed = earlier is not None and earlier.is_base and earlier.is_deployed
             if row.change == "changed" and not base_is_deployed:
@@ -116,7 +116,7 @@ class _Explanation:
 
     def _unreadable_row(self, item: Unreadable) -> JobReport:
         base = self._baseline.base
-        was_so_before = base is not None and base.unreadable.get(item.jobspec) == item
+        was_so_before = base is not None and base.unreadable.get(item.key) == item
         return replace(rows.for_unreadable(item), effect=Effect("fails", "cannot be read"), backlog=was_so_before)
 
     def _removal_row(self, removal: Removal) -> JobReport:
@@ -140,9 +140,9 @@ class _Explanation:
         base, head = self._request.base, self._request.head
         if not self._ledger and base and base.tree.read_lock() is None and head.tree.read_lock() is not None:
             entries = list(self._entries.values())  # offline, only the new lock shows that this is the first deploy
-        with_rows = {row.jobspec for row in self._rows}
+        with_rows = {row.key for row in self._rows}
         kept = [self._entries[entry.address] for entry in entries if entry.address in self._inventory.targets]
-        return [entry for entry in kept if entry.jobspec not in with_rows]
+        return [entry for entry in kept if entry.key not in with_rows]
 
     def _adoption_warnings(self, ledger: Ledger, entries: list[Entry]) -> Iterator[Problem]:
         renders = [self._observer.render(self._inventory.targets[entry.address]) for entry in entries]
@@ -160,8 +160,8 @@ class _Explanation:
             yield OFFLINE_NOTE
 
     def _notes_on_run_time_inputs(self) -> list[str]:
-        shown = {row.jobspec for row in self._rows}
-        others = [target for target in self._inventory.targets.values() if target.jobspec not in shown]
+        shown = {row.key for row in self._rows}
+        others = [target for target in self._inventory.targets.values() if target.key not in shown]
         names = sorted(f"`{target.address.id}`" for target in others if target.has_run_time_inputs)
         if not names or not self._baseline.base:
             return []

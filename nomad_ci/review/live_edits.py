@@ -38,8 +38,8 @@ def unlike_git(render: Render | None, live: NomadJob, options: JobOptions) -> li
         with contextlib.suppress(Failure):
             first, second, steered = render.steady, render.real, set()
     unknown = {key for key, cell in showing.table_of(Redacted(first, second)).items() if cell.is_hidden}
-    kept = drift.groups_with_kept_counts(live, options)
-    keys = matching.differences(edits.without_sizes(first, kept, resources_too=options.preserve_resources), live)
+    ours = NomadJob.of(edits.without_meta(live.data, options.preserve_meta))
+    keys = matching.differences(drift.fixed_part(first, live, options), ours)
     return [key for key in keys if key not in unknown and not defaults.is_among(key, steered)]
 
 

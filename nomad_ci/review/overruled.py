@@ -18,7 +18,7 @@ from nomad_ci.review import showing
 _READ_AT_START = ("restart", "logs")
 
 
-def by_live_sizes(old: JobData, new: Render, live: NomadJob | None) -> Iterator[Problem]:
+def by_live_job(old: JobData, new: Render, live: NomadJob | None) -> Iterator[Problem]:
     """Without `live`, the job is taken to be running at sizes that are not known."""
     if not new.redacted:
         return
@@ -37,6 +37,11 @@ def by_live_sizes(old: JobData, new: Render, live: NomadJob | None) -> Iterator[
     if target.options.preserve_resources and any(key[:2] in kept_tasks for key in resources):
         message = "the edit to `resources` does not apply, since `preserve_resources` keeps the live ones"
         yield warning("no-effect", message, "To apply it, turn that option off for one deploy.")
+    edited = {name for name, text in wanted.meta.items() if NomadJob.of(old).meta.get(name) != text}
+    sent = NomadJob.of(edits.with_meta_of(wanted.data, live.meta if live else {}, target.options.preserve_meta))
+    if any(sent.meta[name] != wanted.meta[name] for name in edited):
+        message = "the edit to `meta` does not apply, since `preserve_meta` keeps the live value"
+        yield warning("no-effect", message, "To apply it, take its key out of that option.")
 
 
 def _count_after_deploy(wanted: NomadJob, live: NomadJob, group: str) -> int:

@@ -203,7 +203,7 @@ class Preview:
         if not before:
             return
         if old := self._differ.old_job:
-            yield from overruled.by_live_sizes(old, self._new, self._live)
+            yield from overruled.by_live_job(old, self._new, self._live)
         if before.is_stopped or not shape or shape.is_one_shot or shape.is_parent:
             return
         if self._sent:

@@ -22,19 +22,22 @@ def for_update(update: Update, target: Target, turns: Mapping[Address, int]) -> 
 
 def for_removal(removal: Removal, request: Request, turns: Mapping[Address, int]) -> JobReport:
     entry = removal.entry
-    cause = CONFIG_FILE if removal.fate == "deselected" else entry.jobspec
-    report = replace(for_address(removal.address, entry.jobspec, request), turn=turns.get(removal.address, 0))
+    is_an_instance_alone = bool(entry.instance) and entry.jobspec in request.head.tree.entries
+    cause = CONFIG_FILE if removal.fate == "deselected" or is_an_instance_alone else entry.jobspec
+    report = replace(
+        for_address(removal.address, entry.jobspec, entry.instance, request), turn=turns.get(removal.address, 0)
+    )
     report = replace(report, change="removed", because=(cause,))
     return report.with_problems(removal.problem) if removal.problem else report
 
 
-def for_address(address: Address, jobspec: str, request: Request) -> JobReport:
+def for_address(address: Address, jobspec: str, instance: str, request: Request) -> JobReport:
     """For a job that HEAD need not have."""
     url = links.job_page(request.head.config.ui_url(request.env), address)
-    return JobReport(address.id, address.namespace, request.env, jobspec, url=url)
+    return JobReport(address.id, address.namespace, request.env, jobspec, instance=instance, url=url)
 
 
 def for_unreadable(item: Unreadable) -> JobReport:
     namespace = item.job.address.namespace if item.job else DEFAULT_NAMESPACE
     report = JobReport(item.id, namespace, item.env, item.jobspec, change="changed", because=(item.jobspec,))
-    return replace(report, problems=item.problems)
+    return replace(report, instance=item.instance, problems=item.problems)

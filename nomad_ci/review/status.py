@@ -44,7 +44,7 @@ class Status:
     def _addresses(self) -> list[Address]:
         targets = self._inventory.targets
         if self._request.named:
-            return [address for address, target in targets.items() if target.jobspec in self._request.named]
+            return [address for address, target in targets.items() if target.key in self._request.named]
         remembered = [address for address, entry in self._ledger.entries.items() if entry.state != "released"]
         return list(dict.fromkeys([*targets, *remembered]))
 
@@ -53,10 +53,10 @@ class Status:
         if target:
             row, render = target.report(), Render(target, self._request.binary)
         else:
-            jobspec = self._ledger.entries[address].jobspec
-            row, render = rows.for_address(address, jobspec, self._request), None
+            gone = self._ledger.entries[address]
+            row, render = rows.for_address(address, gone.jobspec, gone.instance, self._request), None
         known = entry if entry and entry.is_known else None
-        standing = self._from_ledger(address, row.jobspec, target, known)
+        standing = self._from_ledger(address, row.key, target, known)
         if outage := self._cluster.outage_of(address.region):
             return replace(row, standing=standing, attributes=attributes.blank(address.region)).with_problems(outage)
         live = self._cluster.job(address)
@@ -66,11 +66,11 @@ class Status:
         row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, render))
         return row.with_problems(*self._problems(standing, target, known))
 
-    def _from_ledger(self, address: Address, jobspec: str, target: Target | None, entry: Entry | None) -> Standing:
+    def _from_ledger(self, address: Address, key: str, target: Target | None, entry: Entry | None) -> Standing:
         holds = self._ledger.holds.current
         is_behind = not target or not entry or self._is_behind(target, entry) or holds.pin_of(address) is not None
         standing = Standing(entry.latest.commit if entry else None, "unknown", None, is_behind)
-        if pause := holds.pause_of(address, jobspec):
+        if pause := holds.pause_of(address, key):
             paused = {"actor": pause.actor, "time": holding.moment(pause.time), "reason": pause.reason}
             return standing._replace(paused=paused)
         return standing
@@ -84,7 +84,7 @@ class Status:
             return standing
         if not live or live.is_stopped:
             return standing._replace(drift="was stopped" if live else "is missing")
-        options = self._request.head.config.options(entry.jobspec, self._request.env)
+        options = self._inventory.options_of(entry)
         if not drift.is_drifted(entry, live, options):
             return standing
         words = "differed from its jobspec when it was adopted" if entry.latest.differed_at_adoption else "was edited"
