@@ -92,6 +92,10 @@ def _bug(error: Exception) -> Problem:
 
 
 def _print(report: Report, output_format: str) -> None:
+    if output_format == "text" and report.kind == "init":  # it ends with its next steps
+        sys.stderr.write(Text(colour=wants_colour(sys.stderr)).problems(report.problems))
+        sys.stderr.flush()
+        report = dataclasses.replace(report, general=())
     if output_format == "json":
         from nomad_ci.report import json_output
 

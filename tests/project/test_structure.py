@@ -16,6 +16,7 @@ LAYERS = [
     "config",
     "hcl",
     "lock",
+    "terraform",
     "nomad",
     "ledger",
     "render",

@@ -1,0 +1,104 @@
+"""A warning for each thing that `init` leaves to the user."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nomad_ci.commands.setup.proposal import Proposal
+from nomad_ci.commands.setup.tables import Table
+from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.hints import pasteable
+from nomad_ci.problems import Problem, count_of, some_of, warning
+from nomad_ci.render.secrecy import mask_line
+from nomad_ci.terraform.jobs import RunTimeVariable
+
+_LONGEST_EXPRESSION = 240
+
+
+def exclusions(proposal: Proposal, told: set[Problem]) -> Iterator[Problem]:
+    """`told` has the reasons that are printed anyway. Of jobspecs that name each other, one speaks for all."""
+    twins: set[str] = set()
+    for path, problem in sorted(proposal.exclusions.items()):
+        subject = problem.message.partition(" is also defined by ")[0]
+        if problem in told or subject in twins:
+            continue
+        message = f"excluded: {problem.message}"
+        if problem.code == "duplicate-job" and "each would overwrite" in problem.message:
+            twins.add(subject)
+            message = f"excluded, with its twins: {problem.message}"
+        if problem.path != path:
+            message = f"excluded {path}: {problem.message}"
+        hint = f"{problem.hint} To bring it in, delete its line from `exclude` in {CONFIG_FILE}."
+        yield replace(problem, message=message, hint=hint, severity="warning")
+
+
+def imports(proposal: Proposal) -> Iterator[Problem]:
+    for table in proposal.new:
+        origin = table.job.origin
+        if table.fault:
+            message = f"`{origin.address}` is imported but switched off: {table.fault.message}"
+            hint = f"{table.fault.hint} Then delete its `envs = []` in {CONFIG_FILE}."
+            yield replace(table.fault, message=message, hint=hint, severity="warning")
+        if proposal.base_excludes(table.job.jobspec):
+            message = f"`{origin.address}` deploys this jobspec, but the config excludes it"
+            yield warning("setup", message, f"Take it out of `exclude` in {CONFIG_FILE}.", table.job.jobspec)
+        yield from table.job.problems
+    yield from _run_time_variables(proposal)
+
+
+def _run_time_variables(proposal: Proposal) -> Iterator[Problem]:
+    """One warning serves all the copies of a resource."""
+    ids = {job.key: job for job in proposal.lock.jobs}
+    users = defaultdict[tuple[str, str, int], list[tuple[Table, RunTimeVariable]]](list)
+    sources = defaultdict[str, set[str]](set)
+    for table in proposal.new:
+        for variable in table.job.run_time:
+            users[variable.name, variable.written.file.path, variable.written.line].append((table, variable))
+            sources[variable.name].add(_source(table, variable))
+    for (name, path, line), uses in users.items():
+        variable = uses[0][1]
+        jobs = [ids[table.key].id if table.key in ids else table.key for table, _ in uses]
+        message = (
+            f"`{name}` is now a run-time variable of {some_of(jobs)}, in place of `{_shown(variable)}`, "
+            f"as {variable.missing.reason}"
+        )
+        hint = f"Give every plan and deploy NOMAD_VAR_{name}."
+        if len(sources[name]) > 1:
+            command = pasteable("nomad-ci", "deploy", "--var", f"{jobs[0]}:{name}=VALUE")
+            hint = f"Its value may differ from job to job. If so, give each its own, as in {command}. Otherwise: {hint}"
+        locked = [ids[table.key] for table, _ in uses if table.key in ids]
+        if any(name in job.variables and job.variables[name].has_value for job in locked):
+            hint += " Without it the jobspec's default applies, so remove that default."
+        if variable.missing.reads:
+            hint += (
+                f" Edits to {some_of(sorted(variable.missing.reads))} will not reach the job until you move "
+                "that call into the jobspec, and leave only what it lacks to run time."
+            )
+        yield warning("missing-input", message, hint, path, line)
+
+
+def _source(table: Table, variable: RunTimeVariable) -> str:
+    """Two run-time variables with the same source have the same value."""
+    origin = table.job.origin
+    if "each." in variable.expression or "count." in variable.expression:
+        return origin.address
+    return f"{origin.root} {origin.module.prefix} {variable.expression}"
+
+
+def _shown(variable: RunTimeVariable) -> str:
+    text = mask_line(variable.expression)
+    if len(text) > _LONGEST_EXPRESSION:
+        return f"{text[:_LONGEST_EXPRESSION]}…"
+    return text
+
+
+def unset_variables(proposal: Proposal) -> Iterator[Problem]:
+    """Those that no import accounts for."""
+    listed = {(table.key, variable.name) for table in proposal.new for variable in table.job.run_time}
+    unset = set()
+    for job in proposal.lock.jobs:
+        names = (name for name, variable in job.variables.items() if not variable.has_value)
+        unset |= {name for name in names if (job.key, name) not in listed}
+    if unset:
+        message = f"a deploy will need values for {count_of(len(unset), 'variable')}: {some_of(sorted(unset), 10)}"
+        yield warning("missing-input", message, "Set them in `vars` or `var_files`, or as NOMAD_VAR_* in the workflow.")

@@ -1,0 +1,137 @@
+"""What the config needs, so that each job is either deployed as it should be or left out with a reason."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from nomad_ci import disk
+from nomad_ci.commands.setup import hcl1, tables
+from nomad_ci.commands.setup.tables import Table
+from nomad_ci.config.settings import CONFIG_FILE, JOBSPEC_SUFFIXES, Config
+from nomad_ci.git.tree import Tree
+from nomad_ci.lock import build
+from nomad_ci.lock.cache import Cache
+from nomad_ci.lock.model import Lock, Unreadable
+from nomad_ci.problems import Failure, Problem
+from nomad_ci.terraform.jobs import Skipped
+
+
+@dataclass
+class Proposal:
+    """Additions to a config, which may be an empty one. `new` has those of `tables` that it lacks."""
+
+    base: Config
+    base_excludes: Callable[[str], bool]
+    tables: list[Table]
+    new: list[Table]
+    include: list[str] = field(default_factory=list)
+    exclusions: dict[str, Problem] = field(default_factory=dict)
+    lock: Lock = field(default_factory=Lock)  # as it is with all of this in
+
+    @property
+    def jobs(self) -> dict[str, dict[str, Any]]:
+        return tables.as_config(self.new, self.tables)
+
+    @property
+    def whole_include(self) -> list[str]:
+        """`include` replaces the usual patterns, so they are repeated."""
+        usual = self.base.data.get("include", [f"*{suffix}" for suffix in JOBSPEC_SUFFIXES])
+        return [*usual, *map(tables.pattern_for, self.include)]
+
+    def config(self) -> Config:
+        wanted = {tables.pattern_for(table.job.jobspec) for table in self.new}
+        kept = [pattern for pattern in self.base.data.get("exclude", ()) if pattern not in wanted]
+        data = {
+            **self.base.data,
+            "include": self.whole_include,
+            "exclude": [*kept, *map(tables.pattern_for, self.exclusions)],
+            "jobs": {**self.base.data.get("jobs", {}), **self.jobs},
+        }
+        return Config(data)
+
+
+def start(base: Config, imported: list[Table]) -> Proposal:
+    configured = {pattern for pattern, _ in base.tables}
+    new = [table for table in imported if tables.pattern_for(table.job.jobspec) not in configured]
+    plain = dict.fromkeys(table.job.jobspec for table in new if "template" not in table.job.options)
+    is_excluded = tables.exclusion_test(base)
+    include = [path for path in plain if not base.selects(path) and not is_excluded(path)]
+    return Proposal(base, is_excluded, imported, new, include)
+
+
+def settle(proposal: Proposal, skipped: list[Skipped], tree: Tree, cache: Cache) -> None:
+    """Tries the config out. Other jobspecs give way first, so that one which Terraform deploys keeps its ID."""
+
+    def attempt() -> Lock:
+        return build.build(tree, proposal.config(), cache)
+
+    imported = {table.job.jobspec for table in proposal.tables}
+    unwanted = {path: item for item in skipped for path in item.reads if path not in imported}
+    lock = attempt()
+    for job in lock.everything:
+        if job.jobspec in unwanted and not proposal.base.tables_for(job.jobspec):
+            cause = unwanted[job.jobspec].problem
+            proposal.exclusions[job.jobspec] = cause
+    deployed = imported | {path for path, item in unwanted.items() if item.is_deployed}
+    rivals = dict(_rivals(lock, deployed))
+    if proposal.exclusions:
+        lock = attempt()
+    for job in lock.unreadable:
+        if job.jobspec not in imported:
+            proposal.exclusions.setdefault(job.jobspec, _explained(tree, job))
+    proposal.exclusions |= {path: problem for path, problem in rivals.items() if path not in unwanted}
+    if proposal.exclusions:
+        lock = attempt()
+    faults = {job.key: _explained(tree, job) for job in lock.unreadable}
+    readable = {job.key for job in lock.jobs}
+    for table in proposal.new:
+        if table.key in faults:
+            table.fault = faults[table.key]
+        elif table.key not in readable and not proposal.base_excludes(table.job.jobspec):
+            message = "Terraform submits this file, but no job was found in it"
+            table.fault = Problem("syntax", message, "Give it a `job` block.", table.job.jobspec)
+    if any(table.fault for table in proposal.new):
+        lock = attempt()
+    proposal.lock = lock
+
+
+def _rivals(lock: Lock, deployed: set[str]) -> Iterator[tuple[str, Problem]]:
+    """Jobspecs that would overwrite a job of Terraform's, even one that cannot be read here."""
+    owners = {job.id: job.jobspec for job in lock.unreadable if job.jobspec in deployed and not job.job}
+    whole = [*lock.jobs, *(job.job for job in lock.unreadable if job.job)]
+    by_address = {job.address: job.jobspec for job in whole if job.jobspec in deployed}
+    for job in whole:
+        owner = by_address.get(job.address) or owners.get(job.id)
+        if owner and job.jobspec not in deployed:
+            message = f"the job `{job.id}` is also defined by {owner}, which is the one that Terraform deploys"
+            hint = "Delete this one, or give it another ID or namespace."
+            yield job.jobspec, Problem("duplicate-job", message, hint, job.jobspec)
+
+
+def _explained(tree: Tree, job: Unreadable) -> Problem:
+    """The jobspec's first error, in the words that suit a repository that is new to nomad-ci."""
+    problem = next((item for item in job.problems if item.severity == "error"), job.problems[0])
+    if problem.code == "duplicate-job" and job.instance:
+        hint = "If they go to different clusters, declare an [envs.NAME] for each, and name it in the job's `envs`."
+        return replace(problem, hint=hint)
+    if problem.code == "unknown-identity" and not job.instance:
+        hint = (
+            f"Give the variable a value in `vars` in {CONFIG_FILE}. For several jobs, write a "
+            '[jobs."PATH".instances.NAME] table with the `vars` of each.'
+        )
+        return replace(problem, hint=hint)
+    if problem.code == "syntax" and problem.path == job.jobspec and _is_hcl1(tree, job.jobspec):
+        message = f"this jobspec is valid only as HCL1, which Nomad no longer reads: {problem.message}"
+        return replace(
+            problem,
+            message=message,
+            hint=f"Rewrite it as HCL2. {problem.hint.removeprefix('Fix the HCL.').strip()}".strip(),
+        )
+    return problem
+
+
+def _is_hcl1(tree: Tree, path: str) -> bool:
+    try:
+        return hcl1.is_jobspec(disk.decode(tree.read(tree.resolve(path).path), path))
+    except Failure:
+        return False

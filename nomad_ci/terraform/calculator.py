@@ -1,0 +1,208 @@
+"""The steps that the import takes on values: computing known ones, and building formulas from the others."""
+
+import contextlib
+import posixpath
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from nomad_ci import globs, limits
+from nomad_ci.git.tree import Resolved, Tree
+from nomad_ci.hcl import nodes, values
+from nomad_ci.hcl.nodes import Expression, HclError, LimitError, UnsupportedError
+from nomad_ci.hcl.terraform import conversion, file_functions, templates
+from nomad_ci.hcl.terraform.evaluator import FUNCTIONS, TerraformEvaluator
+from nomad_ci.hcl.values import Value
+from nomad_ci.terraform import terms
+from nomad_ci.terraform.terms import Formula, LooksSecret, MachinePath, Missing
+
+Build = Callable[..., Expression]  # makes a node from its operands
+
+# These only move their arguments' members about, so a member need not be known.
+_REARRANGING = (
+    "concat",
+    "element",
+    "keys",
+    "length",
+    "lookup",
+    "merge",
+    "slice",
+    "tolist",
+    "tomap",
+    "values",
+    "zipmap",
+)
+
+
+class RootFiles:
+    """The tree's files, by paths that start at a root module."""
+
+    def __init__(self, tree: Tree, folder: str) -> None:
+        self._tree, self._folder = tree, folder
+
+    def find(self, path: str) -> Resolved:
+        if path.startswith("~"):
+            return Resolved("outside", path)
+        return self._tree.resolve(posixpath.normpath(posixpath.join(self._folder, path)))
+
+    def read(self, path: str) -> bytes | None:
+        found = self.find(path)
+        if found.kind != "file":
+            raise HclError(f"`{found.path}` is not a file in the repository")
+        if self._tree.is_filtered(found.path):
+            return None
+        return self._tree.read(found.path)
+
+    def exists(self, path: str) -> Value:
+        return self.find(path).kind == "file"
+
+    def names(self, folder: str, pattern: str) -> Value:
+        start = posixpath.normpath(posixpath.join(self._folder, folder))
+        try:
+            found = self._tree.glob(posixpath.join(globs.escape(start), pattern))
+        except globs.GlobError as error:
+            raise LimitError(f"the pattern `{pattern}` cannot be used: {error}") from None
+        names = [name for name, resolved in found.items() if resolved.kind == "file"]
+        return values.to_set(posixpath.relpath(f"/{name}", f"/{start}") for name in names)
+
+
+class Calculator:
+    """The calculations of one root module. Each job gets a new budget of steps."""
+
+    def __init__(self, files: RootFiles, looks_secret: LooksSecret) -> None:
+        self.files, self._looks_secret = files, looks_secret
+        self.renew_budget()
+
+    def renew_budget(self) -> None:
+        self._evaluator = TerraformEvaluator(self.files)
+
+    def spend(self, steps: int) -> None:
+        self._evaluator.spend(steps)
+
+    def is_constant(self, value: Value) -> bool:
+        leaves = values.leaves(value)
+        self.spend(len(leaves))
+        return not any(map(values.is_open, leaves))
+
+    def apply(self, build: Build, operands: list[Value]) -> Value:
+        if self.is_constant(operands):
+            return self._computed(build, operands)
+        return self.formula(build, operands)
+
+    def formula(self, build: Build, operands: list[Value]) -> Formula | Missing:
+        size = 1 + terms.size_of(operands)
+        self.spend(size)
+        if missing := terms.missing_in(operands):
+            return missing
+        if size > limits.TOKENS:
+            raise LimitError(f"written out, this expression would have more than {limits.TOKENS:,} parts")
+        return Formula(expression=build(*map(terms.as_expression, operands)), size=size, reads=terms.files_in(operands))
+
+    def _computed(self, build: Build, operands: list[Value]) -> Value:
+        scope = {str(position): operand for position, operand in enumerate(operands)}
+        return self.compute(build(*(nodes.Name(name, 0) for name in scope)), scope)
+
+    def compute(self, expression: Expression, scope: Mapping[str, Value]) -> Value:
+        try:
+            value = self._evaluator.evaluate(expression, scope)
+        except UnsupportedError as error:
+            return Missing(reason=error.message)
+        if terms.is_vague(value):
+            return Missing(reason="it cannot be worked out from what git stores")
+        return value
+
+    def convert(self, value: Value, constraint: Expression | None) -> Value:
+        return conversion.convert(value, constraint, self._evaluator)
+
+    def call(self, name: str, arguments: list[Value], *, expands_last: bool = False) -> Value:
+        def build(*parts: Expression) -> Expression:
+            return nodes.Call(name, parts, expands_last, 0, 0)
+
+        if name in file_functions.NAMES and arguments:
+            return self._reading(name, build, arguments)
+        if name not in FUNCTIONS and name != "templatestring":
+            return terms.missing_in(arguments) or self._computed(build, [])
+        if name == "templatestring" and len(arguments) == 2:
+            return self.filled(*arguments)
+        if name == "merge" and terms.missing_in(arguments):  # so that one unknown member does not cost the others
+            arguments = [self.members(argument) for argument in arguments]
+        if name in _REARRANGING and not any(map(values.is_open, arguments[:2])):
+            with contextlib.suppress(values.Undecidable):
+                return _rearranged(name, arguments)
+        return self.apply(build, arguments)
+
+    def _reading(self, name: str, build: Build, arguments: list[Value]) -> Value:
+        path, *others = arguments
+        if isinstance(path, MachinePath):
+            path = path.relative
+        if not isinstance(path, str):
+            return self.formula(build, arguments)
+        found = self.files.find(path)
+        if found.kind == "outside" or (found.kind != "file" and name not in ("fileexists", "fileset")):
+            return Missing(reason=f"it reads `{found.path}`, which is not a file in the repository")
+        path = path.removeprefix("./") or "."
+        result = self.formula(build, [path, *others])
+        if name in ("file", "templatefile"):
+            reading = terms.Reading(found.path, path, *others[:1])
+            return replace(result, reading=reading, reads=result.reads | {found.path})
+        return result
+
+    def filled(self, template: Value, variables: Value) -> Value:
+        """As `templatestring`, which for a file's text is `templatefile`."""
+        if isinstance(template, Formula) and template.reading and template.reading.variables is None:
+            return self.call("templatefile", [template.reading.as_written, variables])
+        return self.apply(lambda *parts: terms.call("templatestring", *parts), [template, variables])
+
+    def present_value(self, value: Value) -> Value:
+        """With each formula worked out from the files as they are now."""
+
+        def work_out(_: str, leaf: Value) -> Value:
+            if not isinstance(leaf, Formula):
+                return leaf
+            try:
+                return self.compute(leaf.expression, {})
+            except LimitError:
+                raise
+            except HclError:  # its message could quote the file
+                return Missing(reason="it fails on the files as they are")
+
+        return terms.with_leaves(value, "", work_out)
+
+    def members(self, collection: Value) -> Value:
+        """A formula that gives a map, as a map of formulas with the keys that it has now."""
+        if not isinstance(collection, Formula):
+            return collection
+        present = self.present_value(collection)
+        if not isinstance(present, dict):
+            return present
+        return {key: replace(collection, expression=terms.member(collection.expression, key)) for key in present}
+
+    def fills_alike(self, source: str, first: dict[str, Value], second: dict[str, Value]) -> bool:
+        """Whether a template gives the same text for two sets of variables, as far as they are known."""
+        try:
+            template = templates.parse(source)
+            texts = [self._evaluator.fill(template, self.present_value(given)) for given in (first, second)]
+        except HclError:
+            return False
+        return repr(texts[0]) == repr(texts[1])
+
+    def without_secrets(self, name: str, value: Value) -> Value:
+        """A secret that nobody marked as sensitive is not to be copied or printed either."""
+
+        def screen(key: str, leaf: Value) -> Value:
+            self.spend(1)
+            if isinstance(leaf, str) and self._looks_secret(key, leaf):
+                return Missing(reason=f"`{key}` looks like a secret", is_secret=True)
+            return leaf
+
+        return terms.with_leaves(value, name, screen)
+
+
+def _rearranged(name: str, arguments: list[Value]) -> Value:
+    """The evaluator would go through every member, which a `lookup` in a large map cannot afford."""
+    try:
+        result = FUNCTIONS[name](*arguments)
+    except TypeError:
+        raise HclError(f"`{name}` does not take {len(arguments)} argument(s)") from None
+    if terms.is_vague(result):
+        raise values.Undecidable
+    return result

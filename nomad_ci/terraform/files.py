@@ -1,0 +1,204 @@
+"""A tree's Terraform files, parsed and gathered by folder."""
+
+import posixpath
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from nomad_ci import disk
+from nomad_ci.git.repository import GitError
+from nomad_ci.git.tree import Tree
+from nomad_ci.hcl import nodes, parse
+from nomad_ci.hcl.nodes import Attribute, Block, Expression
+from nomad_ci.lock.outline import explained
+from nomad_ci.problems import Failure, Problem, failure, line_at
+
+SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
+JOB_TYPE = "nomad_job"
+
+Name = tuple[str, ...]  # a block's kind and labels, such as ("resource", "nomad_job", "web")
+
+
+@dataclass(frozen=True)
+class File:
+    """One file's path and text."""
+
+    path: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Written:
+    """An expression, and where it stands."""
+
+    expression: Expression
+    file: File
+    offset: int
+
+    @property
+    def line(self) -> int:
+        return line_at(self.file.source, self.offset)
+
+    def part(self, expression: Expression) -> "Written":
+        """An expression inside this one. A constant has no place of its own."""
+        offsets = (node.offset for node in nodes.walk(expression) if isinstance(node, nodes.Name | nodes.Call))
+        return Written(expression, self.file, min(offsets, default=self.offset))
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A block, with each argument's own place, since an override file can replace some of them."""
+
+    file: File
+    offset: int
+    arguments: dict[str, Written]
+    blocks: dict[str, "Declaration"]
+
+    @property
+    def line(self) -> int:
+        return line_at(self.file.source, self.offset)
+
+    def inner(self, kind: str) -> dict[str, Written]:
+        """The arguments of a block inside it."""
+        if kind not in self.blocks:
+            return {}
+        return self.blocks[kind].arguments
+
+    def constant(self, name: str) -> object:
+        """None unless the argument is written out."""
+        written = self.arguments.get(name)
+        if written and isinstance(written.expression, nodes.Literal):
+            return written.expression.value
+        return None
+
+
+@dataclass
+class Folder:
+    """What one folder's files declare. `problems` has the files that could not be read."""
+
+    path: str
+    declarations: dict[Name, Declaration] = field(default_factory=dict)
+    locals: dict[str, Written] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+    @cached_property
+    def calls(self) -> dict[str, Declaration]:
+        return self._named("module")
+
+    @cached_property
+    def jobs(self) -> dict[str, Declaration]:
+        return self._named("resource", JOB_TYPE)
+
+    @cached_property
+    def outputs(self) -> dict[str, Declaration]:
+        return self._named("output")
+
+    def _named(self, *start: str) -> dict[str, Declaration]:
+        return {name[-1]: declared for name, declared in self.declarations.items() if name[:-1] == start}
+
+
+class Folders:
+    """The folders that hold Terraform files. Each is parsed on first use."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.paths = defaultdict[str, list[str]](list)
+        for path in sorted(tree.entries):
+            is_hidden = posixpath.basename(path).startswith(".") or ".terraform" in path.split("/")
+            if path.endswith(SUFFIXES) and not is_hidden:
+                self.paths[posixpath.dirname(path)].append(path)
+        tree.prepare(path for paths in self.paths.values() for path in paths)
+        self._parsed: dict[str, Folder] = {}
+
+    def mentions_jobs(self, folder: str) -> bool:
+        """Told without parsing."""
+        for path in self.paths[folder]:
+            try:
+                if JOB_TYPE in disk.decode_leniently(self._content(path)):
+                    return True
+            except GitError:
+                raise
+            except Failure:
+                continue
+        return False
+
+    def get(self, path: str) -> Folder:
+        if path not in self._parsed:
+            self._parsed[path] = self._read(path)
+        return self._parsed[path]
+
+    def called(self, caller: Folder, call: Declaration) -> Folder | None:
+        """None for a module that is not in this tree."""
+        source = call.constant("source")
+        if not isinstance(source, str) or not re.match(r"\.\.?(/|$)", source):
+            return None
+        found = self.tree.resolve(posixpath.join(caller.path, source))
+        if found.kind != "folder" or found.path not in self.paths:
+            return None
+        return self.get(found.path)
+
+    def reached_from(self, start: Folder) -> dict[str, Folder]:
+        """The folder itself, and all that it calls, directly or not."""
+        reached, pending = {start.path: start}, [start]
+        while pending:
+            folder = pending.pop()
+            for call in folder.calls.values():
+                called = self.called(folder, call)
+                if called and called.path not in reached:
+                    reached[called.path] = called
+                    pending.append(called)
+        return reached
+
+    def _content(self, path: str) -> bytes:
+        found = self.tree.resolve(path)
+        if found.kind != "file":
+            raise failure("missing-file", "this link leads to no file in the repository", "Mend the link.", path)
+        return self.tree.read(found.path)
+
+    def _read(self, path: str) -> Folder:
+        folder = Folder(path)
+        for name in sorted(self.paths[path], key=_is_override):
+            if name.endswith(".tf") and name.removesuffix(".tf") + ".tofu" in self.paths[path]:
+                continue  # OpenTofu reads that one instead
+            try:
+                _add(folder, *self._parse(name))
+            except GitError:
+                raise
+            except Failure as error:
+                folder.problems += [replace(problem, path=problem.path or name) for problem in error.problems]
+        return folder
+
+    def _parse(self, path: str) -> tuple[File, Block]:
+        if path.endswith(".json"):
+            raise failure("setup", "Terraform's JSON syntax is not supported", "Write it as a .tf file.", path)
+        file = File(path, disk.decode(self._content(path), path))
+        with explained("syntax", path, file.source):
+            return file, parse.parse(file.source)
+
+
+def _is_override(path: str) -> bool:
+    return re.search(r"(^|[/_])override\.(tf|tofu)$", path) is not None
+
+
+def _add(folder: Folder, file: File, parsed: Block) -> None:
+    for block in parsed.body:
+        if isinstance(block, Attribute):
+            continue
+        declared = _declaration(file, block)
+        name = (block.kind, *block.labels)
+        if block.kind == "provider" and "alias" in declared.arguments:
+            name = (*name, str(declared.constant("alias")))
+        if block.kind == "locals":
+            folder.locals |= declared.arguments
+        elif earlier := folder.declarations.get(name):
+            arguments, blocks = earlier.arguments | declared.arguments, earlier.blocks | declared.blocks
+            folder.declarations[name] = replace(earlier, arguments=arguments, blocks=blocks)
+        else:
+            folder.declarations[name] = declared
+
+
+def _declaration(file: File, block: Block) -> Declaration:
+    arguments = {item.name: Written(item.value, file, item.offset) for item in block.attributes()}
+    blocks = {item.kind: _declaration(file, item) for item in block.body if isinstance(item, Block)}
+    return Declaration(file, block.offset, arguments, blocks)

@@ -1,0 +1,154 @@
+"""Finds the root modules of a tree, and every job that they deploy."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from nomad_ci import limits
+from nomad_ci.git.repository import GitError
+from nomad_ci.git.tree import Tree
+from nomad_ci.hcl.nodes import LimitError
+from nomad_ci.problems import Failure, Problem, warning
+from nomad_ci.terraform import jobs, ordering, tfvars
+from nomad_ci.terraform.calculator import Calculator, RootFiles
+from nomad_ci.terraform.files import Folder, Folders
+from nomad_ci.terraform.jobs import Imported, Origin, Skipped
+from nomad_ci.terraform.modules import Module, Root
+from nomad_ci.terraform.terms import LooksSecret
+
+
+@dataclass
+class Findings:
+    """What became of each `nomad_job`, and what else the user should know."""
+
+    imported: list[Imported] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def search(tree: Tree, is_excluded: Callable[[str], bool], looks_secret: LooksSecret) -> Findings:
+    folders, findings = Folders(tree), Findings()
+    with_jobs = set(filter(folders.mentions_jobs, folders.paths))
+    if not with_jobs:
+        return findings
+    for folder in _roots(folders):
+        reached = folders.reached_from(folder)
+        if with_jobs.isdisjoint(reached) or all(map(is_excluded, folders.paths[folder.path])):
+            continue
+        findings.problems += [_unread(problem) for each in reached.values() for problem in each.problems]
+        findings.problems += _remote_modules(folders, list(reached.values()))
+        calculator = Calculator(RootFiles(tree, folder.path), looks_secret)
+        root = Root(folders, folder, tfvars.read(folders, folder.path), calculator)
+        _search_root(root, findings)
+    findings.problems = list(dict.fromkeys(findings.problems))
+    return findings
+
+
+def _roots(folders: Folders) -> list[Folder]:
+    """The folders that no other calls. Modules that only call each other have none, so one of them stands in."""
+    everything = [folders.get(path) for path in sorted(folders.paths)]
+    calls = (folders.called(folder, call) for folder in everything for call in folder.calls.values())
+    called = {folder.path for folder in calls if folder}
+    roots: list[Folder] = []
+    reached: set[str] = set()
+    for folder in sorted(everything, key=lambda folder: folder.path in called):
+        if folder.path not in reached:
+            roots.append(folder)
+            reached.update(folders.reached_from(folder))
+    return roots
+
+
+def _search_root(root: Root, findings: Findings) -> None:
+    """A runaway costs the whole root module, since part of one is not what Terraform deploys."""
+    path = root.folders.paths[root.folder.path][0]
+    try:
+        results = _converted(root)
+    except GitError:
+        raise
+    except Failure as error:
+        findings.problems += [_abandoned(root, problem) for problem in error.problems]
+        return
+    except (RecursionError, LimitError):
+        message = f"values are too large, or nested more than {limits.NESTING} deep"
+        findings.problems.append(_abandoned(root, Problem("limit", message, "Simplify them.", path)))
+        return
+    findings.imported += [result for result in results if isinstance(result, Imported)]
+    findings.skipped += [result for result in results if isinstance(result, Skipped)]
+    findings.problems += root.tfvars.problems
+    for written in root.listed_by_files:
+        message = "files decide how many copies this makes, and only those that there are now were imported"
+        hint = "When you add one, add its table to nomad-ci.toml as well."
+        findings.problems.append(warning("setup", message, hint, written.file.path, written.line))
+
+
+def _converted(root: Root) -> list[Imported | Skipped]:
+    origins = list(_origins(Module(root, root.folder)))  # all of them first, which meets a runaway count soonest
+    results: list[Imported | Skipped] = []
+    for origin in origins:
+        root.calculator.renew_budget()
+        results.append(jobs.convert(origin))
+    if _is_unused_module(root.folder):
+        return [_as_unused(result) for result in results]
+    _put_in_order([result for result in results if isinstance(result, Imported)])
+    return results
+
+
+def _origins(module: Module) -> Iterator[Origin]:
+    module.root.calculator.renew_budget()
+    for name, block in module.folder.jobs.items():
+        for copy in module.copies(block):
+            yield Origin(module, name, copy)
+    folders = module.root.folders
+    for name, call in module.folder.calls.items():
+        called = folders.called(module.folder, call)
+        if called and any(folder.jobs for folder in folders.reached_from(called).values()):
+            for child in module.children(name):
+                yield from _origins(child)
+
+
+def _put_in_order(imported: list[Imported]) -> None:
+    by_resource = defaultdict[ordering.Resource, list[Imported]](list)
+    for job in imported:
+        by_resource[job.origin.module, job.origin.name].append(job)
+    position = {resource: number for number, resource in enumerate(by_resource)}
+    for resource, copies in by_resource.items():
+        before = (ordering.applied_before(resource[0], copies[0].origin.block) & position.keys()) - {resource}
+        after = [job for earlier in sorted(before, key=position.__getitem__) for job in by_resource[earlier]]
+        for job in copies:
+            job.after = after
+
+
+def _is_unused_module(folder: Folder) -> bool:
+    """A folder under `modules` with no provider or backend of its own is meant to be called, not to be run."""
+    settings = folder.declarations.get(("terraform",))
+    has_state = settings is not None and not {"backend", "cloud"}.isdisjoint(settings.blocks)
+    has_provider = any(name[0] == "provider" for name in folder.declarations)
+    return "modules" in folder.path.split("/")[:-1] and not has_state and not has_provider
+
+
+def _as_unused(result: Imported | Skipped) -> Skipped:
+    origin = result.origin
+    message = f"`{origin.address}` is not imported: nothing in this repository calls the module {origin.root}"
+    hint = "If it is in use, call it from a root module with its arguments, then run `nomad-ci init` again."
+    problem = warning("setup", message, hint, origin.block.file.path, origin.block.line)
+    if isinstance(result, Skipped):
+        return replace(result, problem=problem, is_deployed=False)
+    return Skipped(origin, problem, frozenset({result.jobspec}), is_deployed=False)
+
+
+def _abandoned(root: Root, problem: Problem) -> Problem:
+    message = f"{problem.message}, so nothing is imported from the root module in `{root.folder.path or '.'}`"
+    return replace(problem, message=message, severity="warning")
+
+
+def _unread(problem: Problem) -> Problem:
+    return replace(problem, message=f"{problem.message}, so nothing in this file is imported", severity="warning")
+
+
+def _remote_modules(folders: Folders, reached: list[Folder]) -> Iterator[Problem]:
+    for folder in reached:
+        for name, call in folder.calls.items():
+            if not folders.called(folder, call):
+                message = f"`module.{name}` is not in this repository, so any jobs in it stay with Terraform"
+                hint = "If it has some, copy it in and call it by its path, then run `nomad-ci init` again."
+                yield warning("setup", message, hint, call.file.path, call.line)
