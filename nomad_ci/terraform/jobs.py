@@ -41,6 +41,7 @@ class RunTimeVariable:
     name: str
     written: Written
     missing: Missing
+    source: str  # variables with the same one have the same value
 
     @property
     def expression(self) -> str:
@@ -229,7 +230,7 @@ def _is_set_already(job: Imported, name: str, value: Value, written: Written) ->
     if name in job.var_file:
         is_same = not terms.missing_in(value) and _as_text(job.var_file[name]) == terms.as_expression(value)
     elif earlier := next((variable for variable in job.run_time if variable.name == name), None):
-        is_same = isinstance(value, Missing) and value.reason == earlier.missing.reason
+        is_same = isinstance(value, Missing) and value.source == earlier.source
     else:
         return False
     if not is_same:
@@ -259,7 +260,10 @@ def _needs_run_time(job: Imported, name: str, value: Value, whole: Written) -> b
         return False
     leaves = (leaf for leaf in values.leaves(value) if isinstance(leaf, Missing))
     written = next((leaf.items[name] for leaf in leaves if name in leaf.items), whole)
-    job.run_time.append(RunTimeVariable(name, written, missing))
+    source = f"{job.origin.root} {job.origin.address} {name}"
+    if isinstance(value, Missing) and value.source:
+        source = value.source
+    job.run_time.append(RunTimeVariable(name, written, missing, source))
     return True
 
 

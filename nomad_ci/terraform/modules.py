@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nomad_ci import limits
 from nomad_ci.hcl import nodes, values
@@ -176,9 +176,9 @@ class Module:
             case ["path", "cwd", *_]:
                 return MachinePath(relative="."), 2
             case ["terraform" | "tofu", *_]:
-                return Missing(reason="the workspace is chosen when Terraform runs"), 1
+                return Missing(reason="the workspace is chosen when Terraform runs", source="workspace"), 1
             case ["var", name, *_]:
-                return self._once(("var", name), lambda: self._variable(name)), 2
+                return self._once(("var", name), lambda: self._traced(name, self._variable(name))), 2
             case ["local", name, *_] if name in self.folder.locals:
                 return self._once(("local", name), lambda: self.value(self.folder.locals[name])), 2
             case ["module", name, *rest] if name in self.folder.calls:
@@ -194,6 +194,11 @@ class Module:
             self._values[name] = Missing(reason=f"`{'.'.join(name)}` depends on itself")
             self._values[name] = self._calculator.without_secrets(name[-1], work_out())
         return self._values[name]
+
+    def _traced(self, name: str, value: Value) -> Value:
+        if isinstance(value, Missing) and not value.source:
+            return replace(value, source=f"{self.root.folder.path} {self.prefix}var.{name}")
+        return value
 
     def _variable(self, name: str) -> Value:
         block = self.folder.declarations.get(("variable", name))

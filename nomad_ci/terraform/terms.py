@@ -47,6 +47,7 @@ class Missing(Term):
 
     reason: str
     is_secret: bool = False
+    source: str = ""  # where it is just one input of Terraform's, a name for that input
     items: Mapping[str, Written] = field(default_factory=dict)  # by key, the items of maps that it is part of
 
 

@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from nomad_ci.commands.setup import hcl1
 from nomad_ci.commands.source import find_source
 from tests.helpers.jobspecs import jobspec, reading
 
@@ -77,3 +78,55 @@ def test_says_what_it_skipped_and_what_a_deploy_will_need(repo):
     )
     assert "a.nomad.tpl" in run.problem("setup")["message"]
     assert "region" in run.problem("missing-input")["message"]
+
+
+def test_each_exclusion_keeps_its_line_and_its_fix(repo):
+    files = {
+        "old.nomad": 'job "old" {\n  meta {\n    "a.b" = "c"\n  }\n}\n',
+        "slip.nomad": 'job "slip" {\n  type = = "batch"\n}\n',
+        "site.nomad": jobspec("site", top='variable "name" {}', job="id = var.name"),
+    }
+    run = repo.write(files).ask("init", *SOURCE)
+    said = {problem["path"]: problem for problem in run.json["problems"]}
+    assert {path: problem["line"] for path, problem in said.items()} == {
+        "old.nomad": 3,
+        "slip.nomad": 2,
+        "site.nomad": 3,
+    }
+    assert [path for path, problem in said.items() if "only as HCL1" in problem["message"]] == ["old.nomad"]
+    assert ".instances.NAME]" in said["site.nomad"]["hint"]
+    assert '(line 2)\n  # Fix: Fix the HCL.\n  "slip.nomad",' in repo.read("nomad-ci.toml")
+    assert "Found 0 jobs. Left out: 3 jobspecs excluded." in run.json["notes"]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ('# old\njob "a" {\n  env { a.b = 1, "c" = true }\n  args = ["${a "b"}", 0x1f,]\n}', True),
+        ('job "a"\n{\n  "task" "t" {\n    data = <<EOF\n${a:-b}\nEOF\n  }\n}', True),
+        ('job "a" {\n  count = var.n\n}', False),
+        ('job "a" {\n  args = ["a" "b"]\n}', False),
+        ('job "a" {\n  group "g" {\n}', False),
+        ('variable "a" {}\njob "a" {}', False),
+    ],
+)
+def test_telling_hcl1(source, expected):
+    assert hcl1.is_jobspec(source) == expected
+
+
+def test_a_job_under_any_other_suffix_is_reported_but_a_quoted_one_is_not(repo):
+    job = jobspec("a")
+    files = {"a.conf": f"# web\n{job}", "deploy/Nomadfile": "\ufeff" + job.lstrip(), "a.json": '{"TaskGroups": []}'}
+    quoting = {"README.md": f"# Jobs\n```hcl\n{job}```\n", "run.sh": f"#!/bin/sh\nnomad run - <<EOF\n{job}EOF\n"}
+    run = repo.write(files | quoting).ask("init", *SOURCE)
+    assert {problem["path"]: problem["line"] for problem in run.json["problems"]} == {
+        "a.conf": 3,
+        "deploy/Nomadfile": 1,
+        "a.json": 1,
+    }
+
+
+def test_it_ends_with_the_next_steps_after_its_warnings(repo):
+    repo.write({"a.nomad": 'job "a" {'})
+    out = repo.execute("sh", "-c", '"$@" 2>&1', "sh", *repo.command, "init", *SOURCE).out
+    assert out.index("warning:") < out.index("Found 0 jobs") < out.index("Next:")

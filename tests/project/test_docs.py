@@ -52,7 +52,7 @@ def test_workflows_lint_and_hooks_exist(repo):
     hooks = {hook["id"] for hook in yaml.safe_load((PROJECT / ".pre-commit-hooks.yaml").read_text())}
     for number, block in enumerate(blocks("yaml")):
         if block.startswith("repos:"):
-            assert {hook["id"] for hook in yaml.safe_load(block)["repos"][0]["hooks"]} <= hooks
+            assert {hook["id"] for hook in yaml.safe_load(block)["repos"][-1]["hooks"]} <= hooks
         else:
             repo.write({f".github/workflows/{number}.yml": block.replace("OWNER/nomad-ci@REF", "./nomad-ci")})
     run = repo.write({"nomad-ci/action.yml": (PROJECT / "action.yml").read_text()}).execute(tools.program("actionlint"))

@@ -47,42 +47,34 @@ def imports(proposal: Proposal) -> Iterator[Problem]:
 
 
 def _run_time_variables(proposal: Proposal) -> Iterator[Problem]:
-    """One warning serves all the copies of a resource."""
-    ids = {job.key: job for job in proposal.lock.jobs}
-    users = defaultdict[tuple[str, str, int], list[tuple[Table, RunTimeVariable]]](list)
+    """One warning serves all the jobs that have the same variable for the same reason."""
+    locked = {job.key: job for job in proposal.lock.jobs}
+    alike = defaultdict[tuple[str, str, str], list[tuple[Table, RunTimeVariable]]](list)
     sources = defaultdict[str, set[str]](set)
     for table in proposal.new:
         for variable in table.job.run_time:
-            users[variable.name, variable.written.file.path, variable.written.line].append((table, variable))
-            sources[variable.name].add(_source(table, variable))
-    for (name, path, line), uses in users.items():
+            alike[variable.name, variable.expression, variable.missing.reason].append((table, variable))
+            sources[variable.name].add(variable.source)
+    for uses in alike.values():
         variable = uses[0][1]
-        jobs = [ids[table.key].id if table.key in ids else table.key for table, _ in uses]
+        jobs = [locked[table.key] for table, _ in uses if table.key in locked]
+        names = [job.id for job in jobs] or [table.key for table, _ in uses]
         message = (
-            f"`{name}` is now a run-time variable of {some_of(jobs)}, in place of `{_shown(variable)}`, "
+            f"`{variable.name}` is now a run-time variable of {some_of(names)}, in place of `{_shown(variable)}`, "
             f"as {variable.missing.reason}"
         )
-        hint = f"Give every plan and deploy NOMAD_VAR_{name}."
-        if len(sources[name]) > 1:
-            command = pasteable("nomad-ci", "deploy", "--var", f"{jobs[0]}:{name}=VALUE")
-            hint = f"Its value may differ from job to job. If so, give each its own, as in {command}. Otherwise: {hint}"
-        locked = [ids[table.key] for table, _ in uses if table.key in ids]
-        if any(name in job.variables and job.variables[name].has_value for job in locked):
-            hint += " Without it the jobspec's default applies, so remove that default."
+        hint = f"Give every plan and deploy NOMAD_VAR_{variable.name}."
+        if len(sources[variable.name]) > 1:
+            command = pasteable("nomad-ci", "deploy", "--var", f"{names[0]}:{variable.name}=VALUE")
+            hint += f" All jobs share that; where their values differ, give each its own, as in {command}."
+        if any(variable.name in job.variables and job.variables[variable.name].has_value for job in jobs):
+            hint += " Remove its default from the jobspec, or a run that lacks it will deploy that."
         if variable.missing.reads:
             hint += (
                 f" Edits to {some_of(sorted(variable.missing.reads))} will not reach the job until you move "
                 "that call into the jobspec, and leave only what it lacks to run time."
             )
-        yield warning("missing-input", message, hint, path, line)
-
-
-def _source(table: Table, variable: RunTimeVariable) -> str:
-    """Two run-time variables with the same source have the same value."""
-    origin = table.job.origin
-    if "each." in variable.expression or "count." in variable.expression:
-        return origin.address
-    return f"{origin.root} {origin.module.prefix} {variable.expression}"
+        yield warning("missing-input", message, hint, variable.written.file.path, variable.written.line)
 
 
 def _shown(variable: RunTimeVariable) -> str:

@@ -20,6 +20,7 @@ from nomad_ci.terraform.jobs import Imported
 
 _VAR_FILE_SUFFIX = ".vars.hcl"  # not .tfvars, which most Terraform repositories ignore
 _VAR_FILE_HEADING = "# Variables for nomad-ci, imported from Terraform. Paths start at this folder.\n"
+_BLAND_NAMES = ("", "app", "job", "main", "nomad", "this")
 
 Settings = dict[str, Any]
 
@@ -97,10 +98,11 @@ def write_var_files(setup: Setup, tables: list[Table]) -> list[str]:
 
 
 def _var_file_stem(table: Table) -> str:
-    stem = posixpath.basename(table.job.jobspec).split(".")[0]
-    callers = table.job.origin.module.callers
-    if stem in ("", "job", "app", "main", "nomad") and callers and not table.instance:
-        stem = callers[-1].name
+    """The jobspec's own name, unless that says nothing."""
+    origin = table.job.origin
+    names = [posixpath.basename(table.job.jobspec).split(".")[0], origin.name]
+    names += [caller.name for caller in reversed(origin.module.callers)]
+    stem = next((name for name in names if name not in _BLAND_NAMES), "job")
     return _slug(f"{stem}-{table.instance}") or "job"
 
 

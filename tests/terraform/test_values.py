@@ -1,0 +1,213 @@
+"""What the import makes of Terraform's expressions. These run in process, on a tree that is read once."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nomad_ci.git.repository import Repository
+from nomad_ci.git.working_copy import WorkingCopy
+from nomad_ci.hcl import nodes, parse
+from nomad_ci.hcl.evaluate import Evaluator
+from nomad_ci.hcl.terraform.evaluator import TerraformEvaluator
+from nomad_ci.terraform import printing
+from nomad_ci.terraform.calculator import RootFiles
+from nomad_ci.terraform.search import search
+
+SURROUNDINGS = """
+variable "unset" {}
+variable "hush" {
+  default   = "marked-value"
+  sensitive = true
+}
+variable "port" {
+  type    = string
+  default = 80
+}
+variable "db" {
+  type    = object({ host = string, port = optional(number, 5432), tags = optional(set(string)) })
+  default = { host = "db" }
+}
+variable "nothing" { default = null }
+locals {
+  sites = yamldecode(file("${path.module}/sites.yml"))
+  mixed = { known = "yes", live = aws_instance.web.id }
+  loop  = local.loop
+}
+resource "aws_instance" "web" {}
+data "aws_ami" "each" { for_each = toset(["x", "y"]) }
+data "local_file" "motd" { filename = "motd.txt" }
+data "template_file" "greeting" {
+  template = file("motd.txt")
+  vars     = { n = 1 }
+}
+data "template_file" "inline" {
+  count    = 2
+  template = "n=$${n}"
+  vars     = { n = count.index }
+}
+module "names" {
+  source = "./names"
+  sites  = local.sites
+  size   = null
+}
+module "remote" { source = "acme/remote/aws" }
+"""
+NAMES = """
+variable "sites" { type = map(object({ port = string, tls = optional(bool, true) })) }
+variable "size" {
+  default  = 3
+  nullable = false
+}
+output "size" { value = var.size }
+output "sites" { value = var.sites }
+output "here" { value = file("${path.module}/main.tf") }
+output "hidden" {
+  value     = "marked-value"
+  sensitive = true
+}
+"""
+SITES = 'yamldecode(file("sites.yml"))'
+WRITTEN = {
+    "var.port": '"80"',
+    "var.db": '{ host = "db", port = 5432, tags = null }',
+    'toset(["b", "a"])': 'toset(["a", "b"])',
+    "local.mixed.known": '"yes"',
+    'lookup(local.mixed, "known", var.unset)': '"yes"',
+    "keys(merge(local.mixed, local.sites))": '["blog", "known", "live"]',
+    "[for name, _ in data.aws_ami.each : upper(name)]": '["X", "Y"]',
+    "false ? var.unset : 1": "1",
+    'true ? 1 : "a"': '"1"',
+    "var.nothing != null && var.nothing.size > 0": "false",
+    'try(var.db.absent, "fallback")': '"fallback"',
+    "can(var.db.absent)": "false",
+    '"%{ for n in [1, 2] }${n},%{ endfor }"': '"1,2,"',
+    "max([1, 2]...)": "2",
+    "data.template_file.inline[*].rendered": '["n=0", "n=1"]',
+    "module.names.size": "3",
+    "module.names.here": 'file("names/main.tf")',
+    'file("${path.cwd}/motd.txt")': 'file("motd.txt")',
+    'filemd5(abspath("${path.root}/motd.txt"))': 'filemd5("motd.txt")',
+    "data.local_file.motd.content": 'file("motd.txt")',
+    "data.template_file.greeting.rendered": 'templatefile("motd.txt", tomap({ n = "1" }))',
+    '"${var.port}: ${trimspace(file("motd.txt"))}"': '"80: ${trimspace(file("motd.txt"))}"',
+    "local.sites.blog.port + length(var.port)": f"{SITES}.blog.port + 2",
+    "try(local.sites.shop, var.port)": f'try({SITES}.shop, "80")',
+    '{ for k, v in local.sites : k => "${v.port}:${var.port}" }': f'{{ for k, v in {SITES} : k => "${{v.port}}:80" }}',
+    'fileexists("absent") ? 1 : 2': 'fileexists("absent") ? 1 : 2',
+}
+RUN_TIME = {
+    "var.unset": "`var.unset` has no value",
+    "upper(var.hush)": "`var.hush` is sensitive",
+    "nonsensitive(var.hush)": "`var.hush` is sensitive",
+    'sensitive("marked-value")': "marked sensitive",
+    "module.names.hidden": "is sensitive",
+    "local.mixed": "`aws_instance.web` needs live data",
+    'try(aws_instance.web.id, "guess")': "needs live data",
+    'try(timestamp(), "guess")': "`timestamp`",
+    'coalesce(var.unset, "guess")': "has no value",
+    "var.unset ? 1 : 2": "has no value",
+    "module.remote.name": "is not in the repository",
+    "terraform.workspace": "workspace",
+    "path.cwd": "absolute path",
+    "basename(path.cwd)": "absolute path",
+    'file("~/.ssh/id.pub")': "not a file in the repository",
+    "local.loop": "depends on itself",
+    "var.db.absent": "there is no key `absent` at main.tf:",
+}
+
+
+def imported(repo):
+    with WorkingCopy(Repository(str(repo.root))) as tree:
+        findings = search(tree, lambda _: False, lambda *_: False)
+    assert [item.problem.message for item in findings.skipped] == []
+    assert [problem.message for problem in findings.problems if problem.code != "setup"] == []
+    return findings.imported
+
+
+def with_values(repo, expressions):
+    items = "".join(f"    v{number} = {text}\n" for number, text in enumerate(expressions))
+    resource = f'resource "nomad_job" "web" {{\n  jobspec = templatefile("web.tftpl", {{\n{items}  }})\n}}\n'
+    template = "".join(f"${{jsonencode(v{number})}}" for number in range(len(expressions)))
+    files = {"web.tftpl": template, "sites.yml": "blog: {port: 80}\n", "motd.txt": "hi\n", "names/main.tf": NAMES}
+    [job] = imported(repo.write(files | {"main.tf": resource + SURROUNDINGS}))
+    return job
+
+
+def test_values_are_worked_out_and_calls_that_read_files_stay(repo):
+    job = with_values(repo, list(WRITTEN))
+    assert [variable.missing.reason for variable in job.run_time] == []
+    assert dict(zip(WRITTEN, map(printing.one_line, job.var_file.values()), strict=True)) == WRITTEN
+
+
+def test_nothing_is_guessed(repo):
+    job = with_values(repo, list(RUN_TIME))
+    assert job.var_file == {}
+    for number, (variable, (text, reason)) in enumerate(zip(job.run_time, RUN_TIME.items(), strict=True)):
+        assert reason in variable.missing.reason
+        assert variable.written.line == number + 3
+        assert variable.expression == text.replace('"marked-value"', "(hidden)")
+
+
+def test_a_type_applies_to_what_a_file_gives_later_too(repo):
+    job = with_values(repo, ["module.names.sites"])
+    text = printing.var_file(job.var_file)
+    repo.write({"sites.yml": "a: {port: 1, tls: null}\nb: {port: 2, tls: false}\nc: {port: 3}\n"})
+    with WorkingCopy(Repository(str(repo.root))) as tree:
+        evaluator = TerraformEvaluator(RootFiles(tree, ""))
+        assert evaluator.evaluate(parse.parse(text).attributes()[0].value, {}) == {
+            "a": {"port": "1", "tls": True},
+            "b": {"port": "2", "tls": False},
+            "c": {"port": "3", "tls": True},
+        }
+
+
+def test_which_tfvars_win(repo):
+    names = ("default", "first", "auto", "json", "ignored", "chosen", "overridden")
+    declared = "".join(f'variable "{name}" {{ default = "default" }}\n' for name in names)
+    given = ", ".join(f"{name} = var.{name}" for name in names)
+    resource = f'resource "nomad_job" "a" {{\njobspec = file("a.nomad")\nhcl2 {{ vars = {{ {given} }} }}\n}}'
+    files = {
+        "a.nomad": 'job "a" {}',
+        "main.tf": declared + resource,
+        "a_override.tf": 'variable "overridden" { default = "override" }',
+        "terraform.tfvars": 'first = "first"\nauto = "first"\nignored = "first"',
+        "a.auto.tfvars": 'auto = "auto"\njson = "auto"',
+        "b.auto.tfvars.json": '{"json": "${json}"}',
+        "private.auto.tfvars": 'ignored = "private"',
+        "envs/prod.tfvars": 'chosen = "prod"\nfirst = "prod"',
+        ".gitignore": "private.*",
+    }
+    [job] = imported(repo.write(files))
+    assert job.vars == {
+        "default": "default",
+        "first": "first",
+        "auto": "auto",
+        "json": "${json}",
+        "overridden": "override",
+    }
+    assert [variable.name for variable in job.run_time] == ["ignored", "chosen"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "(a + b) * (-c)",
+        "(a ? b : c) ? (d || e) : (!f)",
+        'a[*].b[0]["c d"].*.e',
+        "[for k, v in a : v if k != null]",
+        "{ for v in a : v.k => v... }",
+        'f(a, { "b c" = 1, (d) = [] }...)',
+        '"a$${b}${c}%{ for d in e }${d},%{ endfor }"',
+    ],
+)
+def test_an_expression_reads_as_it_was_written(source):
+    assert printing.one_line(parse.parse_expression(source)) == source
+
+
+@given(st.lists(st.text('$%{}"\\\n\r~é\x1b\u2028a', max_size=6), min_size=1, max_size=3))
+def test_text_stays_text(pieces):
+    parts = [part for piece in pieces for part in (nodes.Literal(piece), nodes.Name("x", 0))]
+    key = nodes.Literal(pieces[0])
+    text = printing.var_file({"v": nodes.Object(((key, nodes.Template(tuple(parts))),))})
+    value = Evaluator().evaluate(parse.parse(text).attributes()[0].value, {"x": "X"})
+    assert value == {pieces[0]: "X".join(pieces) + "X"}
