@@ -16,6 +16,10 @@ from nomad_ci.problems import Failure, Problem, failure, line_at
 
 SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
 JOB_TYPE = "nomad_job"
+ALIAS_MARK = "-"  # between a provider and its alias
+
+_PROVIDERS = re.compile(r"(?m)^[ \t]*providers\s*=\s*\{(?:\s*+(?:[\w.-]++\s*=\s*[\w.-]++,?|(?:#|//).*+))*+\s*\}")
+_MENTION = re.compile(r'nomad_job|provider\s+"?nomad\b')
 
 Name = tuple[str, ...]  # a block's kind and labels, such as ("resource", "nomad_job", "web")
 
@@ -111,11 +115,11 @@ class Folders:
         tree.prepare(path for paths in self.paths.values() for path in paths)
         self._parsed: dict[str, Folder] = {}
 
-    def mentions_jobs(self, folder: str) -> bool:
+    def mentions_nomad(self, folder: str) -> bool:
         """Told without parsing."""
         for path in self.paths[folder]:
             try:
-                if JOB_TYPE in disk.decode_leniently(self._content(path)):
+                if _MENTION.search(disk.decode_leniently(self._content(path))):
                     return True
             except GitError:
                 raise
@@ -174,7 +178,12 @@ class Folders:
             raise failure("setup", "Terraform's JSON syntax is not supported", "Write it as a .tf file.", path)
         file = File(path, disk.decode(self._content(path), path))
         with explained("syntax", path, file.source):
-            return file, parse.parse(file.source)
+            return file, parse.parse(_PROVIDERS.sub(_without_dots, file.source))
+
+
+def _without_dots(providers: re.Match[str]) -> str:
+    """Only a module's `providers` has keys such as `nomad.eu`. `nomad-eu` is a name, and moves nothing after it."""
+    return providers[0].replace(".", ALIAS_MARK)
 
 
 def _is_override(path: str) -> bool:
@@ -188,7 +197,7 @@ def _add(folder: Folder, file: File, parsed: Block) -> None:
         declared = _declaration(file, block)
         name = (block.kind, *block.labels)
         if block.kind == "provider" and "alias" in declared.arguments:
-            name = (*name, str(declared.constant("alias")))
+            name = (block.kind, ALIAS_MARK.join((*block.labels, str(declared.constant("alias")))))
         if block.kind == "locals":
             folder.locals |= declared.arguments
         elif earlier := folder.declarations.get(name):

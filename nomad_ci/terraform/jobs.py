@@ -14,7 +14,7 @@ from nomad_ci.lock.outline import Outline, read_outline
 from nomad_ci.lock.variables import constraint_if_sound, takes_text
 from nomad_ci.problems import Failure, Problem, warning
 from nomad_ci.terraform import conversion, printing, terms
-from nomad_ci.terraform.files import JOB_TYPE, Declaration, Written
+from nomad_ci.terraform.files import ALIAS_MARK, JOB_TYPE, Declaration, Written
 from nomad_ci.terraform.modules import Absence, Copy, Module
 from nomad_ci.terraform.terms import Formula, Missing, Reading, Term
 
@@ -28,6 +28,11 @@ _SWITCHES = (
     "purge_on_destroy",
     "rerun_if_dead",
 )
+_BY_HAND = {
+    "consul_token": "Give every plan and deploy CONSUL_HTTP_TOKEN.",
+    "vault_token": "Give every plan and deploy VAULT_TOKEN.",
+    "replace_triggered_by": "Set `trigger_files`, `trigger_jobs` or `always` for the job in nomad-ci.toml.",
+}
 _READS_FILES = re.compile(r"\b(?:file\w*|templatefile)\s*\(")
 _DURATION = re.compile(r"(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+")
 
@@ -125,6 +130,11 @@ def convert(origin: Origin) -> Imported | Skipped:
             raise _absent(origin.absence)
         if not isinstance(jobspec, Term) or not jobspec.reading:
             raise _not_a_file(written, jobspec)
+        if dynamic := block.blocks.get("dynamic"):
+            hint = "Write the block out, then run `nomad-ci init` again."
+            raise _Unworkable(
+                Written(nodes.Literal(None), dynamic.file, dynamic.offset), "it has a `dynamic` block", hint
+            )
         return _imported(origin, written, jobspec.reading)
     except _Unworkable as error:
         message = f"`{origin.address}` is not imported: {error.why}"
@@ -283,6 +293,10 @@ def _add_options(job: Imported) -> None:
             value = Missing(reason="it is not a duration such as `90s` or `1h30m`")
         _set_option(job, "timeout", timeout, value)
     _add_region(job)
+    for name, argument in (block.arguments | block.inner("lifecycle")).items():
+        if name in _BY_HAND:
+            message = f"`{name}` is not imported"
+            job.problems.append(warning("setup", message, _BY_HAND[name], argument.file.path, argument.line))
 
 
 def _add_region(job: Imported) -> None:
@@ -290,24 +304,24 @@ def _add_region(job: Imported) -> None:
     origin = job.origin
     chosen = origin.block.arguments.get("provider")
     module = origin.module
-    name: tuple[str, ...] = _provider_name(chosen.expression) if chosen else ("nomad",)
-    while ("provider", *name) not in module.folder.declarations and module.caller:
+    name = _provider_name(chosen.expression) if chosen else "nomad"
+    while ("provider", name) not in module.folder.declarations and module.caller:
         handed = module.caller.block.arguments.get("providers")
         if handed and isinstance(handed.expression, nodes.Object):
             names = {_provider_name(key): _provider_name(item) for key, item in handed.expression.items}
             name = names.get(name, name)
         module = module.caller.module
-    provider = module.folder.declarations.get(("provider", *name))
+    provider = module.folder.declarations.get(("provider", name))
     if provider and (region := provider.arguments.get("region")):
         _set_option(job, "region", region, module.value(region, {}, nodes.Name("string", 0)))
-    if provider and len(name) > 1:
-        message = f"jobs that use the provider `{'.'.join(name)}` may belong to another cluster"
+    if provider and "alias" in provider.arguments:
+        message = "jobs that use this provider may belong to another cluster"
         hint = "If so, give each cluster an [envs.NAME] table, and each job its `envs`."
         job.problems.append(warning("setup", message, hint, provider.file.path, provider.line))
 
 
-def _provider_name(expression: Expression) -> tuple[str, ...]:
-    return tuple(printing.one_line(expression).strip('"').split("."))
+def _provider_name(expression: Expression) -> str:
+    return printing.one_line(expression).strip('"').replace(".", ALIAS_MARK)
 
 
 def _set_option(job: Imported, name: str, written: Written, value: Value) -> None:

@@ -1,5 +1,6 @@
 """Finds the root modules of a tree, and every job that they deploy."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -9,9 +10,9 @@ from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
 from nomad_ci.hcl.nodes import LimitError
 from nomad_ci.problems import Failure, Problem, warning
-from nomad_ci.terraform import jobs, ordering, tfvars
+from nomad_ci.terraform import jobs, ordering, printing, tfvars
 from nomad_ci.terraform.calculator import Calculator, RootFiles
-from nomad_ci.terraform.files import Folder, Folders
+from nomad_ci.terraform.files import Declaration, Folder, Folders
 from nomad_ci.terraform.jobs import Imported, Origin, Skipped
 from nomad_ci.terraform.modules import Module, Root
 from nomad_ci.terraform.terms import LooksSecret
@@ -28,12 +29,12 @@ class Findings:
 
 def search(tree: Tree, is_excluded: Callable[[str], bool], looks_secret: LooksSecret) -> Findings:
     folders, findings = Folders(tree), Findings()
-    with_jobs = set(filter(folders.mentions_jobs, folders.paths))
-    if not with_jobs:
+    with_nomad = set(filter(folders.mentions_nomad, folders.paths))
+    if not with_nomad:
         return findings
     for folder in _roots(folders):
         reached = folders.reached_from(folder)
-        if with_jobs.isdisjoint(reached) or all(map(is_excluded, folders.paths[folder.path])):
+        if with_nomad.isdisjoint(reached) or all(map(is_excluded, folders.paths[folder.path])):
             continue
         findings.problems += [_unread(problem) for each in reached.values() for problem in each.problems]
         findings.problems += _remote_modules(folders, list(reached.values()))
@@ -74,7 +75,8 @@ def _search_root(root: Root, findings: Findings) -> None:
         return
     findings.imported += [result for result in results if isinstance(result, Imported)]
     findings.skipped += [result for result in results if isinstance(result, Skipped)]
-    findings.problems += root.tfvars.problems
+    if results:
+        findings.problems += root.tfvars.problems
     for written in root.listed_by_files:
         message = "files decide how many copies this makes, and only those that there are now were imported"
         hint = "When you add one, add its table to nomad-ci.toml as well."
@@ -148,7 +150,13 @@ def _unread(problem: Problem) -> Problem:
 def _remote_modules(folders: Folders, reached: list[Folder]) -> Iterator[Problem]:
     for folder in reached:
         for name, call in folder.calls.items():
-            if not folders.called(folder, call):
+            if not folders.called(folder, call) and _may_deploy_jobs(call):
                 message = f"`module.{name}` is not in this repository, so any jobs in it stay with Terraform"
                 hint = "If it has some, copy it in and call it by its path, then run `nomad-ci init` again."
                 yield warning("setup", message, hint, call.file.path, call.line)
+
+
+def _may_deploy_jobs(call: Declaration) -> bool:
+    """Most modules from a registry make machines or networks, and are not worth a warning."""
+    arguments = (f"{name} {printing.one_line(written.expression)}" for name, written in call.arguments.items())
+    return str(call.constant("source")).startswith(".") or any(re.search("nomad|job", text) for text in arguments)

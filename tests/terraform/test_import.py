@@ -105,14 +105,19 @@ def test_hcl2_vars_reach_nomad_as_the_provider_passes_them(repo):
 
 def test_order_and_region_carry_over(repo):
     main = (
-        'provider "nomad" { region = "eu" }\nmodule "db" { source = "./db" }\n'
+        'provider "nomad" { region = "eu" }\nprovider "nomad" {\nalias = "far"\nregion = "us"\n}\n'
+        'module "db" {\nsource = "./db"\nproviders = {\nnomad.data = nomad.far\n}\n}\n'
         'resource "time_sleep" "settle" { depends_on = [module.db] }\n'
         + resource("site", 'file("site.nomad")', 'count = 2\nhcl2 { vars = { name = "s${count.index}" } }')
         + resource("web", 'file("web.nomad")', "depends_on = [time_sleep.settle, nomad_job.site]")
     )
-    files = {"db/main.tf": resource("db", 'file("${path.module}/db.nomad")'), "db/db.nomad": jobspec("db")}
+    files = {
+        "db/main.tf": resource("db", 'file("${path.module}/db.nomad")', "provider = nomad.data"),
+        "db/db.nomad": jobspec("db"),
+    }
     init(repo, files | {"main.tf": main, "site.nomad": PLAIN, "web.nomad": jobspec("web")})
     assert config(repo)["jobs"]["web.nomad"] == {"region": "eu", "depends_on": ["site.nomad", "db/db.nomad"]}
+    assert config(repo)["jobs"]["db/db.nomad"] == {"region": "us"}
     assert sorted(repo.ask("lock", "--check").jobs) == ["db", "s0", "s1", "web"]
 
 
@@ -185,7 +190,7 @@ def test_two_roots_that_deploy_one_id_are_both_switched_off(repo):
     files["prod/main.tf"] += resource("only", 'file("../only.nomad")')
     run = init(repo, files | {"web.nomad": jobspec("web"), "only.nomad": jobspec("only")})
     assert "[envs.NAME]" in run.problem("duplicate-job")["hint"]
-    assert config(repo)["jobs"]["web.nomad"]["instances"] == {"prod": {"envs": []}, "test": {"envs": []}}
+    assert config(repo)["jobs"]["web.nomad"] == {"detach": True, "envs": [], "instances": {"prod": {}, "test": {}}}
     assert repo.ask("lock", "--check").codes == []
 
 

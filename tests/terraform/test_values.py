@@ -32,6 +32,7 @@ locals {
   sites = yamldecode(file("${path.module}/sites.yml"))
   mixed = { known = "yes", live = aws_instance.web.id }
   loop  = local.loop
+  broken = var.db.absent
 }
 resource "aws_instance" "web" {}
 data "aws_ami" "each" { for_each = toset(["x", "y"]) }
@@ -112,7 +113,7 @@ RUN_TIME = {
     "basename(path.cwd)": "absolute path",
     'file("~/.ssh/id.pub")': "not a file in the repository",
     "local.loop": "depends on itself",
-    "var.db.absent": "there is no key `absent` at main.tf:",
+    "local.broken": "there is no key `absent` at main.tf:",
 }
 
 
