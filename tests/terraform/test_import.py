@@ -103,6 +103,17 @@ def test_hcl2_vars_reach_nomad_as_the_provider_passes_them(repo):
     }
 
 
+def test_template_file_serves_as_a_jobspec_and_as_a_value(repo):
+    main = (
+        'data "template_file" "page" {\ntemplate = file("page.tpl")\nvars = { n = 1 }\n}\n'
+        'data "template_file" "job" {\ntemplate = file("t.tftpl")\n'
+        'vars = { name = "web", text = data.template_file.page.rendered }\n}\n'
+    ) + resource("web", "data.template_file.job.rendered")
+    assert init(repo, {"main.tf": main, "t.tftpl": TEMPLATE, "page.tpl": "n is ${jsonencode(n)}"}).codes == []
+    assert environment(repo, "web") == {"TEXT": 'n is "1"'}
+    assert repo.ask("list").jobs["web"]["files"] == ["page.tpl"]
+
+
 def test_order_and_region_carry_over(repo):
     main = (
         'provider "nomad" { region = "eu" }\nprovider "nomad" {\nalias = "far"\nregion = "us"\n}\n'

@@ -105,7 +105,8 @@ def test_from_terraform_to_a_change_in_place(site):
     site.replace(TEMPLATE, KILLING, "").commit(lock=True)
     planned = site.plan().jobs["kafka"]
     assert planned["effect"]["kind"] == "in_place"
-    print(planned["fields"])
+    changes = [(field["name"], field["old"], field["new"]) for field in planned["fields"]]
+    assert changes == [("kill_timeout", "20s", "5s (default)"), ("kill_signal", '"SIGTERM"', '"SIGINT" (default)')] * 3
     assert site.deploy().results == {"kafka": "deployed"}
 
     site.commit({TAGS: "green\n"}, lock=True)

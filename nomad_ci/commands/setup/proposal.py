@@ -1,5 +1,6 @@
 """What the config needs, so that each job is either deployed as it should be or left out with a reason."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -78,11 +79,11 @@ def settle(proposal: Proposal, skipped: list[Skipped], tree: Tree, cache: Cache)
         lock = attempt()
     for job in lock.unreadable:
         if job.jobspec not in imported:
-            proposal.exclusions.setdefault(job.jobspec, _explained(tree, job))
+            proposal.exclusions.setdefault(job.jobspec, _explained(tree, job, is_imported=False))
     proposal.exclusions |= {path: problem for path, problem in rivals.items() if path not in unwanted}
     if proposal.exclusions:
         lock = attempt()
-    faults = {job.key: _explained(tree, job) for job in lock.unreadable}
+    faults = {job.key: _explained(tree, job, is_imported=True) for job in lock.unreadable}
     readable = {job.key for job in lock.jobs}
     for table in proposal.new:
         if table.key in faults:
@@ -108,13 +109,14 @@ def _rivals(lock: Lock, deployed: set[str]) -> Iterator[tuple[str, Problem]]:
             yield job.jobspec, Problem("duplicate-job", message, hint, job.jobspec)
 
 
-def _explained(tree: Tree, job: Unreadable) -> Problem:
+def _explained(tree: Tree, job: Unreadable, *, is_imported: bool) -> Problem:
     """The jobspec's first error, in the words that suit a repository that is new to nomad-ci."""
     problem = next((item for item in job.problems if item.severity == "error"), job.problems[0])
-    if problem.code == "duplicate-job" and job.instance:
+    problem = replace(problem, hint=re.sub(rf", or exclude (it|the file)( in {CONFIG_FILE})?", "", problem.hint))
+    if problem.code == "duplicate-job" and is_imported:
         hint = "If they go to different clusters, declare an [envs.NAME] for each, and name it in the job's `envs`."
         return replace(problem, hint=hint)
-    if problem.code == "unknown-identity" and not job.instance:
+    if problem.code == "unknown-identity" and not is_imported:
         hint = (
             f"Give the variable a value in `vars` in {CONFIG_FILE}. For several jobs, write a "
             '[jobs."PATH".instances.NAME] table with the `vars` of each.'
