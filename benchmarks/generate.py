@@ -1,6 +1,8 @@
 """A repository of jobs shaped like real ones: variables, services, checks, templates, and a heredoc in half of them."""
 
+import json
 import random
+import re
 from pathlib import Path
 
 SHARED = "shared/logging.yml"
@@ -75,33 +77,52 @@ _HEREDOC = """
         EOT
       }
 """
+_TABLE = """
+[jobs."{folder}/job.nomad.hcl"]
+template = "terraform"
+var_files = ["{folder}/job.tfvars"]
+"""
 
 
 def folder_of(number: int) -> str:
     return f"jobs/team-{number // 20}/service-{number}"
 
 
-def generate(root: Path, jobs: int) -> None:
+def _as_template(jobspec: str, name: str, settings: dict[str, str]) -> tuple[str, str]:
+    """A template that gives the same job, with a loop and a condition, and the var file that fills it."""
+    text = jobspec.replace("${", "$${").replace(f'"{name}"', '"${name}"')
+    loop = '%{ for key, value in settings ~}\n        ${key} = "${value}"\n%{ endfor ~}\n'
+    text = re.sub(r"(?: +SETTING_.*\n)+", loop, text).replace("count = 0", "count = %{ if is_on }1%{ else }0%{ endif }")
+    return text, f'name = "{name}"\nis_on = false\nsettings = {json.dumps(settings)}\n'
+
+
+def generate(root: Path, jobs: int, *, templated: bool = False) -> None:
+    """With `templated`, each job is a Terraform template with a var file and a table in the config."""
     chance = random.Random(jobs)
     (root / "shared").mkdir(parents=True)
     (root / SHARED).write_text("level: info\nformat: json\n")
-    (root / "nomad-ci.toml").write_text(f'project = "bench/{jobs}"\n')
+    config = [f'project = "bench/{jobs}"\n']
     for number in range(jobs):
         folder, name = root / folder_of(number), f"service-{number}"
         folder.mkdir(parents=True)
-        environment = "\n".join(
-            f'        SETTING_{at} = "{chance.getrandbits(48):x}"' for at in range(chance.randint(2, 10))
-        )
+        settings = {f"SETTING_{at}": f"{chance.getrandbits(48):x}" for at in range(chance.randint(2, 10))}
+        environment = "\n".join(f'        {key} = "{value}"' for key, value in settings.items())
         values = {
             "heredoc": _HEREDOC * (number % 2),
             "cpu": chance.randint(50, 500),
             "team": number // 20,
             "shared": SHARED,
         }
-        (folder / "job.nomad.hcl").write_text(_JOB.format(name=name, number=number, environment=environment, **values))
+        text = _JOB.format(name=name, number=number, environment=environment, **values)
+        if templated:
+            text, variables = _as_template(text, name, settings)
+            (folder / "job.tfvars").write_text(variables)
+            config.append(_TABLE.format(folder=folder_of(number)))
+        (folder / "job.nomad.hcl").write_text(text)
         (folder / "config.yml").write_text(
             "".join(f"key_{at}: {chance.getrandbits(64):x}\n" for at in range(chance.randint(10, 60)))
         )
+    (root / "nomad-ci.toml").write_text("".join(config))
 
 
 def large_file(lines: int, spacing: int) -> tuple[str, str]:

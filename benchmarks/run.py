@@ -48,14 +48,22 @@ class Work:
 
 class Bench:
     def __init__(
-        self, folder: Path, nomad: Path, address: str, jobs: int, loop_limit: int = 0, code: Path | None = None
+        self,
+        folder: Path,
+        nomad: Path,
+        address: str,
+        jobs: int,
+        loop_limit: int = 0,
+        code: Path | None = None,
+        *,
+        templated: bool = False,
     ) -> None:
         """`code` is a folder that holds the `nomad_ci` to time, in place of the installed one."""
         self._root, self._jobs, self._loop_limit = folder / "repository", jobs, loop_limit
         self._env = isolated_environment(nomad, folder) | {"NOMAD_ADDR": address or f"unix://{os.devnull}"}
         if code:
             self._env["PYTHONPATH"] = str(code)
-        generate(self._root, jobs)
+        generate(self._root, jobs, templated=templated)
         self._time("git", "init", "-q")
         self._commit()
 
@@ -204,6 +212,17 @@ def _against_revision(nomad: Path, sizes: list[int], revision: str) -> None:
                 print(f"| {jobs:,} | {work} | {ours.cells} | {theirs.cells} | {ratio:.2f} |", flush=True)
 
 
+def _templated_against_plain(nomad: Path, sizes: list[int]) -> None:
+    print("| Jobs | Work | Templated | Memory | Plain | Memory | Ratio |\n|--:|---|--:|--:|--:|--:|--:|")
+    for jobs in sizes:
+        with tempfile.TemporaryDirectory(prefix="nomad-ci-bench-") as folder:
+            templated = Bench(Path(folder, "templated"), nomad, "", jobs, templated=True)
+            plain = Bench(Path(folder, "plain"), nomad, "", jobs)
+            for work, ours, theirs in map(_in_turns, templated.local_work(), plain.local_work()):
+                ratio = ours.seconds / theirs.seconds
+                print(f"| {jobs:,} | {work} | {ours.cells} | {theirs.cells} | {ratio:.2f} |", flush=True)
+
+
 def _against_loop(nomad: Path, sizes: list[int], loop_limit: int) -> None:
     print("| Jobs | Work | nomad-ci | Memory | Shell loop | Faster by |\n|--:|---|--:|--:|--:|--:|")
     for jobs in sizes:
@@ -219,9 +238,12 @@ def main() -> None:
     parser.add_argument("--loop-limit", type=int, default=1000, metavar="JOBS", help="skip the shell loop above this")
     parser.add_argument("--against", metavar="REV", help="compare with nomad-ci at this commit, not with the loop")
     parser.add_argument("--diffs", action="store_true", help="time the plan of an edit to a large file instead")
+    parser.add_argument("--templated", action="store_true", help="compare templated jobs with plain ones instead")
     args, nomad = parser.parse_args(), tools.program("nomad")
     if args.diffs:
         _diff_rows(nomad)
+    elif args.templated:
+        _templated_against_plain(nomad, args.sizes)
     elif args.against:
         _against_revision(nomad, args.sizes, args.against)
     else:

@@ -28,6 +28,7 @@ def run(options: Options) -> Report:
     with Workspace() as workspace:
         head = workspace.working_copy()
         jobspecs = {job.spec_file for job in head.lock.jobs if job.syntax == "hcl"}
+        jobspecs -= {job.spec_file for job in head.lock.jobs if job.template}
         if options.paths:
             jobspecs &= {selection.from_root(head, path) for path in options.paths}
         changed = []

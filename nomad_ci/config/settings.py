@@ -33,6 +33,8 @@ class SourceOptions:
     plain: bool = False
     allow_fs: bool = True
     trigger_files: tuple[str, ...] = ()
+    template: str | None = None
+    typed_vars: tuple[str, ...] = ()  # the names of the `vars` that are not strings; no option of its own
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,18 @@ class Config:
             self._tables_by_path.setdefault(pattern, []).append(index)
             if globs.is_glob(pattern):
                 self._table_globs.append((index, globs.matcher([pattern])))
+        templates = {posixpath.normpath(name) for name, table in self.tables if _sets_template(table)}
+        self._template_paths = templates
+        self._template_globs = [globs.matcher([pattern]) for pattern in templates if globs.is_glob(pattern)]
         self._options: dict[tuple[str, tuple[int, ...], str], JobOptions] = {}
 
     def selects(self, path: str) -> bool:
-        return self._included(path) and not self._excluded(path)
+        if self._included(path) or (self._template_paths and self._is_named_as_template(path)):
+            return not self._excluded(path)
+        return False
+
+    def _is_named_as_template(self, path: str) -> bool:
+        return path in self._template_paths or any(matches(path) for matches in self._template_globs)
 
     def tables_for(self, jobspec: str) -> tuple[int, ...]:
         if not self.tables:
@@ -131,6 +141,10 @@ def _has_jobspec_suffix(path: str) -> bool:
     return path.endswith(JOBSPEC_SUFFIXES)
 
 
+def _sets_template(table: Mapping[str, Any]) -> bool:
+    return "template" in table or any(map(_sets_template, table.get("instances", {}).values()))
+
+
 def line_of(text: str, keys: tuple[str, ...]) -> int | None:
     """Where a nested key is written, as near as a search can tell: tomllib keeps no positions."""
     uncommented = re.sub(r"(?m)^[ \t]*#.*", "", text)
@@ -145,10 +159,11 @@ def line_of(text: str, keys: tuple[str, ...]) -> int | None:
 
 def _merge(layers: list[Mapping[str, Any]]) -> JobOptions:
     merged: dict[str, Any] = {}
+    variables: dict[str, object] = {}
     for layer in layers:
         for name, value in layer.items():
             if name == "vars":
-                merged[name] = merged.get(name, {}) | {key: _variable_text(item) for key, item in value.items()}
+                variables |= value
             elif name == "var_files":  # the only list that adds to those of earlier layers
                 merged[name] = (*merged.get(name, ()), *map(posixpath.normpath, value))
             elif name in _PATH_LISTS:
@@ -157,7 +172,9 @@ def _merge(layers: list[Mapping[str, Any]]) -> JobOptions:
                 merged[name] = tuple(value)
             elif name not in (*ENV_SETTINGS, "instances"):
                 merged[name] = value
-    return JobOptions(**merged)
+    texts = {name: _variable_text(value) for name, value in variables.items()}
+    typed = sorted(name for name, value in variables.items() if not isinstance(value, str))
+    return JobOptions(vars=texts, typed_vars=tuple(typed), **merged)
 
 
 def _variable_text(value: object) -> str:

@@ -3,6 +3,7 @@
 Nothing changes a node once it is built. They are not frozen, since that makes them slower to build and to import.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -199,6 +200,15 @@ def walk(root: Node) -> Iterator[Node]:
         node = pending.pop()
         yield node
         pending += children(node)
+
+
+def wording(node: Node) -> str:
+    """Text that is the same for nodes that are written alike, wherever they stand. It is not for storing."""
+    return re.sub(r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|\b(?:offset|end)=(\w+)", _unless_a_place, repr(node))
+
+
+def _unless_a_place(found: re.Match[str]) -> str:
+    return "" if found[1] else found[0]
 
 
 def calls(root: Node, names: frozenset[str]) -> Iterator[Call]:

@@ -1,8 +1,10 @@
 """From a jobspec's outline and options to its job: identity, working directory and inputs."""
 
 import posixpath
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from nomad_ci import globs
 from nomad_ci.config.settings import SourceOptions
@@ -12,31 +14,55 @@ from nomad_ci.hcl.evaluate import Evaluator
 from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.reach import Search
 from nomad_ci.hcl.values import Value
+from nomad_ci.lock.computed_var_file import ComputedVarFile
 from nomad_ci.lock.file_access import FileAccess, Inputs, explain_absence
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.observations import ObservedTree
-from nomad_ci.lock.outline import Outline, explained, read_outline
-from nomad_ci.lock.variables import VarFile, Variables, read_var_file
+from nomad_ci.lock.outline import Declaration, Outline, explained, read_outline
+from nomad_ci.lock.supplied import Supplied
+from nomad_ci.lock.variables import VarFile, Variables, calls_functions, parse_var_file, read_var_file
 from nomad_ci.problems import Failure, Problem, failure, line_at, warning
+
+if TYPE_CHECKING:
+    from nomad_ci.hcl.terraform.variants import Variant
+    from nomad_ci.lock.template import Template
+    from nomad_ci.lock.terraform_files import TerraformFiles
 
 
 @dataclass(frozen=True)
-class Supplied:
-    """What a plan or deploy knows and the lock does not."""
+class Filling:
+    """A template, the variables that filled it, and the first way in which they could."""
 
-    overrides: Mapping[str, str] = field(default_factory=dict)  # from `--var`
-    environment: Mapping[str, str] = field(default_factory=dict)
-    files: Mapping[str, bytes] | None = None  # run-time and filtered files, by path
+    template: "Template"
+    variables: Variables
+    variant: "Variant"
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """What was learnt from one jobspec: its job, and the parts that it was worked out from."""
+    """What was learnt from one jobspec: its job, and the parts that it was worked out from.
+
+    For a template, `variables` and `outline` are those of the filled text.
+    """
 
     job: Job
     warnings: tuple[Problem, ...]
     variables: Variables
     outline: Outline
+    var_files: Mapping[str, VarFile]
+    filling: Filling | None = None
+
+    @property
+    def declared(self) -> Mapping[str, Declaration]:
+        """Every variable, those of a template included."""
+        if self.filling:
+            return {**self.filling.variables.declared, **self.outline.variables}
+        return self.outline.variables
+
+    def value(self, name: str) -> Value:
+        if self.filling and name in self.filling.variables.declared:
+            return self.filling.variables.value(name)
+        return self.variables.value(name)
 
 
 class _Attempt:
@@ -85,12 +111,29 @@ class Analyser:
         self._supplied = supplied or Supplied()
         self._from_config = Inputs()
         self._warnings: list[Problem] = []
+        self._from_template = Inputs()
+        self._template_variables: Collection[str] = ()
+        self._computed: list[ComputedVarFile] = []
+        self._committed: list[Mapping[str, Value]] = []
+        self.has_found_files = False  # from the working directory
+
+    @cached_property
+    def var_files(self) -> dict[str, VarFile]:
+        return dict(map(self._var_file, self._options.var_files))
+
+    def committed_var_files(self) -> list[Mapping[str, Value]]:
+        """Those that anyone with the repository can read."""
+        return self._committed if self.var_files else []
+
+    def add_template(self, inputs: Inputs, variables: Collection[str]) -> None:
+        """Says that the outlines to come were filled from a template, which read these files and variables."""
+        self._from_template, self._template_variables = inputs, variables
 
     def analyse(self, outline: Outline, env: str) -> Analysis:
-        options = self._options
+        options, self._warnings = self._options, []
         var_files: dict[str, VarFile] = {}
-        if outline.syntax != "api-json":
-            var_files = dict(map(self._var_file, options.var_files))
+        if outline.syntax != "api-json" or options.template:
+            var_files = self.var_files
         overrides = {**options.vars, **self._supplied.overrides}
         variables = Variables(outline.variables, overrides, list(var_files.values()), self._supplied.environment)
         with explained("evaluation", self._jobspec, outline.source):
@@ -99,6 +142,9 @@ class Analyser:
             path_variables = sorted(variables.consulted)
             identity = {name: self._identity_part(outline, attempt, name) for name in outline.identity}
         inputs, spec = attempt.access.inputs, self._tree.resolve(self._jobspec)
+        inputs.include(self._from_template)
+        self.has_found_files |= bool(inputs.files or inputs.runtime_files)
+        self._add_computed(inputs, {*outline.variables, *self._template_variables})
         files = inputs.files | self._matches("extra_files", options.extra_files)
         triggers = self._matches("trigger_files", options.trigger_files)
         late = tuple(name for name, text in identity.items() if text is None)
@@ -124,10 +170,19 @@ class Analyser:
             apparent_shape=outline.apparent_shape,
             is_widened=inputs.is_widened,
             is_random=bool(outline.random_calls),
+            is_computed=bool(self._computed),
             source=spec.path if spec.links else None,
         )
         _require_writable(job)
-        return Analysis(job, (*outline.warnings, *self._warnings), variables, outline)
+        return Analysis(job, (*outline.warnings, *self._warnings), variables, outline, var_files)
+
+    def _add_computed(self, inputs: Inputs, names: set[str]) -> None:
+        """Even a value that a later var file outranks counts, since that file may be known only at run time."""
+        for file in self._computed:
+            for name in file:
+                if name in names and name not in self._options.vars:
+                    inputs.include(file.inputs_of(name))
+            self._warnings += file.warnings
 
     def _var_file(self, path: str) -> tuple[str, VarFile]:
         known = self._supplied.files
@@ -142,11 +197,32 @@ class Analyser:
                 raise Failure(replace(problem, hint=hint))
             self._from_config.add(found)
             path, content = found.path, self._tree.read(found.path)
-        if content is None and known is not None:
-            content = known.get(path, b"")
-        if content is None:
+        if content is not None:
+            self._committed.append(self._committed_var_file(path, content))
+            return path, self._committed[-1]
+        if known is None:
             return path, None
-        return path, read_var_file(path, content)
+        return path, read_var_file(path, known.get(path, b""))
+
+    def _committed_var_file(self, path: str, content: bytes) -> Mapping[str, Value]:
+        if not calls_functions(path, content):
+            return read_var_file(path, content)
+        self._computed.append(ComputedVarFile(path, *parse_var_file(path, content), self._files_from))
+        return self._computed[-1]
+
+    def _files_from(self, folder: str) -> "TerraformFiles":
+        from nomad_ci.lock.terraform_files import TerraformFiles  # most jobs are spared Terraform's functions
+
+        if self._supplied.stand_ins is not None:  # what a private file gives has a stand-in, so the file needs none
+            return TerraformFiles(self._tree, folder, self._options, Supplied())
+        return TerraformFiles(self._tree, folder, self._options, self._supplied)
+
+    def named_workdir(self) -> str:
+        found = self._tree.resolve(posixpath.normpath(self._options.workdir or "."))
+        if found.kind != "folder":
+            message = f"`workdir` is `{self._options.workdir}`, which is not a folder in the repository"
+            raise failure("config", message, "Give a path from the root of the repository.", self._jobspec)
+        return found.path
 
     def _best_attempt(self, outline: Outline, variables: Variables) -> tuple[str, _Attempt]:
         """The jobspec's own folder, unless only the root makes its paths resolve."""
@@ -157,11 +233,7 @@ class Analyser:
 
         folder = posixpath.dirname(self._jobspec)
         if self._options.workdir:
-            found = self._tree.resolve(posixpath.normpath(self._options.workdir))
-            if found.kind != "folder":
-                message = f"`workdir` is `{self._options.workdir}`, which is not a folder in the repository"
-                raise failure("config", message, "Give a path from the root of the repository.", self._jobspec)
-            return found.path, attempt(found.path)
+            return self.named_workdir(), attempt(self.named_workdir())
         beside = attempt(folder)
         looks_outside = bool(outline.job.body or outline.locals)
         if folder and looks_outside and not _has_found(beside):
@@ -251,8 +323,15 @@ def _require_writable(job: Job) -> None:
 
 def analyse_one(tree: Tree, job: Job, options: SourceOptions, supplied: Supplied) -> Analysis:
     """Analyses a locked job again, with what is known at run time. Never cached, since that may be secret."""
-    outline = read_outline(job.jobspec, tree.read(job.spec_file), plain=True)
-    assert outline
+    content = tree.read(job.spec_file)
     if job.files or job.runtime_files:  # otherwise the lock had nothing to detect a folder by
         options = replace(options, workdir=job.workdir)
+    if job.template:
+        from nomad_ci.lock.template import read_template
+        from nomad_ci.lock.template_analysis import TemplateAnalyser
+
+        analyser = TemplateAnalyser(ObservedTree(tree), job.jobspec, options, supplied)
+        return analyser.analyse(read_template(job.jobspec, content), job.env)
+    outline = read_outline(job.jobspec, content, plain=True)
+    assert outline
     return Analyser(ObservedTree(tree), job.jobspec, options, supplied).analyse(outline, job.env)

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypeAlias
 
 from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.repository import GitError
@@ -15,8 +16,12 @@ from nomad_ci.lock.observations import Observation, ObservedTree
 from nomad_ci.lock.outline import Outline, read_outline
 from nomad_ci.problems import Failure
 
+if TYPE_CHECKING:
+    from nomad_ci.lock.template import Template
+
 Request = tuple[str, bytes, SourceOptions]
-_Source = tuple[str, bytes, bool]
+_Source = tuple[str, bytes, bool, bool]  # the path and content, and whether it is plain or a template
+_Parsed: TypeAlias = "Outline | Template | Failure | None"
 
 _WORTH_A_POOL = 200
 _MOST_WORKERS = 4
@@ -27,33 +32,41 @@ def analyse(
 ) -> Iterator[tuple[Analysis | Failure | None, list[Observation]]]:
     """One answer for each request, in order. None: the file holds no job."""
     grammar.keep_in(cache.directory)
-    sources = [(jobspec, content, options.plain) for jobspec, content, options in requests]
+    sources = [(jobspec, content, options.plain, bool(options.template)) for jobspec, content, options in requests]
     outlines = _outlines(list(dict.fromkeys(sources)))
-    parsed: dict[_Source, Outline | Failure | None] = {}
+    parsed: dict[_Source, _Parsed] = {}
     for source, (jobspec, _, options) in zip(sources, requests, strict=True):
         if source not in parsed:
             if any(earlier[0] != jobspec for earlier in parsed):
                 parsed.clear()  # requests for one jobspec come together
             parsed[source] = next(outlines)
         observed = ObservedTree(tree)
-        analysed = _analysed(Analyser(observed, jobspec, options), parsed[source])
+        analysed = _analysed(observed, jobspec, options, parsed[source])
         yield analysed, observed.observations
 
 
-def _analysed(analyser: Analyser, outline: Outline | Failure | None) -> Analysis | Failure | None:
-    if not isinstance(outline, Outline):
-        return outline
+def _analysed(tree: ObservedTree, jobspec: str, options: SourceOptions, parsed: _Parsed) -> Analysis | Failure | None:
+    if parsed is None or isinstance(parsed, Failure):
+        return parsed
     try:
-        return analyser.analyse(outline, "")
+        if isinstance(parsed, Outline):
+            return Analyser(tree, jobspec, options).analyse(parsed, "")
+        from nomad_ci.lock.template_analysis import TemplateAnalyser
+
+        return TemplateAnalyser(tree, jobspec, options).analyse(parsed, "")
     except GitError:
         raise
     except Failure as error:
         return error
 
 
-def _outline(source: _Source) -> Outline | Failure | None:
-    jobspec, content, plain = source
+def _outline(source: _Source) -> _Parsed:
+    jobspec, content, plain, is_template = source
     try:
+        if is_template:
+            from nomad_ci.lock.template import read_template
+
+            return read_template(jobspec, content)
         return read_outline(jobspec, content, plain=plain)
     except Failure as error:
         return error
@@ -65,7 +78,7 @@ def _start_worker() -> None:
     gc.freeze()
 
 
-def _outlines(sources: list[_Source]) -> Iterator[Outline | Failure | None]:
+def _outlines(sources: list[_Source]) -> Iterator[_Parsed]:
     workers = min(os.cpu_count() or 1, _MOST_WORKERS)
     if len(sources) < _WORTH_A_POOL or workers == 1:
         yield from map(_outline, sources)

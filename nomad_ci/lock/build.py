@@ -181,7 +181,8 @@ def _jobspec_content(tree: Tree, candidate: Candidate) -> bytes | None:
     content = tree.read(candidate.source)
     if discovery.may_hold_job(candidate.jobspec, content):
         return content
-    if discovery.has_nomad_suffix(candidate.jobspec) and tree.is_filtered(candidate.source):
+    is_jobspec = discovery.has_nomad_suffix(candidate.jobspec) or candidate.options.template
+    if is_jobspec and tree.is_filtered(candidate.source):
         raise Failure(discovery.filtered_problem(candidate.jobspec))
     return None
 

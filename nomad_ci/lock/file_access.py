@@ -36,6 +36,12 @@ class Inputs:
     def has_errors(self) -> bool:
         return any(problem.severity == "error" for problem, _ in self.problems)
 
+    def include(self, other: "Inputs") -> None:
+        self.files |= other.files
+        self.links |= other.links
+        self.runtime_files |= other.runtime_files
+        self.is_widened |= other.is_widened
+
     def add(self, resolved: Resolved) -> None:
         self.files.add(resolved.path)
         self.links.update(resolved.links)
@@ -129,6 +135,24 @@ class FileAccess:
         if isinstance(found, str):
             return self._runtime_value(function, found)
         return self._committed_value(function, found)
+
+    def content(self, path: str, *, has_every_file: bool) -> tuple[bytes | None, bool]:
+        """A file's bytes, or None until they are known; and whether it is a run-time or filtered file."""
+        found, supplied = self._locate(path), self._runtime or {}
+        if isinstance(found, str):
+            if has_every_file and found not in supplied:
+                raise HclError(f"the run-time file `{found}` does not exist")
+            return supplied.get(found), True
+        if found.kind != "file":
+            raise HclError(explain_absence(found, "the job reads").message)
+        committed = self._tree.read(found.path)
+        return supplied.get(found.path, committed), committed is None
+
+    def record_inner_template(self, reached: Reached) -> None:
+        """A template can read further files, which cannot be told if only run time says which template it is."""
+        is_late = any(isinstance(path, Unknown) for path in values.options(reached.arguments[0]))
+        if is_late and not self._options.extra_files:
+            self._report_unbounded(reached, "the template there could read any file")
 
     def _runtime_value(self, function: str, path: str) -> Value:
         if self._runtime is None:
@@ -280,7 +304,7 @@ class FileAccess:
 
 
 def _check_count(function: str, arguments: "tuple[Value, ...] | list[Value]") -> None:
-    expected = 2 if function == "fileset" else 1
+    expected = 2 if function in ("fileset", "templatefile") else 1
     if len(arguments) != expected:
         raise HclError(f"`{function}` does not take {len(arguments)} argument(s)")
 

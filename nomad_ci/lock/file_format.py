@@ -18,8 +18,8 @@ _HEADER = (
 )
 _FOOTER = "\n# end\n"
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f\x7f]')
-_TEXTS = ("id", "namespace", "region", "workdir", "home")
-_LISTS = ("var_files", "files", "links", "runtime_files", "trigger_files")
+_TEXTS = ("id", "namespace", "region", "workdir", "home", "template")
+_LISTS = ("typed_vars", "var_files", "files", "links", "runtime_files", "trigger_files")
 
 
 @functools.cache

@@ -40,6 +40,8 @@ class Job(NamedTuple):
     runtime_files: tuple[str, ...] = ()
     trigger_files: tuple[str, ...] = ()
     instance: str = ""
+    template: str | None = None
+    typed_vars: tuple[str, ...] = ()  # those of `vars` that fill a template with something other than a string
 
     # Known from analysis, and not written to the lock.
     syntax: Syntax = "hcl"
@@ -50,6 +52,7 @@ class Job(NamedTuple):
     apparent_shape: Shape = Shape()  # for when the job cannot be rendered
     is_widened: bool = False
     is_random: bool = False
+    is_computed: bool = False  # whether it has a template to fill, or a var file that calls functions
     source: str | None = None  # where the jobspec is a symlink, the file that it leads to
 
     @property
@@ -139,6 +142,7 @@ def _settings(job: Job) -> dict[str, str]:
         "runtime_files": "\n".join(job.runtime_files),
         "trigger_files": "\n".join(sorted(read_triggers)),
         "home": job.home or "",
+        "template": " ".join((job.template, *job.typed_vars)) if job.template else "",
     }
     variables = {f"vars.{name}": value for name, value in job.vars.items()}
     return variables | {name: value for name, value in options.items() if value}

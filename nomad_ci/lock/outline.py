@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from nomad_ci import disk, limits
-from nomad_ci.hcl import abspath_flow, json_syntax, nodes, parse, reach
+from nomad_ci.hcl import abspath_flow, json_syntax, nodes, parse, reach, values
 from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitError
+from nomad_ci.hcl.terraform import gaps
 from nomad_ci.lock import discovery, templating
 from nomad_ci.lock.model import Syntax
 from nomad_ci.problems import Code, Failure, Problem, failure, line_at
@@ -22,7 +23,7 @@ _HINTS: dict[Code, str] = {
     "limit": "Simplify the file, or exclude it in nomad-ci.toml.",
 }
 _UNTEMPLATING = {
-    "Terraform": "Turn each placeholder into a `variable` or a `file()` call",
+    "Terraform": 'Set `template = "terraform"` in a [jobs."PATH"] table for it',
     "Jinja": "Turn each placeholder into a `variable`",
     "Jinja or Mako": "Turn each placeholder into a `variable`, write `$${` where the task is to get a literal `${`",
     "Levant": "Turn each placeholder into a `variable`, commit the output of `levant render`",
@@ -66,17 +67,17 @@ class Outline:
 
 
 @contextmanager
-def explained(code: Code, path: str, source: str) -> Iterator[None]:
+def explained(code: Code, path: str, source: str, hint: str = "") -> Iterator[None]:
     """Turns errors from the HCL layer into problems with a file and a line."""
     try:
         yield
     except HclError as error:
-        if isinstance(error, LimitError):
-            code = "limit"
+        if type(error) is LimitError:
+            code, hint = "limit", ""
         line = None
         if error.offset is not None:
             line = line_at(source, error.offset)
-        hint = error.hint or _general_hint(code, source, error.offset)
+        hint = error.hint or hint or _general_hint(code, source, error.offset)
         raise failure(code, error.message, hint, path, line) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
@@ -98,8 +99,8 @@ def _general_hint(code: Code, source: str, offset: int | None) -> str:
     return hint
 
 
-def read_outline(path: str, content: bytes, *, plain: bool) -> Outline | None:
-    """None if the file turns out to hold no job."""
+def read_outline(path: str, content: bytes, *, plain: bool, has_gaps: bool = False) -> Outline | None:
+    """None if the file turns out to hold no job. `has_gaps` is for a template that is filled only in part."""
     source = disk.decode(content, path)
     with explained("syntax", path, source):
         syntax: Syntax = "hcl"
@@ -119,6 +120,8 @@ def read_outline(path: str, content: bytes, *, plain: bool) -> Outline | None:
         if not any(block.labels for block in file.blocks("job")):
             _refuse_misspelt_job(path, file)
             return None
+        if has_gaps:
+            file = gaps.as_unknowns(file)
         if plain:
             return _outline(source, syntax, file)
         if sign := templating.sign_in(source, file):
@@ -204,7 +207,7 @@ def _declarations(file: Block) -> dict[str, Declaration]:
 def _apparent_shape(job: Block) -> Shape:
     written = _expression(job, "type")
     name = "service"
-    if isinstance(written, nodes.Literal):
+    if isinstance(written, nodes.Literal) and not values.is_open(written.value):
         name = str(written.value)
     return Shape(name, bool(job.blocks("periodic")), bool(job.blocks("parameterized")))
 

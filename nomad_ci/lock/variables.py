@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from nomad_ci import disk
 from nomad_ci.hcl import json_syntax, parse, types
 from nomad_ci.hcl.evaluate import Evaluator
-from nomad_ci.hcl.nodes import Expression, HclError
+from nomad_ci.hcl.nodes import Attribute, Call, Expression, HclError, walk
 from nomad_ci.hcl.values import UNKNOWN, Value
 from nomad_ci.lock import discovery
 from nomad_ci.lock.model import Variable
@@ -17,7 +17,8 @@ VarFile = Mapping[str, Value] | None  # None: its content is not known yet, so i
 
 
 @functools.lru_cache(maxsize=64)
-def read_var_file(path: str, content: bytes) -> Mapping[str, Value]:
+def parse_var_file(path: str, content: bytes) -> tuple[str, list[Attribute]]:
+    """Its text, and its lines."""
     source = disk.decode(content, path)
     with explained("syntax", path, source):
         if discovery.is_json(source):
@@ -28,6 +29,20 @@ def read_var_file(path: str, content: bytes) -> Mapping[str, Value]:
         if len(attributes) < len(file.body):
             block = next(item for item in file.body if item not in attributes)
             raise HclError("a var file holds only `name = value` lines, not blocks", block.offset)
+    return source, attributes
+
+
+@functools.lru_cache(maxsize=64)
+def calls_functions(path: str, content: bytes) -> bool:
+    _, attributes = parse_var_file(path, content)
+    return any(isinstance(node, Call) for attribute in attributes for node in walk(attribute))
+
+
+@functools.lru_cache(maxsize=64)
+def read_var_file(path: str, content: bytes) -> Mapping[str, Value]:
+    """One that calls no functions."""
+    source, attributes = parse_var_file(path, content)
+    with explained("syntax", path, source):
         evaluator = Evaluator()
         return {attribute.name: evaluator.evaluate(attribute.value, {}) for attribute in attributes}
 

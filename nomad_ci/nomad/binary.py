@@ -43,6 +43,13 @@ class Sources:
     secret_expressions: Collection[str] = ()  # the names of those that are HCL, as a list is, rather than text
     environment: Mapping[str, str] = field(default_factory=dict)
     home: str | None = None
+    template_lines: Sequence[int] = ()  # where the text was filled from a template: the line that each came from
+
+    def true_line(self, line: int) -> int:
+        """The line of the jobspec that gave this line of the text."""
+        if not self.template_lines:
+            return line
+        return self.template_lines[min(line, len(self.template_lines)) - 1]
 
 
 class Binary:
@@ -233,7 +240,7 @@ def _diagnostic(found: re.Match[str], sources: Sources) -> Problem:
     message = _with_true_names(message, sources)
     line_number = int(line) if line else None
     if place == "stdin":
-        return Problem("render", message, _HINT, sources.jobspec, line_number)
+        return Problem("render", message, _HINT, sources.jobspec, line_number and sources.true_line(line_number))
     var_file = _VAR_FILE.fullmatch(place)
     if not var_file:
         return Problem("render", message, _HINT, sources.jobspec)
@@ -246,4 +253,5 @@ def _diagnostic(found: re.Match[str], sources: Sources) -> Problem:
 def _with_true_names(message: str, sources: Sources) -> str:
     names = [name for name, _ in _var_files(sources)]
     message = _VAR_FILE.sub(lambda found: names[int(found[1])], message)
+    message = re.sub(r"(?<=stdin:)\d+", lambda line: str(sources.true_line(int(line[0]))), message)
     return message.replace("stdin:", f"{sources.jobspec}:")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nomad_ci import disk
 from nomad_ci.digests import digest
 from nomad_ci.hcl import nodes, parse
-from nomad_ci.lock.variables import read_var_file
+from nomad_ci.lock.variables import calls_functions, parse_var_file, read_var_file
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.render.target import Target
 
@@ -14,12 +14,19 @@ from nomad_ci.render.target import Target
 def public_digest(target: Target, public: Sources) -> str:
     job, tree = target.resolved, target.snapshot.tree
     source = disk.decode(public.text, job.jobspec)
-    code = list(_tokens(parse.parse(source))) if job.syntax == "hcl" else source
+    code: object = source
+    if job.template:
+        code = [source, job.typed_vars]
+    elif job.syntax == "hcl":
+        code = list(_tokens(parse.parse(source)))
     files = {posixpath.relpath(f"/{path}", f"/{job.workdir}"): tree.oid(path) for path in (*job.files, *job.links)}
     plain_var_files = dict(public.var_files)
     values: list[object] = []
     for path in job.committed_var_files:
-        if path in plain_var_files:
+        if path in plain_var_files and calls_functions(path, plain_var_files[path]):
+            _, lines = parse_var_file(path, plain_var_files[path])
+            values.append({line.name: list(_tokens(line)) for line in lines if line.name in job.variables})
+        elif path in plain_var_files:
             given = read_var_file(path, plain_var_files[path])
             values.append({name: repr(value) for name, value in given.items() if name in job.variables})
         else:
@@ -27,7 +34,7 @@ def public_digest(target: Target, public: Sources) -> str:
     return digest([code, files, values, public.variables, public.environment, job.home])
 
 
-def _tokens(file: nodes.Block) -> Iterator[object]:
+def _tokens(file: nodes.Node) -> Iterator[object]:
     """Ledgers hold digests of this, so it spells out what counts rather than follow the node classes."""
     for node in nodes.walk(file):
         yield len(nodes.children(node))

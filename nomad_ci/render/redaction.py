@@ -77,7 +77,12 @@ class Redactor:
         outline, hidden = sources.analysis.outline, placeholders.hidden_variables(sources.target, sources.analysis, {})
         has_hidden_files = any((sources.filtered, sources.secret_files, sources.target.resolved.runtime_files))
         search = steering.Steering(outline.locals, hidden, has_hidden_files=has_hidden_files)
-        return {name for job in outline.whole_file().blocks("job") for name in search.settings_in(job)}
+        names = {name for job in outline.whole_file().blocks("job") for name in search.settings_in(job)}
+        if filling := sources.analysis.filling:
+            from nomad_ci.render.template_secrets import steered_settings
+
+            names.update(steered_settings(filling.template, hidden, has_hidden_files=has_hidden_files))
+        return names
 
     def without_secrets(self, problems: tuple[Problem, ...]) -> list[Problem]:
         """The errors of a real render. One keeps its details only if placeholders give the very same error."""

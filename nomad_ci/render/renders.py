@@ -43,7 +43,7 @@ class Render:
             return self.real
         from nomad_ci.render import rewriting
 
-        text = disk.encode(rewriting.steady(self.sources.analysis.outline))
+        text = disk.encode(rewriting.steady(self.sources.final_analysis.outline))
         return self._render_privately(replace(self.sources.real, text=text))
 
     @computed_once

@@ -46,7 +46,7 @@ def private_files(tree: Tree, job: Job) -> dict[str, bytes]:
         for path in _on_disk(root, pattern):
             files[path] = disk.read_if_present(os.path.join(root, path))
     steering = list(job.committed_var_files)
-    if job.is_widened:
+    if job.is_widened or job.is_computed:
         steering += job.files
     for path in filter(tree.is_filtered, steering):
         files[path] = tree.read_unfiltered(path)

@@ -83,6 +83,7 @@ def scrubber(render: Render, sent: JobData | None = None) -> Scrubber:
     derived = []
     if sources.has_hidden_values:
         derived = [str(value) for value in fields.values()]
+        secrets += sources.secrets_under_keys
         for name in filter(looks_secret, render.target.resolved.variables):
             secrets += _texts_in_variable(sources, name)
     return Scrubber(secrets, derived, _public_texts(sources))
@@ -124,7 +125,7 @@ def _texts_in_variable(sources: JobSources, name: str) -> list[str]:
     from nomad_ci.hcl import nodes, values
 
     try:
-        leaves = values.leaves(sources.analysis.variables.value(name))
+        leaves = values.leaves(sources.analysis.value(name))
     except nodes.HclError:
         return []
     return [leaf for leaf in leaves if isinstance(leaf, str)]

@@ -42,7 +42,7 @@ class Steering:
             root, keys = nodes.reference(node)
             if root == "local" and not self._steered_locals.isdisjoint(keys[:1]):
                 return True
-            if any(map(self._holds_hidden, _deciding_parts(node))):
+            if any(map(self._holds_hidden, deciding_parts(node))):
                 return True
         return False
 
@@ -59,7 +59,7 @@ class Steering:
         return False
 
 
-def _deciding_parts(node: Node) -> tuple[Node, ...]:
+def deciding_parts(node: Node) -> tuple[Node, ...]:
     match node:
         case nodes.Conditional():
             return (node.condition,)

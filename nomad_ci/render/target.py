@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from nomad_ci import globs, links
 from nomad_ci.address import Address
@@ -12,10 +13,14 @@ from nomad_ci.ledger.entry import Entry, Given
 from nomad_ci.ledger.supplied import ALL_FILES, ALL_SECRETS, ENV_PREFIX
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
+from nomad_ci.lock.supplied import Supplied
 from nomad_ci.problems import Failure, failure
 from nomad_ci.render.runtime import Runtime, private_files
 from nomad_ci.render.secrecy import holds_secret, looks_secret
 from nomad_ci.results import JobReport
+
+if TYPE_CHECKING:
+    from nomad_ci.lock.analysis import Analysis
 
 
 @dataclass(frozen=True)
@@ -228,16 +233,33 @@ def _analyse_again(
     environment: Mapping[str, str],
     files: Mapping[str, bytes],
 ) -> Job:
-    from nomad_ci.lock.analysis import Supplied, analyse_one
+    resolved = analyse_privately(snapshot, job, options, Supplied(overrides, environment, files)).job
+    if not job.template or job.is_widened:
+        return resolved
+    # Placeholders may steer a template down another branch than the real values do, and need its files.
+    return resolved._replace(
+        files=tuple(sorted({*job.files, *resolved.files})), links=tuple(sorted({*job.links, *resolved.links}))
+    )
+
+
+def analyse_privately(snapshot: Snapshot, job: Job, options: JobOptions, supplied: Supplied) -> "Analysis":
+    """Analyses a job with its run-time inputs. An error that could quote one of them loses its details."""
+    from nomad_ci.lock.analysis import analyse_one
 
     try:
-        return analyse_one(snapshot.tree, job, options, Supplied(overrides, environment, files)).job
+        return analyse_one(snapshot.tree, job, options, supplied)
     except Failure as error:
-        could_quote_a_secret = bool(environment or files) or any(map(is_secret_variable, overrides, overrides.values()))
-        if not could_quote_a_secret:
+        overrides = supplied.overrides
+        has_secret_override = any(map(is_secret_variable, overrides, overrides.values()))
+        if not (supplied.environment or supplied.files or has_secret_override):
             raise
         first = error.problems[0]
         message = f"with this run's variables and files, the job cannot be evaluated here ({first.code})"
         hint = "Check their values. `nomad job run -output` shows the details, which may be secret."
+        if job.is_computed:
+            hint = (
+                "Check their values; the details could hold a secret, and are hidden. A value fills a template as it "
+                "is, so one with quotes, backslashes, newlines or `${` must be escaped there."
+            )
         path = first.path if first.path in job.var_files else job.jobspec
         raise failure(first.code, message, hint, path, first.line) from None

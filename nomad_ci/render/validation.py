@@ -73,6 +73,8 @@ def _provoked_by_samples(render: Render) -> list[Problem] | None:
 
 
 def _may_be_placeholder(problem: Problem, render: Render) -> bool:
+    if render.target.job.template and (problem.code != "render" or "Unsuitable value" in problem.message):
+        return True  # a placeholder goes into the text as it is, where it may not fit
     if found := re.search(r'attribute named "([\w-]+)"', problem.message):
         is_declared = found[1] in render.target.job.variables
         return is_declared or f"var.{found[1]}".encode() not in render.sources.public.text
@@ -89,10 +91,10 @@ def _provoked(render: Render, *, is_numeric: bool, samples: Mapping[str, str] | 
 
 
 def _complaints(render: Render, sources: Sources) -> list[Problem]:
-    source = disk.decode_leniently(render.sources.public.text)
+    source = disk.decode_leniently(sources.text if sources.template_lines else render.sources.public.text)
     problems = []
     for scope, text in complaints.read(_as_a_server_would_validate(render.binary, sources)):
-        line_number = line_at(source, _locate(source, scope, text))
+        line_number = sources.true_line(line_at(source, _locate(source, scope, text)))
         if scope:
             where = " ".join(f'{kind} "{name}"' for kind, name in scope.items())
             text = f"{where}: {text}"

@@ -77,11 +77,12 @@ def by_variables(old: Render, new: Render, commands: Commands) -> Iterator[Probl
 
 def _committed_values(target: Target, names: Collection[str]) -> dict[str, str]:
     from nomad_ci.hcl import nodes, values
-    from nomad_ci.lock.analysis import Supplied, analyse_one
+    from nomad_ci.lock.analysis import analyse_one
+    from nomad_ci.lock.supplied import Supplied
 
     try:
-        variables = analyse_one(target.snapshot.tree, target.job, target.options, Supplied(files={})).variables
-        found = {name: variables.value(name) for name in names if name in variables.declared}
+        analysis = analyse_one(target.snapshot.tree, target.job, target.options, Supplied(files={}))
+        found = {name: analysis.value(name) for name in names if name in analysis.declared}
     except (Failure, nodes.HclError):
         return {}
     return {name: repr(value) for name, value in found.items() if not values.is_open(value)}

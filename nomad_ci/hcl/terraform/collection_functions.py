@@ -50,6 +50,8 @@ def _distinct(listed: Value) -> List:
 
 
 def _index(listed: Value, wanted: Value) -> int:
+    if isinstance(listed, Set):
+        raise HclError("a list is needed, not a set")
     for position, item in enumerate(to_list(listed)):
         if conversion.equal(item, wanted):
             return position
