@@ -216,7 +216,7 @@ class Rollback:
             if is_there:
                 data = edits.stamped(data, attempt.id)
             if live and entry.state == "deployed" and drift.is_drifted(entry, live, job.options):
-                edited = live_edits.edited_keys(self._cluster, entry, live, job.options) or []
+                edited = live_edits.edited_keys(self._cluster, entry, live, job.options) or {}
                 problems += filter(None, [live_edits.overwritten(edited, live, data, None, subject.source)])
             source = payload.stored_source(data, attempt, is_public=destination.is_public)
             entry = submit.register(job, entry, attempt, data, source, live, claims.read(self._cluster, job.address))

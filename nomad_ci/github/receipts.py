@@ -6,9 +6,10 @@ from collections.abc import Mapping
 import msgspec
 
 from nomad_ci.problems import Problem
-from nomad_ci.results import Delta, JobReport, Report, Result
+from nomad_ci.results import FAILURES, Delta, JobReport, Report, Result
 
 _UNSETTLED: tuple[Result, ...] = ("failed", "timed_out", "blocked", "held", "awaiting_promotion")
+_SUBMITTED: tuple[Result, ...] = ("deployed", "awaiting_promotion", "stopped")
 
 
 class _Row(msgspec.Struct, omit_defaults=True):
@@ -17,6 +18,7 @@ class _Row(msgspec.Struct, omit_defaults=True):
     id: str
     namespace: str
     jobspec: str
+    instance: str = ""
     change: Delta | None = None
     because: tuple[str, ...] = ()
     result: Result | None = None
@@ -29,18 +31,18 @@ class _Row(msgspec.Struct, omit_defaults=True):
 
 
 class _Receipt(msgspec.Struct):
-    """`has_failed` says that the run had an error that belongs to no job."""
+    """A receipt as its comment holds it. `general` are the problems that belong to no job."""
 
     rows: list[_Row]
-    has_failed: bool = False
+    general: tuple[Problem, ...] = ()
 
 
 def write(report: Report) -> str:
     rows = [_Row(**{name: getattr(job, name) for name in _Row.__struct_fields__}) for job in report.jobs]
-    return msgspec.json.encode(_Receipt(rows, _has_failed(report))).decode()
+    return msgspec.json.encode(_Receipt(rows, report.general)).decode()
 
 
-def _has_failed(report: Report) -> bool:
+def _has_failed(report: Report | _Receipt) -> bool:
     return any(problem.severity == "error" for problem in report.general)
 
 
@@ -51,18 +53,25 @@ def after_another_run(carried: str, later: Report) -> Report | None:
         return later if has_acted(later) else None
     rows = _rows(earlier, later)
     known = {job.name for job in rows}
-    jobs = (*_amended(rows, later), *(job for job in later.jobs if job.name not in known))
-    if jobs == rows and not earlier.has_failed and not _has_failed(later):
+    again = {job.name: job for job in later.jobs if job.result in (*FAILURES, "awaiting_promotion")}
+    jobs = (
+        *(again.get(row.name, row) for row in _amended(rows, later)),
+        *(job for job in later.jobs if job.name not in known),
+    )
+    if jobs == rows and not _has_failed(earlier) and not _has_failed(later):
         return None
-    return dataclasses.replace(later, jobs=jobs)
+    warnings = [problem for problem in earlier.general if problem.severity == "warning"]
+    return dataclasses.replace(later, jobs=jobs, general=tuple(dict.fromkeys([*later.general, *warnings])))
 
 
 def after_later_run(carried: str, commit: str, later: Report) -> Report | None:
     """The receipt of an earlier commit. None if the one that is there still holds."""
     earlier = _read(carried)
-    rows = _rows(earlier, later) if earlier else ()
+    if not earlier:
+        return None
+    rows = _rows(earlier, later)
     jobs = _amended(rows, later)
-    return None if jobs == rows else Report("deploy", jobs, env=later.env, commit=commit)
+    return None if jobs == rows else Report("deploy", jobs, earlier.general, env=later.env, commit=commit)
 
 
 def has_acted(report: Report) -> bool:
@@ -100,4 +109,7 @@ def _amended_row(row: JobReport, news: JobReport | None, later: Report) -> JobRe
         return dataclasses.replace(row, result=news.result, detail=news.detail, problems=news.problems)
     if row.fingerprint and later.succeeded.get(row.name) == row.fingerprint:
         return dataclasses.replace(row, result="deployed", detail="by a later run", problems=())
+    is_replaced = any(job.name == row.name and job.result in _SUBMITTED for job in later.jobs)
+    if is_replaced and row.result in ("awaiting_promotion", "timed_out"):
+        return dataclasses.replace(row, result="held", detail=f"superseded by {(later.commit or '')[:7]}", problems=())
     return row

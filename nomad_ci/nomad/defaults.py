@@ -1,7 +1,7 @@
 """What a field is when its jobspec does not say."""
 
 import re
-from collections.abc import Container
+from collections.abc import Iterable
 from typing import Any
 
 from nomad_ci.nomad import labels
@@ -32,9 +32,10 @@ def bare_name(key: Key) -> str:
     return re.sub(r' "(?:[^"\\]|\\.)*"|\[\d+\]', "", labels.name_of(key))
 
 
-def is_among(key: Key, names: Container[str]) -> bool:
-    """Whether the field, or a block around it, has one of these names."""
-    return any(bare_name((part,)) in names for part in key)
+def is_among(key: Key, names: Iterable[str]) -> bool:
+    """Whether the field, or a block around it, has one of these names. `env.DB` is a `DB` inside an `env`."""
+    parts = {bare_name((part,)) for part in key}
+    return any(parts.issuperset(name.split(".")) for name in names)
 
 
 def is_default(key: Key, value: Any) -> bool:

@@ -9,7 +9,8 @@ from nomad_ci.render.rewriting import Edit
 from nomad_ci.render.secrecy import looks_secret
 
 _WRITTEN_STEPS = re.compile(r'(?:\s*\.\s*[\w-]+|\[\s*(?:"[^"$%\\]*"|\d+)\s*\])*')
-_JSON_TEXT_VALUE = r"\"(?:[^\"\\\\]|\\\\.)*\"([,\\]}]|$)"  # as an HCL string. A key is followed by a colon.
+# As an HCL string: a text that is no key, since no colon follows it, or a lone number too long to be a count.
+_JSON_TEXT_VALUE = r"(?:\"(?:[^\"\\\\]|\\\\.)*\"|^\\d{6,})([,\\]}]|$)"
 
 
 def find(root: Node) -> list[nodes.Traversal | nodes.Call]:

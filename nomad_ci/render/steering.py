@@ -1,5 +1,6 @@
 """The settings that a hidden value decides on, as a condition does. A placeholder can send those the wrong way."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 
 from nomad_ci.hcl import nodes
@@ -8,7 +9,7 @@ from nomad_ci.render.secrecy import looks_secret
 
 # The result of each of these holds its arguments, whatever they are.
 _HAND_ON = frozenset({
-    "base64encode", "bcrypt", "chomp", "concat", "format", "indent", "join", "jsonencode", "lower", "md5", "sha1",
+    "base64encode", "bcrypt", "chomp", "concat", "indent", "join", "jsonencode", "lower", "md5", "sha1",
     "sha256", "sha512", "title", "trimspace", "upper", "urlencode", "yamlencode",
 })  # fmt: skip
 
@@ -26,16 +27,17 @@ class Steering:
             self._hidden_locals |= {name for name, value in local.items() if self._holds_hidden(value)}
             self._steered_locals |= {name for name, value in local.items() if self._is_steered(value)}
 
-    def settings_in(self, block: Block) -> Iterator[str]:
-        """By name. A `dynamic` block gives its kind."""
+    def settings_in(self, block: Block, prefix: str = "") -> Iterator[str]:
+        """By name, after the kind of their block, as in `env.DB`. A `dynamic` block gives its own kind."""
         for item in block.body:
             if not isinstance(item, Block):
                 if self._is_steered(item.value):
-                    yield item.name
+                    yield prefix + item.name
             elif item.kind == "dynamic" and any(self._holds_hidden(setting) for setting in item.attributes()):
                 yield from item.labels
             else:
-                yield from self.settings_in(item)
+                is_a_frame = item.kind in ("group", "task", "dynamic", "content")
+                yield from self.settings_in(item, "" if is_a_frame else f"{item.kind}.")
 
     def _is_steered(self, expression: Expression) -> bool:
         for node in nodes.walk(expression):
@@ -69,6 +71,8 @@ def _deciding_parts(node: Node) -> tuple[Node, ...]:
             return tuple(step.key for step in node.steps)
         case nodes.Operation():
             return node.operands
+        case nodes.Call("format", (nodes.Literal(str(form)), *_)) if not re.search(r"%[^%a-z]*\.", form):
+            return ()  # only a precision would cut a value short
         case nodes.Call() if node.name not in _HAND_ON:
             return node.arguments
     return ()

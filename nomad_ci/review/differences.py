@@ -4,8 +4,7 @@ Which fields differ comes from the real renders and the live job, wherever this 
 only where it does not, and the plan then says what it cannot tell.
 """
 
-import functools
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nomad_ci.ledger import digests
@@ -22,8 +21,10 @@ from nomad_ci.render.renders import Render
 from nomad_ci.results import FieldDiff
 from nomad_ci.review import compare, line_diff, live_fields, new_job, showing
 from nomad_ci.review.compare import Differences
-from nomad_ci.review.showing import Table
-from nomad_ci.review.sides import LiveKeys, RealSide, Side
+from nomad_ci.review.live_edits import Edits
+from nomad_ci.review.names import Names
+from nomad_ci.review.showing import Cell, Table
+from nomad_ci.review.sides import RealSide, Side
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class LiveJob:
 
     job: NomadJob
     diff: DiffNode
-    edited: Collection[Key] | None
+    edited: Edits | None
 
 
 class Differ:
@@ -60,7 +61,7 @@ class Differ:
         if not self._is_old_proved or live.edited is None:
             keys += [*matching.differences(old_job, live.job), *live_fields.unlike(sent, live.job, live.diff)]
         before, taken = live_fields.corrected(showing.fields_of(old_job), live.job, keys, wanted)
-        live_keys = LiveKeys(taken, live.edited or ())
+        live_keys = {key: (live.edited or {}).get(key, False) for key in taken}
         old_side = self._real_side(self._old or new, self._old_redacted, before, live.job, live_keys)
         found = self._between(old_side, self._real_side(new, new.redacted, wanted, live.job))
         return self._with_random_values(found)
@@ -71,7 +72,7 @@ class Differ:
         sent = self._as_sent(submission.with_live_secrets(self._new.redacted, live.job), live.job)
         wanted, redacted = showing.fields_of(sent), self._new.redacted
         before, taken = live_fields.corrected(wanted, live.job, matching.differences(sent, live.job), wanted)
-        old_side = self._real_side(self._new, redacted, before, live.job, LiveKeys(taken))
+        old_side = self._real_side(self._new, redacted, before, live.job, dict.fromkeys(taken, False))
         return self._estimated(old_side, self._real_side(self._new, redacted, wanted, live.job))
 
     def from_renders(self, live: NomadJob | None = None) -> Differences:
@@ -176,16 +177,12 @@ class Differ:
         redacted: Redacted | None,
         fields: Fields,
         live: NomadJob | None = None,
-        live_keys: LiveKeys | None = None,
+        live_keys: Mapping[Key, bool] | None = None,
     ) -> RealSide:
-        @functools.cache
-        def public_sources() -> bytes:
-            return b"\n".join(_plain_files(render).values())
-
-        has_secrets = render.sources.has_hidden_values
-        return RealSide(
-            self._table(redacted, live), fields, public_sources if has_secrets else None, live_keys or LiveKeys()
-        )
+        table, live_keys = self._table(redacted, live), live_keys or {}
+        is_reached = {key for key in live_keys if not table or table.get(key, Cell(None, None)).is_hidden}
+        plain = [key for key in live_keys if key not in is_reached and not self._is_steered(key)]
+        return RealSide(table, fields, Names(render, table, live_keys), plain)
 
     @computed_once
     def _files(self) -> dict[str, bytes]:

@@ -91,7 +91,8 @@ def in_the_row(row: JobReport) -> JobReport:
     assert row.effect
     summary = row.effect.summary
     if unplaced := [problem.message for problem in row.problems if problem.code in UNPLACED]:
-        summary = "; ".join(unplaced)
+        takes_some_down = row.effect.restarts or row.effect.stops
+        summary = "; ".join([*unplaced, summary] if takes_some_down else unplaced)
     elif without_effect := [problem.message for problem in row.problems if problem.code == "no-effect"]:
         summary = "; ".join([summary.partition("; it renders")[0], *without_effect])
     return replace(row, effect=row.effect._replace(summary=summary))

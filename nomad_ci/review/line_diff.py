@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nomad_ci import disk
 from nomad_ci.git.alignment import Edit, edits_between
-from nomad_ci.render.secrecy import is_secret_file, mask_lines
+from nomad_ci.render.secrecy import is_secret_file, mask_encoded, mask_lines
 from nomad_ci.results import HIDDEN, TextDiff
 
 _CONTEXT = 2
@@ -59,7 +59,7 @@ def _hunk(group: Sequence[Edit], old: Sequence[Line], new: Sequence[Line]) -> It
     for edit in group:
         yield from _unchanged(new[position : edit.new.start])
         for sign, text, run in (("-", old, edit.old), ("+", new, edit.new)):
-            yield from (sign + text[at].shown for at in run)
+            yield from (sign + mask_encoded(text[at].shown) for at in run)
             if last_lines_look_alike and run and not text[run[-1]].compared.endswith("\n"):
                 yield "\\ no newline at the end"
         position = edit.new.stop
@@ -67,4 +67,4 @@ def _hunk(group: Sequence[Edit], old: Sequence[Line], new: Sequence[Line]) -> It
 
 
 def _unchanged(lines: Sequence[Line]) -> Iterator[str]:
-    return (f" {line.shown}".removesuffix("\r") for line in lines)
+    return (f" {mask_encoded(line.shown)}".removesuffix("\r") for line in lines)

@@ -16,23 +16,29 @@ from nomad_ci.render.renders import Render
 from nomad_ci.render.secrecy import mask_labels
 from nomad_ci.results import HIDDEN, DriftedField
 from nomad_ci.review import showing
+from nomad_ci.review.names import Names
 from nomad_ci.review.showing import Table
 
 _TEXT = "(text)"
 _MOST_FIELDS = 8
 
+Edits = dict[Key, bool]  # each field that differs, and whether it is known to have been added by hand
 
-def edited_keys(cluster: Cluster, entry: Entry, live: NomadJob, options: JobOptions) -> list[Key] | None:
+
+def edited_keys(cluster: Cluster, entry: Entry, live: NomadJob, options: JobOptions) -> Edits | None:
     """None where Nomad has no version of ours to compare with."""
     ours = None if entry.latest.differed_at_adoption else drift.our_version(cluster, entry)
-    return drift.edited_keys(ours, live, options) if ours else None
+    if not ours:
+        return None
+    our_fields = labels.settings_of(ours.data)
+    return {key: key not in our_fields for key in drift.edited_keys(ours, live, options)}
 
 
-def unlike_git(render: Render | None, live: NomadJob, options: JobOptions) -> list[Key]:
+def unlike_git(render: Render | None, live: NomadJob, options: JobOptions) -> Edits:
     """For want of our own version. Without the job's secrets, the fields that they reach are left out."""
     redacted = render.redacted_if_possible if render else None
     if not render or not redacted:
-        return []
+        return {}
     first, second, steered = *redacted, render.redactor.steered_settings
     if not render.sources.lacking:
         with contextlib.suppress(Failure):
@@ -40,16 +46,19 @@ def unlike_git(render: Render | None, live: NomadJob, options: JobOptions) -> li
     unknown = {key for key, cell in showing.table_of(Redacted(first, second)).items() if cell.is_hidden}
     ours = NomadJob.of(edits.without_meta(live.data, options.preserve_meta))
     keys = matching.differences(drift.fixed_part(first, live, options), ours)
-    return [key for key in keys if key not in unknown and not defaults.is_among(key, steered)]
+    return {key: False for key in keys if key not in unknown and not defaults.is_among(key, steered)}
 
 
-def drifted_fields(keys: Iterable[Key], live: NomadJob, render: Render | None, jobspec: bytes) -> list[DriftedField]:
+def drifted_fields(keys: Edits, live: NomadJob, render: Render | None, jobspec: bytes) -> list[DriftedField]:
     redacted = render.redacted_if_possible if render else None
     in_git = showing.table_of(redacted) if redacted else None
     steered = render.redactor.steered_settings if render and redacted else set()
     values, fields = labels.settings_of(live.data), []
+    names = Names(render, in_git or {}, keys) if render else None
     for key in keys:
-        block, name = (mask_labels(part, jobspec) for part in labels.split(key))
+        is_nameless = not render and labels.is_free_form(key) and not keys[key] and key[-1].encode() not in jobspec
+        public_key = (*key[:-1], HIDDEN) if is_nameless else key
+        block, name = (mask_labels(part, jobspec) for part in labels.split(names.of(key) if names else public_key))
         is_unknown = in_git is None or HIDDEN in block + name or defaults.is_among(key, steered)
         git_value = HIDDEN if in_git is None or is_unknown else _git_value(key, in_git)
         live_value = None
@@ -69,13 +78,11 @@ def _git_value(key: Key, in_git: Table) -> str | None:
     return showing.show(key, cell, cell.first)
 
 
-def overwritten(
-    keys: list[Key], live: NomadJob, sent: JobData, render: Render | None, jobspec: bytes
-) -> Problem | None:
+def overwritten(keys: Edits, live: NomadJob, sent: JobData, render: Render | None, jobspec: bytes) -> Problem | None:
     """None if `sent` has each of the edits too. No keys means that it is not known what they were."""
     stored, wanted = labels.settings_of(live.data), labels.fields_of(sent)
-    lost = [key for key in keys if stored.get(key) != wanted.get(key)]
-    lost = [key for key in lost if key in wanted or not defaults.is_default(key, stored[key])]
+    differing = [key for key in keys if stored.get(key) != wanted.get(key)]
+    lost = {key: keys[key] for key in differing if key in wanted or not defaults.is_default(key, stored[key])}
     if keys and not lost:
         return None
     message = "this overwrites changes that were made in the cluster"

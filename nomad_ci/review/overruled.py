@@ -87,13 +87,12 @@ def _committed_values(target: Target, names: Collection[str]) -> dict[str, str]:
     return {name: repr(value) for name, value in found.items() if not values.is_open(value)}
 
 
-def until_replaced(changed: Collection[Key], replaced_groups: Collection[str], commands: Commands) -> Problem | None:
-    replaced = {labels.NAMING.block("group", name) for name in replaced_groups}
-    edited = {defaults.bare_name(key).partition(".")[0] for key in changed if key[0] not in replaced}
-    blocks = [f"`{name}`" for name in _READ_AT_START if name in edited]
-    if not blocks:
-        return None
-    message = f"the edit to {some_of(blocks)} takes effect only as allocations are replaced; running tasks keep the old"
-    return warning(
-        "no-effect", message, f"To replace them once it is deployed, run {commands.line('deploy', '--force')}."
-    )
+def until_replaced(changed: Collection[Key], kept_groups: Collection[str], commands: Commands) -> Iterator[Problem]:
+    """`kept_groups` are those whose allocations go on running."""
+    kept = {labels.NAMING.block("group", name) for name in kept_groups}
+    edited = {defaults.bare_name(key).partition(".")[0] for key in changed if key[0] in kept}
+    if blocks := some_of(f"`{name}`" for name in _READ_AT_START if name in edited):
+        message = f"the edit to {blocks} takes effect only as allocations are replaced; running tasks keep the old"
+        yield warning(
+            "no-effect", message, f"To replace them after the deploy, run {commands.line('deploy', '--force')}."
+        )

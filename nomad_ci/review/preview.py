@@ -8,7 +8,6 @@ from nomad_ci.ledger.entry import Entry
 from nomad_ci.nomad import defaults
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster
-from nomad_ci.nomad.fields import Key
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.nomad.scheduling import DryRun
 from nomad_ci.plan import drift, submission
@@ -24,6 +23,7 @@ from nomad_ci.review import effects, hazards, live_edits, overruled
 from nomad_ci.review.compare import Differences
 from nomad_ci.review.differences import Differ, LiveJob
 from nomad_ci.review.effects import Forecast
+from nomad_ci.review.live_edits import Edits
 
 _ALWAYS_REPLACES = ("env", "meta", "config", "template", "resources")
 
@@ -182,13 +182,13 @@ class Preview:
         old = self._differ.old_job
         return NomadJob.of(old) if old and self._update.exists else None
 
-    def _edited_keys(self) -> list[Key] | None:
+    def _edited_keys(self) -> Edits | None:
         """What was changed by hand in the live job. None if Nomad no longer shows that."""
         if self._cluster and self._entry and self._live and self._update.is_drifted and not self._is_reverted:
             return live_edits.edited_keys(self._cluster, self._entry, self._live, self._target.options)
-        return []
+        return {}
 
-    def _warn_of_drift(self, edited: list[Key] | None) -> None:
+    def _warn_of_drift(self, edited: Edits | None) -> None:
         if not self._live or not self._update.is_drifted or self._is_reverted:
             return
         deployed = self.earlier.render if self.earlier else None
@@ -207,13 +207,14 @@ class Preview:
         if before.is_stopped or not shape or shape.is_one_shot or shape.is_parent:
             return
         if self._sent:
-            yield from hazards.scaled_to_zero(before, NomadJob.of(self._sent))
+            after = NomadJob.of(self._sent)
         elif self._new.redacted:
-            yield from hazards.scaled_to_zero(
-                before, NomadJob.of(submission.prepare(self._new.redacted.first, self._target, before))
-            )
-        replaced = forecast.replacements if forecast else ()
-        is_replaced_anyway = not forecast and self._update.decision.restamps
-        waiting = overruled.until_replaced(self._differences.keys, replaced, self._commands)
-        if waiting and not is_replaced_anyway:
-            yield waiting
+            after = NomadJob.of(submission.prepare(self._new.redacted.first, self._target, before))
+        else:
+            return
+        yield from hazards.scaled_to_zero(before, after)
+        replaced = forecast.replacements if forecast else {}
+        going_on = [name for name, count in before.counts.items() if count and after.counts.get(name)]
+        if not self._update.decision.restamps:
+            kept = [name for name in going_on if name not in replaced]
+            yield from overruled.until_replaced(self._differences.keys, kept, self._commands)

@@ -9,7 +9,7 @@ from nomad_ci.nomad import edits, labels
 from nomad_ci.nomad.fields import Fields, Key
 from nomad_ci.nomad.job import JobData
 from nomad_ci.render.redaction import Redacted
-from nomad_ci.render.secrecy import is_secret_setting, looks_secret, mask_line, mask_lines
+from nomad_ci.render.secrecy import is_secret_setting, looks_secret, mask_encoded, mask_line
 from nomad_ci.results import HIDDEN
 from nomad_ci.review.line_diff import Line, masked, split_lines
 
@@ -74,8 +74,7 @@ def is_masked(key: Key, value: Any) -> bool:
     if _is_secret_setting(key, value):
         return True
     if isinstance(value, str):
-        lines = value.split("\n")
-        return mask_lines(lines) != lines
+        return mask_encoded(mask_line(value)) != value
     return bool(_borne_out(value, value, value) != value)
 
 
@@ -85,7 +84,7 @@ def _is_secret_setting(key: Key, value: Any) -> bool:
 
 def _borne_out(first: Any, second: Any, real: Any) -> Any:
     if all(isinstance(value, str) for value in (first, second, real)):
-        return mask_line(_common(first, second)) if _fits(first, real) else HIDDEN
+        return mask_encoded(mask_line(_common(first, second))) if _fits(first, real) else HIDDEN
     if all(isinstance(value, list) for value in (first, second, real)) and len(first) == len(second) == len(real):
         return _without_secret_arguments(list(map(_borne_out, first, second, real)))
     return real if first == second == real else HIDDEN

@@ -1,16 +1,15 @@
 """One version of a job, as one side of a diff: what its fields are, and what may be said of each."""
 
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from nomad_ci.nomad import defaults, labels
 from nomad_ci.nomad.fields import Fields, Key
-from nomad_ci.render.secrecy import mask_labels
 from nomad_ci.results import HIDDEN
 from nomad_ci.review import showing
 from nomad_ci.review.line_diff import Line
+from nomad_ci.review.names import Names
 from nomad_ci.review.showing import Cell, Table
 
 
@@ -61,37 +60,23 @@ class Side:
         return self._table.get(key)
 
 
-class LiveKeys(NamedTuple):
-    """The fields whose values were `taken` from the cluster, and those of them that were `edited` there by hand."""
-
-    taken: Collection[Key] = ()
-    edited: Collection[Key] = ()
-
-
 class RealSide(Side):
     """A version whose true fields are known. The redacted renders only say what may be shown.
 
-    `public_sources` gives the text in which a name is no secret. It is None for a job that has no secrets.
+    The values at `live_keys` come from the cluster, and no secret of the job is known to reach them.
     """
 
-    def __init__(
-        self,
-        table: Table,
-        real: Fields,
-        public_sources: Callable[[], bytes] | None,
-        live: LiveKeys,
-    ) -> None:
+    def __init__(self, table: Table, real: Fields, names: Names, live_keys: Collection[Key]) -> None:
         super().__init__(table)
-        self._all_fields, self._public_sources, self._live = real, public_sources, live
+        self._all_fields, self._names, self._live_keys = real, names, live_keys
 
     def compared(self, key: Key) -> Any:
         value = self.fields.get(key)
         return value, isinstance(value, bool)  # to Python, true is 1
 
     def show(self, key: Key) -> str | None:
-        shown, cell = super().show(key), self._table.get(key)
-        may_be_secret = not self._table or (cell is not None and cell.is_hidden) or HIDDEN in "".join(self.name(key))
-        if shown == HIDDEN and key in self._live.taken and not may_be_secret:
+        shown = super().show(key)
+        if shown == HIDDEN and key in self._live_keys and HIDDEN not in "".join(self.name(key)):
             return showing.show_live(key, self.fields[key])
         return shown
 
@@ -99,26 +84,4 @@ class RealSide(Side):
         return showing.real_lines(key, self._table.get(key), str(self.fields[key])) if key in self.fields else []
 
     def name(self, key: Key) -> tuple[str, str]:
-        """A label, or a key of a map, can be made from a secret too."""
-        return labels.split(tuple(self._public_part(key[: depth + 1]) for depth in range(len(key))))
-
-    def _public_part(self, key: Key) -> str:
-        part = key[-1]
-        if not self._public_sources or key in self._redacted_paths:
-            return showing.unmarked(part)
-        if not labels.is_free_form(key):
-            return mask_labels(part, self._public_sources())
-        if key in self._live.edited or (key in self._live.taken and self._has_public_keys(key[:-1])):
-            return part
-        word = re.escape(re.sub(r"\[\d+\]$", "", part).encode())
-        return part if re.search(rb"(?<![\w-])" + word + rb"(?![\w-])", self._public_sources()) else HIDDEN
-
-    def _has_public_keys(self, block: Key) -> bool:
-        """Whether no secret gives the map its keys. The placeholder for a whole map has one, `hidden`."""
-        members = {key: cell for key, cell in self._table.items() if key[:-1] == block}
-        return bool(self._table) and not any(None in cell or key[-1] == "hidden" for key, cell in members.items())
-
-    @cached_property
-    def _redacted_paths(self) -> set[Key]:
-        in_both = [key for key, cell in self._table.items() if None not in cell]
-        return {key[: depth + 1] for key in in_both for depth in range(len(key))}
+        return labels.split(self._names.of(key))

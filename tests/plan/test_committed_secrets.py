@@ -42,6 +42,38 @@ def test_a_secret_name_hides_its_value_in_any_form(repo, top, expression, files)
     assert [line[:3] for line in run.jobs["web"]["diffs"][0]["lines"] if "(hidden)" in line] == ["-x=", "+x="]
 
 
+@pytest.mark.parametrize(
+    ("value", "expression"),
+    [
+        ('{ password = "Zq8@" }', "base64encode(jsonencode(local.db))"),
+        ('"postgres://app:Zq8long@@db/app"', "urlencode(local.db)"),
+        ("{ password = 8123456@ }", "local.db.password"),
+    ],
+)
+def test_an_encoded_or_numeric_password_is_hidden(repo, value, expression):
+    def version(digit):
+        top = f"locals {{\ndb = {value.replace('@', digit, 1)}\n}}"
+        return {"web.nomad": periodic("web", top=top, task=env(X=expression) + template(expression))}
+
+    repo.commit(version("1"))
+    planned = repo.write(version("2")).ask("plan", "--offline").jobs["web"]
+    assert [(field["old"].strip('"'), field["new"].strip('"')) for field in planned["fields"]] == [("(hidden)",) * 2]
+    assert planned["diffs"][0]["lines"][1:] == ["-(hidden)", "+(hidden)"]
+
+
+def test_the_live_job_gives_away_no_secret_as_an_image_or_a_key(site):
+    source = periodic("web", top='variable "stage" {}\nvariable "key" {}', task='env = { (var.key) = "admin" }')
+    site.commit({"web.nomad": source.replace("config {", 'config {\nimage = var.stage == "prod" ? var.key : "app"')})
+    site.deploy(env={"NOMAD_VAR_stage": "prod", "NOMAD_VAR_key": "Zq8old"})
+    live = site.job("web")
+    live["TaskGroups"][0]["Tasks"][0]["Env"]["Zq8old"] = "edited"
+    site.agent.call("POST", "jobs", {"Job": live})
+    rotated = {"NOMAD_VAR_stage": "prod", "NOMAD_VAR_key": "Zq8new"}
+    runs = [site.status("web"), site.plan(env=rotated), site.deploy(env=rotated)]
+    assert all("env.(hidden)" in run.problem("drift")["message"] for run in runs)
+    assert_clean("".join(run.out for run in runs))
+
+
 def test_a_secret_local_in_a_json_jobspec(repo):
     def version(value):
         task = {"driver": "raw_exec", "config": {"command": "${local.db_password}"}}

@@ -44,7 +44,7 @@ def test_a_secret_that_picks_a_branch(site):
     assert changes(site.plan(env=STAGE).jobs["web"]) == {"env.OTHER": ('"1"', '"2"')}
     without = site.plan()
     assert changes(without.jobs["web"]) == {"env.OTHER": ('"1"', '"2"')}
-    assert "cannot tell what `DB` will be" in without.out
+    assert "cannot tell what `env.DB` will be" in without.out
     assert [diff["title"] for diff in without.jobs["web"]["diffs"]] == ["web.nomad"]
 
     site.write({"web.nomad": conditional("db-1", "localhost")})
@@ -316,6 +316,26 @@ def test_runs_that_outlive_their_parent_are_named(any_site):
     _, job, stop, *arguments = problem["hint"].split("`")[1].split()
     site.by_hand(job, stop, "-detach", *arguments)
     assert site.job(child)["Stop"]
+
+
+def test_a_part_that_cannot_be_placed_does_not_hide_the_rest(site):
+    def source(value, other=""):
+        return service("web", task=env(A=value)).replace('group "g"', f'{other}\ngroup "g"')
+
+    big = batch("x", memory=10**6).partition('"batch"')[2].strip().removesuffix("}").replace('"g"', '"big"')
+    site.ship({"web.nomad": source(1)})
+    summary = site.write({"web.nomad": source(2, big)}).plan().jobs["web"]["effect"]["summary"]
+    assert re.match("group `big` cannot be placed.*; in group `g`, replaces 1 allocation: it will be down", summary)
+    assert "no-effect" not in site.write({"web.nomad": source(1, big)}).plan().codes
+
+
+def test_without_the_secret_only_what_it_decides_is_unknown(repo):
+    def source(length, note):
+        task = env(H=f'format("%.{length}s", var.key)') + f'meta {{\nH = "{note}"\n}}'
+        return {"web.nomad": periodic("web", top='variable "key" {}', task=task)}
+
+    repo.commit(source(3, "a"))
+    assert changes(repo.write(source(5, "b")).ask("plan", "--offline").jobs["web"]) == {"meta.H": ('"a"', '"b"')}
 
 
 def test_rows_are_in_the_order_of_deploying_and_those_without_effect_fold(repo):

@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 
 from nomad_ci.render.secrecy.blocks import Scan
+from nomad_ci.render.secrecy.encoded import decoded_runs
 from nomad_ci.render.secrecy.line_search import LineSearch
 from nomad_ci.render.secrecy.names import Hint, hint_of
 from nomad_ci.render.secrecy.shapes import Span, credential_spans
@@ -67,6 +68,14 @@ def mask_lines(lines: list[str]) -> list[str]:
     for number, spans in Scan(bare).spans.items():
         masked[number] = _without(lines[number], spans)
     return masked
+
+
+def mask_encoded(text: str) -> str:
+    """Hides what would be a secret once decoded, as `base64encode` of a config with a password is."""
+    for run, decoded in decoded_runs(text):
+        if mask_line(decoded) != decoded:
+            text = text.replace(run, HIDDEN)
+    return text
 
 
 def _without(line: str, spans: list[Span]) -> str:
