@@ -32,4 +32,5 @@ def pasteable(*words: str) -> str:
 
 def nomad_command(job: Address, command: str, *arguments: str) -> str:
     """One of Nomad's own, in a job's region and namespace."""
-    return pasteable("nomad", *command.split(), f"-region={job.region}", f"-namespace={job.namespace}", *arguments)
+    region = [] if job.region == "global" else [f"-region={job.region}"]  # offline, that stands for the agent's own
+    return pasteable("nomad", *command.split(), *region, f"-namespace={job.namespace}", *arguments)

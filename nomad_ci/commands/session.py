@@ -32,7 +32,7 @@ class Session:
         if options.force and not options.jobs:
             message = "--force restarts or reruns jobs, so it needs their names"
             raise failure("usage", message, "Name the jobs, from those that `nomad-ci list` shows.")
-        self.binary = Binary()
+        self.binary = Binary(workspace.cache)
 
     def plans(self, cluster: Cluster | None) -> list[Report]:
         """One for each environment. Offline without a cluster."""

@@ -38,7 +38,7 @@ def validate(head: Snapshot, options: Options) -> Report:
     rows, notes = [], ["No job to validate. `nomad-ci list` shows what jobs read."]
     if jobs:
         binary = Binary()
-        binary.require()
+        _ = binary.path  # fails at once if there is none, rather than once for each job
         rows = order.side_by_side(lambda job: _check(head, job, runtime, binary), jobs)
         notes = [f"{count_of(sum(not row.problems for row in rows), 'job')} valid.", _not_checked(options.env)]
     report = Report("validate", tuple(rows), tuple(head.lock.problems), env=options.env)

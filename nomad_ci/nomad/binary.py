@@ -18,12 +18,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nomad_ci import disk, limits
+from nomad_ci.lock.cache import Cache
 from nomad_ci.nomad.job import JobData
 from nomad_ci.problems import Failure, Problem, failure
 
 _DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
 _VAR_FILE = re.compile(r"<var-file (\d+)>")
 _HINT = "Fix the jobspec. The message is Nomad's own."
+_SMALLEST_BINARY = 50 * 2**20
 _MOST_BYTES_REMEMBERED = 64 * 2**20
 
 
@@ -46,9 +48,13 @@ class Sources:
 
 
 class Binary:
-    """The nomad binary on PATH. It remembers its renders, since a job is looked at more than once in a run."""
+    """The nomad binary on PATH. It remembers its renders, since a job is looked at more than once in a run.
 
-    def __init__(self) -> None:
+    With a `cache`, its version is remembered from one run to the next.
+    """
+
+    def __init__(self, cache: Cache | None = None) -> None:
+        self._cache = cache
         self._cores = threading.Semaphore((os.cpu_count() or 1) + 1)
         self._renders: dict[bytes, bytes] = {}
         self._bytes_remembered = 0
@@ -66,18 +72,24 @@ class Binary:
         """Fails at once if there is none, rather than once for each job. Its version is asked for meanwhile."""
         _ = self.path, self._version_answer
 
-    @property
+    @cached_property
     def version(self) -> str:
-        return self._version_answer.result()
+        version = self._version_answer.result()
+        if self._cache and (key := _identity(self.path)) and self._cache.get(key) != version:
+            self._cache.put(key, version)
+        return version
 
     @cached_property
     def _version_answer(self) -> Future[str]:
         pool = ThreadPoolExecutor(1)
-        answer = pool.submit(self._ask_version)
+        key = _identity(self.path)
+        answer = pool.submit(self._ask_version, self._cache.get(key) if self._cache and key else None)
         pool.shutdown(wait=False)
         return answer
 
-    def _ask_version(self) -> str:
+    def _ask_version(self, remembered: str | None) -> str:
+        if remembered:
+            return remembered
         found = re.search(r"Nomad v(\S+)", self._run(["version"], b"", None, {}).stdout.decode(errors="replace"))
         if not found:
             raise failure("no-nomad", f"`{self.path} version` does not name a Nomad version", "Reinstall Nomad.")
@@ -158,6 +170,15 @@ class Binary:
             finally:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+def _identity(path: str) -> str | None:
+    """None for a version manager's shim, which can lead to another Nomad without changing."""
+    path = os.path.realpath(path)
+    status = os.stat(path)
+    if os.path.basename(path) != "nomad" or status.st_size < _SMALLEST_BINARY:
+        return None
+    return f"version {path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _var_files(sources: Sources) -> list[tuple[str, bytes]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nomad_ci.problems import Problem, count_of
-from nomad_ci.results import HIDDEN, UNPLACED, FieldDiff, JobReport, Report, Standing, TextDiff
+from nomad_ci.results import FAILURES, HIDDEN, UNPLACED, FieldDiff, JobReport, Report, Standing, TextDiff
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "placement", "missing-volume", "preemption", "drift", "held")
 _EFFECT_WORDS = {
@@ -117,6 +117,8 @@ def names_envs(report: Report) -> bool:
 def outcome(job: JobReport) -> str:
     if job.effect:
         return "; ".join([job.effect.summary, *_images(job)])
+    if job.detail and job.result in FAILURES:
+        return f"{_result_words(job)}; {job.detail}"
     if job.detail:
         return f"{_result_words(job)} ({job.detail})"
     return _result_words(job)

@@ -53,11 +53,11 @@ def test_a_second_run_that_succeeds_corrects_the_receipt_and_keeps_the_rest(work
     workflows.run(workflows.on_branch(EDIT | files | {"nomad-ci.toml": config}))
     push = workflows.merge(1)
     workflows.run(push, code=1)
-    assert [text.split()[0] for text in results(github.ours[0]).values()] == ["deployed", "failed", "blocked"]
+    assert [re.match(r"\w+", text)[0] for text in results(github.ours[0]).values()] == ["deployed", "failed", "blocked"]
     (tmp_path / "ready").touch()
     workflows.run(push, env={"GITHUB_RUN_ATTEMPT": "2"})
     [comment] = github.ours
-    assert {name: text.split()[0] for name, text in results(comment).items()} == dict.fromkeys(
+    assert {name: re.match(r"\w+", text)[0] for name, text in results(comment).items()} == dict.fromkeys(
         ("api", "setup", "web"), "deployed"
     )
     assert "failed" not in comment

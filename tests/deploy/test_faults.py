@@ -13,9 +13,9 @@ from tests.helpers.servers import EVERY_FAULT, Proxy, is_write, serving
 from tests.helpers.site import Site
 
 CONFIG = '[jobs."[mc]*.nomad"]\ntrigger_files = ["trigger"]\n[jobs."web.nomad"]\ndepends_on = ["migrate"]'
-MERGE_FAULTS = [("cut", False), ("cut", True), (500, True)]
+MERGE_FAULTS = [("cut", True), (500, True)]  # a cut just before a write leaves what one just after the last does
 if EVERY_FAULT:
-    MERGE_FAULTS += [(500, False), (429, False), (429, True)]
+    MERGE_FAULTS += [("cut", False), (500, False), (429, False), (429, True)]
 
 
 def deploy_with_fault(site, chosen, fault, after, command=("deploy",)):
@@ -75,7 +75,7 @@ def test_every_write_of_a_merge(site, fault, after):
     assert round > 20
 
 
-@pytest.mark.parametrize(("fault", "after"), [("cut", False), ("cut", True), (500, True)])
+@pytest.mark.parametrize(("fault", "after"), MERGE_FAULTS[:3])
 def test_every_write_of_a_first_deploy(tmp_path, agent, fault, after):
     for write in itertools.count():
         with Site.open(tmp_path / str(write), agent) as site:

@@ -1,7 +1,10 @@
 import json
+import os
 
 import pytest
 
+from nomad_ci.lock.cache import Cache
+from nomad_ci.nomad.binary import Binary
 from tests.helpers.jobspecs import batch, env, jobspec, service
 
 BRIDGE = 'network {\nmode = "bridge"\nport "http" {}\n}\n'
@@ -155,3 +158,22 @@ def test_a_job_in_only_some_environments_is_looked_at_there(site):
             assert {name: job["env"] for name, job in run.jobs.items()} == expected
     assert "in `prod`" in site.plan("web", "--env", "prod", code=2).problem("usage")["message"]
     assert "`nope`" in site.plan("web", "nope", code=2).problem("usage")["message"]
+
+
+def test_the_binarys_version_is_remembered_only_where_it_cannot_change_unseen(
+    nomad, oldest_nomad, tmp_path, monkeypatch
+):
+    def version_on(folder):
+        monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{path}")
+        return Binary(cache).version
+
+    cache, path, shim = Cache(str(tmp_path)), os.environ["PATH"], tmp_path / "nomad"
+    newest, oldest, again = (version_on(binary.parent) for binary in (nomad, oldest_nomad, nomad))
+    assert (oldest, again) == ("1.6.3", newest)
+    assert newest != oldest
+    shim.write_text(f'#!/bin/sh\nexec {tmp_path}/chosen "$@"\n')
+    shim.chmod(0o755)
+    for binary in (nomad, oldest_nomad):
+        (tmp_path / "chosen").unlink(missing_ok=True)
+        (tmp_path / "chosen").symlink_to(binary)
+        assert version_on(tmp_path) == version_on(binary.parent)
