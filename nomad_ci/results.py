@@ -125,7 +125,6 @@ class JobReport:
     env: str
     jobspec: str
     files: tuple[str, ...] = ()
-    instance: str = ""
     change: Delta | None = None
     because: tuple[str, ...] = ()
     effect: Effect | None = None
@@ -138,6 +137,7 @@ class JobReport:
     attributes: Mapping[str, Any] | None = None  # of the live job
     history: tuple[Mapping[str, Any], ...] | None = None
     problems: tuple[Problem, ...] = ()
+    instance: str = ""
 
     # For the text and the comment, and not in the JSON.
     turn: int = 0  # jobs with a lower one deploy first

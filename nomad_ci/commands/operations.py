@@ -79,7 +79,9 @@ class Operations:
             events = self._ledger.history.of(address, self._ledger.entries.get(address))
             listed = tuple(map(_as_shown, events))
             jobspec, instance = self._jobs.get(address, ("", ""))
-            return JobReport(address.id, address.namespace, self._request.env, jobspec, (), instance, history=listed)
+            return JobReport(
+                address.id, address.namespace, self._request.env, jobspec, instance=instance, history=listed
+            )
 
         addresses = {address for name in names for address in self.with_history(name)} if names else set(self._jobs)
         rows = sorted(order.side_by_side(row, addresses), key=lambda job: job.name)

@@ -85,4 +85,4 @@ def keys(snapshot: Snapshot, env: str, names: Iterable[str]) -> list[str]:
 
 
 def job_report(job: Job) -> JobReport:
-    return JobReport(job.id, job.namespace or DEFAULT_NAMESPACE, job.env, job.jobspec, job.files, job.instance)
+    return JobReport(job.id, job.namespace or DEFAULT_NAMESPACE, job.env, job.jobspec, job.files, instance=job.instance)

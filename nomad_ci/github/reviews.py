@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator
 
 from nomad_ci.git.repository import Repository
-from nomad_ci.hints import Commands
 from nomad_ci.plan import saved
 from nomad_ci.plan.saved import SavedPlan
 from nomad_ci.problems import Failure
@@ -51,6 +50,6 @@ class PullRequestPlans:
 
     def _read(self, text: str) -> SavedPlan:
         try:
-            return saved.read(text.encode(), "the comment", Commands())
+            return saved.read(text.encode(), "the comment")
         except Failure:
             return SavedPlan(self._env)

@@ -110,7 +110,8 @@ def write(plan: SavedPlan) -> str:
     return json.dumps({"nomad_ci_plan": FORMAT, **content, "checksum": digest(content)}, indent=2) + "\n"
 
 
-def read(text: bytes, path: str, commands: Commands) -> SavedPlan:
+def read(text: bytes, path: str, commands: Commands | None = None) -> SavedPlan:
+    commands = commands or Commands()
     try:
         content = msgspec.convert(json.loads(text), dict[str, object])
         number = msgspec.convert(content.pop("nomad_ci_plan", None), int)

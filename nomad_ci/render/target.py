@@ -120,7 +120,7 @@ class Target:
     def report(self) -> JobReport:
         url = links.job_page(self.snapshot.config.ui_url(self.job.env), self.address)
         job, address = self.job, self.address
-        return JobReport(address.id, address.namespace, job.env, job.jobspec, job.files, job.instance, url=url)
+        return JobReport(address.id, address.namespace, job.env, job.jobspec, job.files, instance=job.instance, url=url)
 
 
 def is_secret_variable(name: str, text: str) -> bool:

@@ -160,7 +160,7 @@ GOLDEN = """{
     "supplied": {"NOMAD_VAR_key": ["s1", false, 1], "NOMAD_VAR_token": ["s2", true, 1]},
     "trigger_contents": ["0123456789"], "vars": {"tag": "2"}
   },
-  "format": 2, "id": "web", "jobspec": "web.nomad", "kind": "jobspec", "named_at": "new",
+  "format": 2, "id": "web", "instance": "blog", "jobspec": "web.nomad", "kind": "jobspec", "named_at": "new",
   "namespace": "shop", "region": "eu",
   "repository": "acme/infra@root", "serial": 7, "state": "submitting", "stop_options": {"purge_on_destroy": true},
   "vars": {"tag": "2"}
@@ -169,6 +169,7 @@ GOLDEN_ENTRY = replace(
     BARE,
     state="submitting",
     kind="jobspec",
+    instance="blog",
     deployed=replace(
         SENT,
         registration=replace(SENT.registration, differed_at_adoption=True, time=1600),

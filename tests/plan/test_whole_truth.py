@@ -8,6 +8,7 @@ import pytest
 
 from support.agent import eventually
 from tests.helpers.jobspecs import IMPATIENT, NO_RETRIES, batch, env, periodic, service, template
+from tests.helpers.repository import PROJECT
 
 STAGE = {"NOMAD_VAR_stage": "prod"}
 SCALING = "scaling {\nmin = 0\nmax = 5\n}"
@@ -348,3 +349,13 @@ def test_rows_are_in_the_order_of_deploying_and_those_without_effect_fold(repo):
     assert [line.split("`")[1] for line in lines if line.startswith("| `")] == ["migrate", "api", "gone"]
     assert "No effect on `quiet`, `still`." in lines
     assert list(repo.ask("plan", "--offline").jobs) == list(names)
+
+
+def test_a_job_with_many_kinds_of_block_raises_no_false_alarm_against_the_live_one(site):
+    """After a rotation the old job cannot be rendered again, so Nomad's own copy is compared, defaults and all."""
+    rich = (PROJECT / "tests/data/rich-job/rich.nomad").read_text()
+    source = 'variable "key" {}\n' + re.sub(r"(?m)^(\s*)env \{", r"\1env {\nKEY = var.key", rich, count=1)
+    may_mount = {"NOMAD_TOKEN": site.agent.session.headers["X-Nomad-Token"]}
+    site.ship({"rich.nomad": source}, env=may_mount | {"NOMAD_VAR_key": "one"})
+    [planned] = site.plan(env={"NOMAD_VAR_key": "two"}).jobs.values()
+    assert (list(changes(planned)), planned["diffs"]) == (["env.KEY"], [])
