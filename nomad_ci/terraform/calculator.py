@@ -134,13 +134,16 @@ class Calculator:
         path, *others = arguments
         if isinstance(path, MachinePath):
             path = path.relative
-        if not isinstance(path, str):
-            return self.formula(build, arguments)
-        found = self.files.find(path)
-        if found.kind == "outside" or (found.kind != "file" and name not in ("fileexists", "fileset")):
-            return Missing(reason=f"it reads `{found.path}`, which is not a file in the repository")
-        path = path.removeprefix("./") or "."
+        if isinstance(path, str):
+            path = path.removeprefix("./") or "."
         result = self.formula(build, [path, *others])
+        present = self.present_value(path)  # another file may give the path
+        if not isinstance(present, str):
+            return result
+        found = self.files.find(present)
+        is_absent = found.kind != "file" and name not in ("fileexists", "fileset")
+        if found.kind == "outside" or is_absent:
+            return Missing(reason=f"it reads `{found.path}`, which is not a file in the repository")
         if name in ("file", "templatefile"):
             reading = terms.Reading(found.path, path, *others[:1])
             return replace(result, reading=reading, reads=result.reads | {found.path})
@@ -149,7 +152,7 @@ class Calculator:
     def filled(self, template: Value, variables: Value) -> Value:
         """As `templatestring`, which for a file's text is `templatefile`."""
         if isinstance(template, Formula) and template.reading and template.reading.variables is None:
-            return self.call("templatefile", [template.reading.as_written, variables])
+            return self.call("templatefile", [template.reading.argument, variables])
         return self.apply(lambda *parts: terms.call("templatestring", *parts), [template, variables])
 
     def present_value(self, value: Value) -> Value:
@@ -190,7 +193,7 @@ class Calculator:
 
         def screen(key: str, leaf: Value) -> Value:
             self.spend(1)
-            if isinstance(leaf, str) and self._looks_secret(key, leaf):
+            if isinstance(leaf, str) and self._looks_secret(key, leaf) and not self.files.exists(leaf):
                 return Missing(reason=f"`{key}` looks like a secret", is_secret=True)
             return leaf
 

@@ -8,7 +8,7 @@ from nomad_ci import disk
 from nomad_ci.git.repository import GitError
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.nodes import Expression
-from nomad_ci.hcl.terraform import templates
+from nomad_ci.hcl.terraform import file_functions, templates
 from nomad_ci.hcl.values import Value
 from nomad_ci.lock.outline import Outline, read_outline
 from nomad_ci.lock.variables import constraint_if_sound, takes_text
@@ -175,6 +175,9 @@ def _imported(origin: Origin, written: Written, reading: Reading) -> Imported:
     if _READS_FILES.search(source) and origin.root != posixpath.dirname(job.jobspec):
         job.options["workdir"] = origin.root or "."  # where Terraform runs
     _add_options(job)
+    calls = (call for value in job.var_file.values() for call in nodes.calls(value, file_functions.NAMES))
+    if job.options.get("allow_fs") is False and (any(calls) or _READS_FILES.search(source)):
+        del job.options["allow_fs"]  # Terraform's binds only Nomad; ours binds templates and var files too
     return job
 
 
@@ -282,8 +285,6 @@ def _add_options(job: Imported) -> None:
     block, timeouts = origin.block, origin.block.inner("timeouts")
     written = {name: block.arguments.get(name) for name in _SWITCHES}
     written["allow_fs"] = block.inner("hcl2").get("allow_fs")
-    if "template" in job.options:  # ours would also keep the template itself from reading files
-        del written["allow_fs"]
     for name, argument in written.items():
         if argument:
             _set_option(job, name, argument, origin.value(argument, nodes.Name("bool", 0)))

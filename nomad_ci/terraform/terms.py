@@ -21,7 +21,7 @@ class Reading:
     """A call of `file`, or with `variables` one of `templatefile`."""
 
     path: str  # from the root of the repository
-    as_written: str
+    argument: Value  # that path as the call has it
     variables: Value = None
 
 

@@ -93,7 +93,10 @@ def _note_alternative(found: Tfvars, checkout: str, path: str) -> None:
     for name in assigned:
         found.given.setdefault(name, Missing(reason=f"`var.{name}` is set in {path}, which may or may not be in use"))
     message = "Terraform reads this file only when told to, so its values were not taken"
-    hint = "If you deploy with it, give it a name that ends in .auto.tfvars while you import."
+    hint = (
+        "If you deploy with it, give it a name that ends in .auto.tfvars, "
+        "delete the tables of its jobs from nomad-ci.toml, and run `nomad-ci init` again."
+    )
     found.problems.append(warning("setup", message, hint, path))
 
 

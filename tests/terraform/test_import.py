@@ -114,6 +114,18 @@ def test_template_file_serves_as_a_jobspec_and_as_a_value(repo):
     assert repo.ask("list").jobs["web"]["files"] == ["page.tpl"]
 
 
+def test_a_data_file_lists_the_jobs_and_goes_on_giving_their_values(repo):
+    main = 'locals { sites = { for site in yamldecode(file("sites.yml")) : site.name => site } }\n' + resource(
+        "site",
+        "templatefile(each.value.spec, { name = each.value.name, text = each.value.text })",
+        "for_each = local.sites\nhcl2 { allow_fs = false }",
+    )
+    sites = "".join(f"- {{name: {name}, spec: t.tftpl, text: old {name}}}\n" for name in "ab")
+    run = init(repo, {"main.tf": main, "t.tftpl": TEMPLATE, "sites.yml": sites})
+    assert "only those that there are now" in places(run)["main.tf", 4]
+    assert environment(repo.replace("sites.yml", "old b", "new"), "b") == {"TEXT": "new"}
+
+
 def test_order_and_region_carry_over(repo):
     main = (
         'provider "nomad" { region = "eu" }\nprovider "nomad" {\nalias = "far"\nregion = "us"\n}\n'
@@ -153,6 +165,15 @@ def test_a_secret_is_neither_written_nor_printed(repo, text, files):
     written = [repo.read(name) for name in repo.git("ls-files", "--others").splitlines() if name not in files]
     assert len(written) == 5
     assert "tr0ub4dor" not in run.out + run.err + "".join(written)
+
+
+def test_a_second_template_with_a_secret_can_move_into_the_jobspec(repo):
+    main = 'variable "key" { sensitive = true }\n' + filled("web", 'templatefile("app.tpl", { key = var.key })')
+    run = init(repo, {"main.tf": main, "t.tftpl": TEMPLATE, "app.tpl": "key: ${key}"})
+    assert "Edits to app.tpl will not reach the job" in run.problem("missing-input")["hint"]
+    repo.replace("t.tftpl", "(text)", '(templatefile("app.tpl", { key = key }))')
+    assert repo.ask("list").jobs["web"]["files"] == ["app.tpl"]
+    assert environment(repo, "web", env={"NOMAD_VAR_key": "k"}) == {"TEXT": "key: k"}
 
 
 def test_a_run_time_variable_fills_the_template(repo):
