@@ -111,7 +111,10 @@ class Calculator:
         return value
 
     def convert(self, value: Value, constraint: Expression | None) -> Value:
-        return conversion.convert(value, constraint, self._evaluator)
+        converted = conversion.convert(value, constraint, self._evaluator)
+        if terms.is_vague(converted):
+            raise values.Undecidable
+        return converted
 
     def call(self, name: str, arguments: list[Value], *, expands_last: bool = False) -> Value:
         def build(*parts: Expression) -> Expression:

@@ -17,7 +17,7 @@ def conform(calculator: Calculator, value: Value, constraint: Expression | None)
         return value
     if isinstance(value, Formula):
         return _conform_formula(calculator, value, constraint)
-    if calculator.is_constant(value):
+    if kind in _PRIMITIVES or calculator.is_constant(value):
         return calculator.convert(value, constraint)
     members, element = types.member_types(constraint), types.element_type(constraint)
     if kind == "object":

@@ -93,6 +93,8 @@ class Module:
             if constraint:
                 return conversion.conform(self._calculator, value, constraint)
             return value
+        except values.Undecidable:
+            return Missing(reason=f"the value at {written.file.path}:{written.line} cannot be worked out exactly")
         except LimitError as error:
             raise failure("limit", error.message, _LIMIT_HINT, written.file.path, written.line) from None
         except HclError as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -33,6 +34,8 @@ class Reduction:
     def value(self, expression: Expression, scope: Scope) -> Value:
         self._calculator.spend(1)
         match expression:
+            case nodes.Literal(str(text)) if re.search("[\ud800-\udfff]", text):
+                raise HclError("there is text that is not UTF-8")
             case nodes.Literal():
                 return expression.value
             case nodes.Name():

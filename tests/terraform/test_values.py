@@ -112,6 +112,7 @@ RUN_TIME = {
     "path.cwd": "absolute path",
     "basename(path.cwd)": "absolute path",
     'file("~/.ssh/id.pub")': "not a file in the repository",
+    "local.latin": "not UTF-8 at latin.tf:1",
     "local.loop": "depends on itself",
     "local.broken": "there is no key `absent` at main.tf:",
 }
@@ -130,6 +131,7 @@ def with_values(repo, expressions):
     resource = f'resource "nomad_job" "web" {{\n  jobspec = templatefile("web.tftpl", {{\n{items}  }})\n}}\n'
     template = "".join(f"${{jsonencode(v{number})}}" for number in range(len(expressions)))
     files = {"web.tftpl": template, "sites.yml": "blog: {port: 80}\n", "motd.txt": "hi\n", "names/main.tf": NAMES}
+    files["latin.tf"] = 'locals { latin = "café" }'.encode("latin-1")
     [job] = imported(repo.write(files | {"main.tf": resource + SURROUNDINGS}))
     return job
 
