@@ -63,37 +63,49 @@ def start(base: Config, imported: list[Table]) -> Proposal:
 def settle(proposal: Proposal, skipped: list[Skipped], tree: Tree, cache: Cache) -> None:
     """Tries the config out. Other jobspecs give way first, so that one which Terraform deploys keeps its ID."""
 
-    def attempt() -> Lock:
-        return build.build(tree, proposal.config(), cache)
+    def try_out() -> None:
+        proposal.lock = build.build(tree, proposal.config(), cache)
 
+    try_out()
+    if _follow_terraform(proposal, skipped):
+        try_out()
+    if _exclude_unreadable(proposal, tree):
+        try_out()
+    if _switch_off_unreadable(proposal, tree):
+        try_out()
+
+
+def _follow_terraform(proposal: Proposal, skipped: list[Skipped]) -> bool:
+    """Excludes the jobspecs of resources that are not imported, and the rivals of those that Terraform deploys."""
     imported = {table.job.jobspec for table in proposal.tables}
     unwanted = {path: item for item in skipped for path in item.reads if path not in imported}
-    lock = attempt()
-    for job in lock.everything:
-        if job.jobspec in unwanted and not proposal.base.tables_for(job.jobspec):
-            cause = unwanted[job.jobspec].problem
-            proposal.exclusions[job.jobspec] = cause
     deployed = imported | {path for path, item in unwanted.items() if item.is_deployed}
-    rivals = dict(_rivals(lock, deployed))
-    if proposal.exclusions:
-        lock = attempt()
-    for job in lock.unreadable:
-        if job.jobspec not in imported:
-            proposal.exclusions.setdefault(job.jobspec, _explained(tree, job, is_imported=False))
-    proposal.exclusions |= {path: problem for path, problem in rivals.items() if path not in unwanted}
-    if proposal.exclusions:
-        lock = attempt()
-    faults = {job.key: _explained(tree, job, is_imported=True) for job in lock.unreadable}
-    readable = {job.key for job in lock.jobs}
+    proposal.exclusions |= _rivals(proposal.lock, deployed)
+    for job in proposal.lock.everything:
+        if job.jobspec in unwanted and not proposal.base.tables_for(job.jobspec):
+            proposal.exclusions[job.jobspec] = unwanted[job.jobspec].problem
+    return bool(proposal.exclusions)
+
+
+def _exclude_unreadable(proposal: Proposal, tree: Tree) -> bool:
+    imported = {table.job.jobspec for table in proposal.tables}
+    unreadable = [job for job in proposal.lock.unreadable if job.jobspec not in imported]
+    for job in unreadable:
+        proposal.exclusions.setdefault(job.jobspec, _explained(tree, job, is_imported=False))
+    return bool(unreadable)
+
+
+def _switch_off_unreadable(proposal: Proposal, tree: Tree) -> bool:
+    """An imported job keeps its table, so that mending it is all that is left to do."""
+    unreadable = {job.key: job for job in proposal.lock.unreadable}
+    readable = {job.key for job in proposal.lock.jobs}
     for table in proposal.new:
-        if table.key in faults:
-            table.fault = faults[table.key]
+        if table.key in unreadable:
+            table.fault = _explained(tree, unreadable[table.key], is_imported=True)
         elif table.key not in readable and not proposal.base_excludes(table.job.jobspec):
             message = "Terraform submits this file, but no job was found in it"
             table.fault = Problem("syntax", message, "Give it a `job` block.", table.job.jobspec)
-    if any(table.fault for table in proposal.new):
-        lock = attempt()
-    proposal.lock = lock
+    return any(table.fault for table in proposal.new)
 
 
 def _rivals(lock: Lock, deployed: set[str]) -> Iterator[tuple[str, Problem]]:
@@ -124,11 +136,8 @@ def _explained(tree: Tree, job: Unreadable, *, is_imported: bool) -> Problem:
         return replace(problem, hint=hint)
     if problem.code == "syntax" and problem.path == job.jobspec and _is_hcl1(tree, job.jobspec):
         message = f"this jobspec is valid only as HCL1, which Nomad no longer reads: {problem.message}"
-        return replace(
-            problem,
-            message=message,
-            hint=f"Rewrite it as HCL2. {problem.hint.removeprefix('Fix the HCL.').strip()}".strip(),
-        )
+        advice = problem.hint.removeprefix("Fix the HCL.").strip()
+        return replace(problem, message=message, hint=f"Rewrite it as HCL2. {advice}".strip())
     return problem
 
 
