@@ -115,6 +115,7 @@ class Analyser:
         self._template_variables: Collection[str] = ()
         self._computed: list[ComputedVarFile] = []
         self._committed: list[Mapping[str, Value]] = []
+        self.read_var_files: Mapping[tuple[str, bytes], Mapping[str, Value]] = {}  # those that need no parsing
         self.has_found_files = False  # from the working directory
 
     @cached_property
@@ -205,6 +206,8 @@ class Analyser:
         return path, read_var_file(path, known.get(path, b""))
 
     def _committed_var_file(self, path: str, content: bytes) -> Mapping[str, Value]:
+        if (path, content) in self.read_var_files:
+            return self.read_var_files[path, content]
         if not calls_functions(path, content):
             return read_var_file(path, content)
         self._computed.append(ComputedVarFile(path, *parse_var_file(path, content), self._files_from))

@@ -1,10 +1,11 @@
 """Analyses many jobspecs, parsing them on every core."""
 
+import contextlib
 import gc
 import os
 import signal
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.repository import GitError
@@ -20,11 +21,19 @@ if TYPE_CHECKING:
     from nomad_ci.lock.template import Template
 
 Request = tuple[str, bytes, SourceOptions]
-_Source = tuple[str, bytes, bool, bool]  # the path and content, and whether it is plain or a template
 _Parsed: TypeAlias = "Outline | Template | Failure | None"
 
 _WORTH_A_POOL = 200
 _MOST_WORKERS = 4
+
+
+class _Source(NamedTuple):
+    """What there is to parse for one request. `var_files` are those of a template, where a pool is to fill it."""
+
+    jobspec: str
+    content: bytes
+    options: SourceOptions
+    var_files: dict[str, bytes] | None = None
 
 
 def analyse(
@@ -32,16 +41,20 @@ def analyse(
 ) -> Iterator[tuple[Analysis | Failure | None, list[Observation]]]:
     """One answer for each request, in order. None: the file holds no job."""
     grammar.keep_in(cache.directory)
-    sources = [(jobspec, content, options.plain, bool(options.template)) for jobspec, content, options in requests]
-    outlines = _outlines(list(dict.fromkeys(sources)))
-    parsed: dict[_Source, _Parsed] = {}
-    for source, (jobspec, _, options) in zip(sources, requests, strict=True):
-        if source not in parsed:
-            if any(earlier[0] != jobspec for earlier in parsed):
+    # A plain jobspec is parsed once, whatever its variables. A template is filled anew for each set of options.
+    keys = [
+        (jobspec, content, options.plain, id(options) if options.template else None)
+        for jobspec, content, options in requests
+    ]
+    outlines = _outlines(tree, [_Source(*request) for request in dict(zip(keys, requests, strict=True)).values()])
+    parsed: dict[tuple[str, bytes, bool, int | None], _Parsed] = {}
+    for key, (jobspec, _, options) in zip(keys, requests, strict=True):
+        if key not in parsed:
+            if parsed and next(iter(parsed))[0] != jobspec:
                 parsed.clear()  # requests for one jobspec come together
-            parsed[source] = next(outlines)
+            parsed[key] = next(outlines)
         observed = ObservedTree(tree)
-        analysed = _analysed(observed, jobspec, options, parsed[source])
+        analysed = _analysed(observed, jobspec, options, parsed[key])
         yield analysed, observed.observations
 
 
@@ -61,15 +74,28 @@ def _analysed(tree: ObservedTree, jobspec: str, options: SourceOptions, parsed: 
 
 
 def _outline(source: _Source) -> _Parsed:
-    jobspec, content, plain, is_template = source
+    jobspec, content, options, var_files = source
     try:
-        if is_template:
-            from nomad_ci.lock.template import read_template
+        if not options.template:
+            return read_outline(jobspec, content, plain=options.plain)
+        from nomad_ci.lock.head_start import with_head_start
+        from nomad_ci.lock.template import read_template
 
-            return read_template(jobspec, content)
-        return read_outline(jobspec, content, plain=plain)
+        template = read_template(jobspec, content)
+        return template if var_files is None else with_head_start(jobspec, template, options, var_files)
     except Failure as error:
         return error
+
+
+def _with_var_files(tree: Tree, source: _Source) -> _Source:
+    if not source.options.template:
+        return source
+    contents = {}
+    with contextlib.suppress(Failure):  # the analysis reports it
+        for found in map(tree.resolve, source.options.var_files):
+            if found.kind == "file" and not tree.is_filtered(found.path):
+                contents[found.path] = tree.read(found.path)
+    return source._replace(var_files=contents)
 
 
 def _start_worker() -> None:
@@ -78,7 +104,7 @@ def _start_worker() -> None:
     gc.freeze()
 
 
-def _outlines(sources: list[_Source]) -> Iterator[_Parsed]:
+def _outlines(tree: Tree, sources: list[_Source]) -> Iterator[_Parsed]:
     workers = min(os.cpu_count() or 1, _MOST_WORKERS)
     if len(sources) < _WORTH_A_POOL or workers == 1:
         yield from map(_outline, sources)
@@ -86,8 +112,15 @@ def _outlines(sources: list[_Source]) -> Iterator[_Parsed]:
     from concurrent.futures import ProcessPoolExecutor
 
     grammar.load()
+    tree.prepare(
+        path
+        for source in sources
+        if source.options.template
+        for path in source.options.var_files
+        if path in tree.entries
+    )
     pool = ProcessPoolExecutor(workers, initializer=_start_worker)
     try:
-        yield from pool.map(_outline, sources, chunksize=25)
+        yield from pool.map(_outline, (_with_var_files(tree, source) for source in sources), chunksize=25)
     finally:
         pool.shutdown(cancel_futures=True)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nomad_ci import disk
 from nomad_ci.config.settings import SourceOptions
@@ -12,7 +12,7 @@ from nomad_ci.hcl.nodes import Expression, HclError
 from nomad_ci.hcl.terraform import templates, usage
 from nomad_ci.hcl.values import Value
 from nomad_ci.lock.computed_var_file import ComputedVarFile
-from nomad_ci.lock.outline import Declaration, explained
+from nomad_ci.lock.outline import Declaration, Outline, explained
 from nomad_ci.lock.supplied import Supplied
 from nomad_ci.lock.variables import VarFile, Variables
 
@@ -26,12 +26,15 @@ class Template:
     source: str
     body: Expression
     variables: Mapping[str, Declaration]
+    # Read ahead of the analysis, by their content.
+    read_outlines: Mapping[str, Outline] = field(default_factory=dict)
+    read_var_files: Mapping[tuple[str, bytes], Mapping[str, Value]] = field(default_factory=dict)
 
 
 def read_template(path: str, content: bytes) -> Template:
     source = disk.decode(content, path)
     with explained("syntax", path, source):
-        body = parse.parse_template_file(source)
+        body = templates.parse(source)
         offsets = templates.free_names(body)
         expected = usage.expected_types(body, list(offsets))
     return Template(source, body, {name: Declaration(expected[name], None, offsets[name]) for name in offsets})

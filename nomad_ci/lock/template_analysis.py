@@ -67,6 +67,7 @@ class TemplateAnalyser:
 
     def _from(self, workdir: str, template: Template, env: str) -> Analysis:
         analyser = Analyser(self._tree, self._jobspec, replace(self._options, workdir=workdir), self._supplied)
+        analyser.read_var_files = template.read_var_files
         variables = TemplateVariables(template, self._options, list(analyser.var_files.values()), self._supplied)
         files = TerraformFiles(self._tree, analyser.named_workdir(), self._options, self._supplied)
         self._looks_for_files = _FILE_CALL.search(template.source) is not None
@@ -147,6 +148,8 @@ class TemplateAnalyser:
         return analysed
 
     def _outline(self, template: Template, variant: Variant) -> Outline:
+        if variant.text in template.read_outlines:
+            return template.read_outlines[variant.text]
         for text in dict.fromkeys([variant.text, gaps.without_lone_ones(variant.text)]):
             try:
                 outline = read_outline(self._jobspec, disk.encode(text), plain=True, has_gaps=gaps.is_in(text))

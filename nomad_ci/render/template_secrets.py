@@ -56,7 +56,18 @@ def steered_settings(template: Template, hidden: Collection[str], *, has_hidden_
         for text in (part.value for part in inside if isinstance(part, nodes.Literal)):
             yield from _STATEMENT.findall(str(text))
         before = template.source[: min(part.offset for part in inside if isinstance(part, nodes.Name | nodes.Call))]
-        yield from _ASSIGNMENT.findall(before)[-1:]
-        yield from (found[1] for found in _HEREDOC.finditer(before) if found[3] is not None)  # still open
-        if isinstance(node, nodes.For):  # it may give the keys of a block such as `env`
-            yield from _BLOCK.findall(before)[-1:]
+        yield from _holders(before, is_loop=isinstance(node, nodes.For))
+
+
+def _holders(before: str, *, is_loop: bool) -> list[str]:
+    """The setting or block that is still open where this text ends, inside a placeholder."""
+    before = before[: max(before.rfind("${"), before.rfind("%{"), 0)]
+    if heredocs := [found[1] for found in _HEREDOC.finditer(before) if found[3] is not None]:
+        return heredocs
+    for assignment in list(_ASSIGNMENT.finditer(before))[-1:]:
+        value = before[assignment.end() :]
+        if "\n" not in value or sum(map(value.count, "[({")) > sum(map(value.count, "])}")):
+            return [assignment[1], *_STATEMENT.findall(before[before.rfind("\n") + 1 :])]
+    if is_loop:  # it may give the keys of a block such as `env`
+        return _BLOCK.findall(before)[-1:]
+    return []

@@ -136,6 +136,14 @@ def test_a_var_file_calls_functions_from_its_own_folder(repo):
     assert (problem["path"], problem["line"]) == ("vars/v.tfvars", 2)
 
 
+def test_templates_that_are_filled_on_every_core_each_get_their_own_values(repo):
+    names = [f"job{number}" for number in range(200)]
+    instances = "".join(f'instances.{name}.var_files = ["{name}.tfvars"]\n' for name in names)
+    files = {f"{name}.tfvars": f'name = "{name}"' for name in names} | {"job7.tfvars": 'name = lower("JOB7")'}
+    templated(repo, jobspec("${name}"), instances, files)
+    assert {name: job["id"] for name, job in locked(repo)["instances"].items()} == {name: name for name in names}
+
+
 MARKS = ("mArK1", "mArK2")
 SECRETS = ["mArK1-mArK2", 'mArK1"mArK2', "mArK1${mArK2", "mArK1${var.mArK2}", "mArK1\\mArK2\n"]
 
