@@ -99,6 +99,8 @@ class Config:
     def tables_for(self, jobspec: str) -> tuple[int, ...]:
         if not self.tables:
             return ()
+        if not self._table_globs:
+            return tuple(self._tables_by_path.get(jobspec, ()))
         by_glob = [index for index, matches in self._table_globs if matches(jobspec)]
         return tuple(sorted({*self._tables_by_path.get(jobspec, ()), *by_glob}))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -22,6 +23,7 @@ from nomad_ci.shape import Shape
 StoredAnalysis = Mapping[str, Any]  # one jobspec's analysis as JSON, the form in which the cache holds it
 
 _ANALYSES_KEPT = 3  # for one jobspec, as the files around it differ from commit to commit
+_source_options = operator.attrgetter(*(option.name for option in dataclasses.fields(SourceOptions)))
 
 
 class Candidate(NamedTuple):
@@ -58,9 +60,7 @@ def read_config(tree: Tree, cache: Cache) -> Config | None:
 
 def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None = None) -> Lock:
     """`among` limits the search for jobspecs to some of the tree's paths."""
-    if among is None:
-        among = tree.entries
-    candidates = list(_candidates(tree, config, among))
+    candidates = list(_candidates(tree, config, tree.entries if among is None else among))
     analyses = _analyses(tree, cache, candidates)
     jobs: list[Job] = []
     notices: list[Problem] = []
@@ -78,6 +78,8 @@ def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None 
     paths = {path for job in jobs for path in job.paths}
     tree.prepare(paths)
     lock = Lock(tuple(jobs), {path: tree.oid(path) for path in paths}, (*unreadable, *duplicates))
+    if among is not None:  # the config cannot be judged by a few of its jobs
+        return replace(lock, notices=tuple(notices))
     return replace(lock, notices=(*notices, *consistency.check_config(config, lock, tree.entries)))
 
 
@@ -118,7 +120,7 @@ def _candidates(tree: Tree, config: Config, paths: Iterable[str]) -> Iterator[Ca
 
 
 def _options_key(options: SourceOptions) -> str:
-    return digest([getattr(options, option.name) for option in dataclasses.fields(SourceOptions)], 16)
+    return digest(_source_options(options), 16)
 
 
 def _analyses(tree: Tree, cache: Cache, candidates: list[Candidate]) -> dict[str, StoredAnalysis]:

@@ -1,4 +1,4 @@
-"""The parsing that a template's analysis will probably need, done where there is no tree, so that any core can do it."""
+"""The parsing that a template's analysis will probably need, done without the tree so that any core can do it."""
 
 import contextlib
 from collections.abc import Mapping
