@@ -221,7 +221,10 @@ class Analyser:
         return TerraformFiles(self._tree, folder, self._options, self._supplied)
 
     def named_workdir(self) -> str:
-        found = self._tree.resolve(posixpath.normpath(self._options.workdir or "."))
+        folder = posixpath.normpath(self._options.workdir or ".")
+        if folder == posixpath.dirname(self._jobspec):  # spares every warm run a look at it
+            return folder
+        found = self._tree.resolve(folder)
         if found.kind != "folder":
             message = f"`workdir` is `{self._options.workdir}`, which is not a folder in the repository"
             raise failure("config", message, "Give a path from the root of the repository.", self._jobspec)
