@@ -8,6 +8,7 @@ import pytest
 
 from support.agent import eventually
 from tests.helpers.jobspecs import IMPATIENT, NO_RETRIES, batch, env, periodic, service, template
+from tests.helpers.repository import PROJECT
 
 STAGE = {"NOMAD_VAR_stage": "prod"}
 SCALING = "scaling {\nmin = 0\nmax = 5\n}"
@@ -44,7 +45,7 @@ def test_a_secret_that_picks_a_branch(site):
     assert changes(site.plan(env=STAGE).jobs["web"]) == {"env.OTHER": ('"1"', '"2"')}
     without = site.plan()
     assert changes(without.jobs["web"]) == {"env.OTHER": ('"1"', '"2"')}
-    assert "cannot tell what `DB` will be" in without.out
+    assert "cannot tell what `env.DB` will be" in without.out
     assert [diff["title"] for diff in without.jobs["web"]["diffs"]] == ["web.nomad"]
 
     site.write({"web.nomad": conditional("db-1", "localhost")})
@@ -318,6 +319,26 @@ def test_runs_that_outlive_their_parent_are_named(any_site):
     assert site.job(child)["Stop"]
 
 
+def test_a_part_that_cannot_be_placed_does_not_hide_the_rest(site):
+    def source(value, other=""):
+        return service("web", task=env(A=value)).replace('group "g"', f'{other}\ngroup "g"')
+
+    big = batch("x", memory=10**6).partition('"batch"')[2].strip().removesuffix("}").replace('"g"', '"big"')
+    site.ship({"web.nomad": source(1)})
+    summary = site.write({"web.nomad": source(2, big)}).plan().jobs["web"]["effect"]["summary"]
+    assert re.match("group `big` cannot be placed.*; in group `g`, replaces 1 allocation: it will be down", summary)
+    assert "no-effect" not in site.write({"web.nomad": source(1, big)}).plan().codes
+
+
+def test_without_the_secret_only_what_it_decides_is_unknown(repo):
+    def source(length, note):
+        task = env(H=f'format("%.{length}s", var.key)') + f'meta {{\nH = "{note}"\n}}'
+        return {"web.nomad": periodic("web", top='variable "key" {}', task=task)}
+
+    repo.commit(source(3, "a"))
+    assert changes(repo.write(source(5, "b")).ask("plan", "--offline").jobs["web"]) == {"meta.H": ('"a"', '"b"')}
+
+
 def test_rows_are_in_the_order_of_deploying_and_those_without_effect_fold(repo):
     names = ("api", "gone", "migrate", "quiet", "still")
     config = '[jobs."api.nomad"]\ndepends_on = ["migrate"]'
@@ -328,3 +349,13 @@ def test_rows_are_in_the_order_of_deploying_and_those_without_effect_fold(repo):
     assert [line.split("`")[1] for line in lines if line.startswith("| `")] == ["migrate", "api", "gone"]
     assert "No effect on `quiet`, `still`." in lines
     assert list(repo.ask("plan", "--offline").jobs) == list(names)
+
+
+def test_a_job_with_many_kinds_of_block_raises_no_false_alarm_against_the_live_one(site):
+    """After a rotation the old job cannot be rendered again, so Nomad's own copy is compared, defaults and all."""
+    rich = (PROJECT / "tests/data/rich-job/rich.nomad").read_text()
+    source = 'variable "key" {}\n' + re.sub(r"(?m)^(\s*)env \{", r"\1env {\nKEY = var.key", rich, count=1)
+    may_mount = {"NOMAD_TOKEN": site.agent.session.headers["X-Nomad-Token"]}
+    site.ship({"rich.nomad": source}, env=may_mount | {"NOMAD_VAR_key": "one"})
+    [planned] = site.plan(env={"NOMAD_VAR_key": "two"}).jobs.values()
+    assert (list(changes(planned)), planned["diffs"]) == (["env.KEY"], [])
