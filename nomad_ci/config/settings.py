@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from nomad_ci import globs
@@ -34,7 +34,7 @@ class SourceOptions:
     allow_fs: bool = True
     trigger_files: tuple[str, ...] = ()
     template: str | None = None
-    typed_vars: tuple[str, ...] = ()  # the names of the `vars` that are not strings; no option of its own
+    typed_vars: tuple[str, ...] = ()  # the names of the `vars` that are not strings
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,10 @@ class JobOptions(SourceOptions):
     @property
     def timeout_seconds(self) -> float:
         return sum(float(size) * _UNIT_SECONDS[unit] for size, unit in re.findall(r"([\d.]+)(ms|s|m|h)", self.timeout))
+
+
+# Those that a config can set.
+OPTION_FIELDS = tuple(option for option in fields(JobOptions) if option.name != "typed_vars")
 
 
 class Config:

@@ -1,9 +1,7 @@
-import dataclasses
-
 import pytest
 
 from nomad_ci import schemas
-from nomad_ci.config.settings import JobOptions
+from nomad_ci.config.settings import OPTION_FIELDS, JobOptions
 from tests.helpers.jobspecs import jobspec
 
 JOBS = {"a.nomad": jobspec("a"), "b.nomad": jobspec("b", job='namespace = "own"')}
@@ -71,7 +69,7 @@ def test_options_that_only_steer_a_deploy_change_no_job(repo):
 
 def test_the_schema_has_every_option_with_its_default():
     described = schemas.load("config")["$defs"]["job"]["properties"]
-    assert set(described) == {field.name for field in dataclasses.fields(JobOptions)}
+    assert set(described) == {field.name for field in OPTION_FIELDS}
     assert all(
         getattr(JobOptions(), name) == option["default"] for name, option in described.items() if "default" in option
     )

@@ -1,6 +1,5 @@
 """What the docs show is what the product accepts."""
 
-import dataclasses
 import json
 import re
 import shlex
@@ -12,7 +11,7 @@ import yaml
 from nomad_ci import schemas
 from nomad_ci.commands.arguments import COMMANDS, build_parser
 from nomad_ci.config import config_file
-from nomad_ci.config.settings import JobOptions
+from nomad_ci.config.settings import OPTION_FIELDS
 from nomad_ci.lock import file_format
 from nomad_ci.problems import Code
 from support import tools
@@ -76,9 +75,7 @@ def test_every_flag_is_documented(command, capsys):
 
 def test_every_option_input_and_output_is_documented():
     action = yaml.safe_load((PROJECT / "action.yml").read_text())
-    assert [
-        field.name for field in dataclasses.fields(JobOptions) if f"`{field.name}`" not in PAGES["docs/config.md"]
-    ] == []
+    assert [field.name for field in OPTION_FIELDS if f"`{field.name}`" not in PAGES["docs/config.md"]] == []
     assert [
         name for name in (*action["inputs"], *action["outputs"]) if f"`{name}`" not in PAGES["docs/action.md"]
     ] == []
