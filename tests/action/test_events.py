@@ -146,3 +146,22 @@ def test_every_input_is_handed_over_and_none_is_put_in_a_script():
     assert expected.items() <= steps[-1]["env"].items()
     assert not any("${{" in step.get("run", "") for step in steps)
     assert all(re.search(r"@[0-9a-f]{40}$", step["uses"]) for step in steps if "uses" in step)
+
+
+def test_instances_of_a_template_go_through_each_mode(fresh, github):
+    config = f'project = "{fresh.site.project}"\n[jobs."site.tftpl"]\ntemplate = "terraform"\nvar_files = ["v.hcl"]\n'
+    config += "".join(f'instances.{name}.vars.name = "{name}"\n' for name in ("blog", "shop"))
+    files = {"site.tftpl": periodic("${name}", task=env(A='"${text}"')), "v.hcl": 'text = trimspace(file("a.txt"))'}
+    fresh.site.commit(files | {"a.txt": "one\n", "nomad-ci.toml": config}, lock=True)
+    fresh.site.deploy()
+    event = fresh.on_branch({"a.txt": "two\n"})
+    assert {"blog", "shop"} <= set(fresh.run(event, command="validate").report.jobs)
+    assert fresh.run(event, command="diff").outputs["jobs"] == '["blog", "shop"]'
+    fresh.run(event)
+    assert github.ours[0].count('! env.A: "one" → "two"') == 2
+    push = fresh.merge(1)
+    assert fresh.run(push).report.results == {"blog": "deployed", "shop": "deployed"}
+    assert fresh.run(push, command="status").outputs["changed"] == "false"
+    assert fresh.run(push, command="rollback", jobs="site.tftpl").report.results == dict.fromkeys(
+        ("blog", "shop"), "deployed"
+    )

@@ -119,3 +119,10 @@ def test_a_plain_git_hook_locks_only_what_is_staged(repo):
     repo.commit(FILES, lock=True)
     repo.write({"a.txt": "unstaged", "later.nomad": jobspec("later")}).git("add", "-N", "later.nomad")
     assert list(repo.ask("lock", "--hook", env={"GIT_INDEX_FILE": ".git/index"}).jobs) == ["old", "web"]
+
+
+def test_a_template_and_the_file_that_it_reads(hooked):
+    config = '[jobs."t.tftpl"]\ntemplate = "terraform"\nvars = { name = "t" }\n'
+    source = reading('"${trimspace(file("b.txt"))}"', name="${name}")
+    hooked.commit({"t.tftpl": source, "b.txt": "1\n", "nomad-ci.toml": config}, lock=True)
+    assert "This commit changes t (b.txt)." in commit_twice(hooked.write({"b.txt": "2\n"}), "-a")
