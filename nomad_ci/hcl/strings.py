@@ -51,7 +51,9 @@ def _stripped_lines(run: Run, by_line: bool) -> list[str]:
     if lines and run.strip_start:
         lines[0] = lines[0].lstrip()
     if lines and run.strip_end:
-        lines[-1] = lines[-1].rstrip()
+        # HCL's scanner takes a lone `$` or `%` together with the next character, and the newline after that apart.
+        is_split_off = by_line and re.search(r"(?<![$%])[$%][^\n]\n\Z", lines[-1])
+        lines[-1] = lines[-1][:-1] if is_split_off else lines[-1].rstrip()
     return lines
 
 

@@ -15,7 +15,7 @@ from nomad_ci.hcl.terraform.conversion import identity, to_set, unify
 from nomad_ci.hcl.values import List, Map, Set, Undecidable, Unknown, Value, to_list, to_map, to_number, to_string
 
 _LONGEST_RANGE = 1024  # Terraform's own bound
-_ALIKE = ("abs", "ceil", "coalescelist", "element", "flatten", "floor", "max", "min", "parseint", "signum")
+_ALIKE = ("abs", "ceil", "element", "flatten", "floor", "max", "min", "parseint", "signum")
 
 
 def _like(model: Value, items: list[Value]) -> list[Value]:
@@ -23,6 +23,12 @@ def _like(model: Value, items: list[Value]) -> list[Value]:
     if isinstance(model, List | Set | Map):
         return List(items)
     return list(items)
+
+
+def _coalescelist(*arguments: Value) -> Value:
+    if any(isinstance(argument, Set) for argument in arguments):
+        raise HclError("a set is not a list")
+    return NOMADS["coalescelist"](*arguments)
 
 
 def _coalesce(*arguments: Value) -> Value:
@@ -198,6 +204,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "anytrue": lambda listed: any(_truths(listed)),
     "chunklist": lambda listed, size: List(map(List, NOMADS["chunklist"](conversion.to_list(listed), size))),
     "coalesce": _coalesce,
+    "coalescelist": _coalescelist,
     "compact": _compact,
     "concat": _concat,
     "contains": lambda listed, wanted: any(conversion.equal(item, wanted) for item in to_list(listed)),
