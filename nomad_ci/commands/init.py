@@ -66,5 +66,5 @@ def _propose(setup: Setup, workspace: Workspace) -> tuple[Findings, Proposal]:
     return findings, proposed
 
 
-def _looks_secret(name: str, value: str) -> bool:
-    return secrecy.is_secret_setting(name, value) or secrecy.holds_secret(value)
+def _looks_secret(keys: tuple[str, ...], value: str) -> bool:
+    return secrecy.is_secret_member(keys, value) or secrecy.holds_secret(value)

@@ -13,9 +13,11 @@ from nomad_ci.hcl.terraform import conversion, file_functions, templates
 from nomad_ci.hcl.terraform.evaluator import FUNCTIONS, TerraformEvaluator
 from nomad_ci.hcl.values import Value
 from nomad_ci.terraform import terms
-from nomad_ci.terraform.terms import Formula, LooksSecret, MachinePath, Missing
+from nomad_ci.terraform.terms import Formula, Keys, LooksSecret, MachinePath, Missing
 
 Build = Callable[..., Expression]  # makes a node from its operands
+
+_SHORTEST_SECRET_NUMBER = 1000  # a PIN; smaller numbers are counts and sizes
 
 # These only move their arguments' members about, so a member need not be known.
 _REARRANGING = (
@@ -161,7 +163,7 @@ class Calculator:
     def present_value(self, value: Value) -> Value:
         """With each formula worked out from the files as they are now."""
 
-        def work_out(_: str, leaf: Value) -> Value:
+        def work_out(_: Keys, leaf: Value) -> Value:
             if not isinstance(leaf, Formula):
                 return leaf
             try:
@@ -171,7 +173,7 @@ class Calculator:
             except HclError:  # its message could quote the file
                 return Missing(reason="it fails on the files as they are")
 
-        return terms.with_leaves(value, "", work_out)
+        return terms.with_leaves(value, work_out)
 
     def members(self, collection: Value) -> Value:
         """A formula that gives a map, as a map of formulas with the keys that it has now."""
@@ -194,13 +196,20 @@ class Calculator:
     def without_secrets(self, name: str, value: Value) -> Value:
         """A secret that nobody marked as sensitive is not to be copied or printed either."""
 
-        def screen(key: str, leaf: Value) -> Value:
-            self.spend(1)
-            if isinstance(leaf, str) and self._looks_secret(key, leaf) and not self.files.exists(leaf):
-                return Missing(reason=f"`{key}` looks like a secret", is_secret=True)
+        def screen(keys: Keys, leaf: Value) -> Value:
+            constants = list(terms.constants_given_by(leaf.expression)) if isinstance(leaf, Formula) else [leaf]
+            self.spend(max(1, len(constants)))
+            if any(self._is_secret(keys, constant) for constant in constants):
+                reason = f"`{'.'.join(filter(None, keys))}` looks like a secret"
+                return Missing(reason=reason, is_secret=True, reads=terms.files_in(leaf))
             return leaf
 
-        return terms.with_leaves(value, name, screen)
+        return terms.with_leaves(value, screen, (name,))
+
+    def _is_secret(self, keys: Keys, constant: Value) -> bool:
+        if type(constant) is int and abs(constant) >= _SHORTEST_SECRET_NUMBER:
+            constant = values.to_string(constant)
+        return isinstance(constant, str) and self._looks_secret(keys, constant) and not self.files.exists(constant)
 
 
 def _rearranged(name: str, arguments: list[Value]) -> Value:

@@ -125,12 +125,12 @@ class Reduction:
     def _placed(self, key: str, item: Value, expression: Expression) -> Value:
         """Notes what was written for the key, in case it is the name of a job's variable."""
 
-        def note(_: str, leaf: Value) -> Value:
+        def note(_: terms.Keys, leaf: Value) -> Value:
             if isinstance(leaf, Missing):
                 return replace(leaf, items={**leaf.items, key: self._written.part(expression)})
             return leaf
 
-        return terms.with_leaves(item, key, note)
+        return terms.with_leaves(item, note)
 
     def _logical(self, operation: nodes.Operation, scope: Scope) -> Value:
         """The first operand may settle it, as in `var.db != null && var.db.port > 0`."""

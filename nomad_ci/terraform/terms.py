@@ -3,7 +3,7 @@
 Both can stand anywhere inside a list or a map.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from nomad_ci.hcl import nodes, values
@@ -11,9 +11,11 @@ from nomad_ci.hcl.nodes import Expression
 from nomad_ci.hcl.values import Unknown, Value
 from nomad_ci.terraform.files import Written
 
-LooksSecret = Callable[[str, str], bool]  # of a name and its value
+Keys = tuple[str, ...]  # those above a value, outermost first
+LooksSecret = Callable[[Keys, str], bool]
 
 _CONVERSIONS: dict[type, str] = {values.Set: "toset", values.List: "tolist", values.Map: "tomap"}
+_PASSING_ON = ("coalesce", "concat", "merge", "try", *_CONVERSIONS.values())
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,31 @@ def size_of(value: Value) -> int:
     return sum(leaf.size if isinstance(leaf, Formula) else 1 for leaf in values.leaves(value))
 
 
-def with_leaves(value: Value, name: str, change: Callable[[str, Value], Value]) -> Value:
-    """A copy with each leaf changed. `change` also gets the nearest key above the leaf, or else `name`."""
+def with_leaves(value: Value, change: Callable[[Keys, Value], Value], keys: Keys = ()) -> Value:
+    """A copy with each leaf changed. `change` also gets the keys above the leaf, which start with `keys`."""
     if isinstance(value, dict):
-        return type(value)({key: with_leaves(item, key, change) for key, item in value.items()})
+        return type(value)({key: with_leaves(item, change, (*keys, key)) for key, item in value.items()})
     if isinstance(value, list):
-        return type(value)(with_leaves(item, name, change) for item in value)
-    return change(name, value)
+        return type(value)(with_leaves(item, change, keys) for item in value)
+    return change(keys, value)
+
+
+def constants_given_by(expression: Expression) -> Iterator[Value]:
+    """Those that can be its result or a member of it, such as a fallback, as opposed to paths and keys."""
+    parts: tuple[Expression, ...] = ()
+    match expression:
+        case nodes.Literal():
+            yield expression.value
+        case nodes.Conditional():
+            parts = (expression.if_true, expression.if_false)
+        case nodes.Tuple():
+            parts = expression.items
+        case nodes.Object():
+            parts = tuple(item for _, item in expression.items)
+        case nodes.Call() if expression.name in _PASSING_ON:
+            parts = expression.arguments
+    for part in parts:
+        yield from constants_given_by(part)
 
 
 def call(name: str, *arguments: Expression) -> nodes.Call:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nomad_ci.commands.init import _looks_secret
 from nomad_ci.git.repository import Repository
 from nomad_ci.git.working_copy import WorkingCopy
 from nomad_ci.hcl import nodes, parse
@@ -27,11 +28,16 @@ variable "db" {
   type    = object({ host = string, port = optional(number, 5432), tags = optional(set(string)) })
   default = { host = "db" }
 }
+variable "passwords" { default = { alice = "marked-value", team = { database = ["marked-value"] } } }
+variable "db_password" { default = 83749201 }
+variable "auth" { default = { port = 19091, admin = "marked-value" } }
 variable "nothing" { default = null }
 locals {
   sites = yamldecode(file("${path.module}/sites.yml"))
   mixed = { known = "yes", live = aws_instance.web.id }
   loop  = local.loop
+  token = try(file("motd.txt"), "marked-value")
+  secrets = { db = trimspace(file("motd.txt")) }
   broken = var.db.absent
 }
 resource "aws_instance" "web" {}
@@ -72,6 +78,8 @@ WRITTEN = {
     "var.port": '"80"',
     "var.db": '{ host = "db", port = 5432, tags = null }',
     'toset(["b", "a"])': 'toset(["a", "b"])',
+    "var.auth.port": "19091",
+    "local.secrets.db": 'trimspace(file("motd.txt"))',
     "local.mixed.known": '"yes"',
     'lookup(local.mixed, "known", var.unset)': '"yes"',
     "keys(merge(local.mixed, local.sites))": '["blog", "known", "live"]',
@@ -101,6 +109,11 @@ RUN_TIME = {
     "upper(var.hush)": "`var.hush` is sensitive",
     "nonsensitive(var.hush)": "`var.hush` is sensitive",
     'sensitive("marked-value")': "marked sensitive",
+    "var.passwords.alice": "`passwords.alice` looks like a secret",
+    "var.passwords.team.database": "looks like a secret",
+    "var.auth.admin": "looks like a secret",
+    "var.db_password": "looks like a secret",
+    "local.token": "looks like a secret",
     "module.names.hidden": "is sensitive",
     "local.mixed": "`aws_instance.web` needs live data",
     'try(aws_instance.web.id, "guess")': "needs live data",
@@ -120,7 +133,7 @@ RUN_TIME = {
 
 def imported(repo):
     with WorkingCopy(Repository(str(repo.root))) as tree:
-        findings = search(tree, lambda _: False, lambda *_: False)
+        findings = search(tree, lambda _: False, _looks_secret)
     assert [item.problem.message for item in findings.skipped] == []
     assert [problem.message for problem in findings.problems if problem.code != "setup"] == []
     return findings.imported

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from nomad_ci.render.secrecy.blocks import Scan
 from nomad_ci.render.secrecy.encoded import decoded_runs
 from nomad_ci.render.secrecy.line_search import LineSearch
-from nomad_ci.render.secrecy.names import Hint, hint_of
+from nomad_ci.render.secrecy.names import Hint, hint_among_secrets, hint_of
 from nomad_ci.render.secrecy.shapes import Span, credential_spans
 from nomad_ci.render.secrecy.values import is_secret_value
 from nomad_ci.results import HIDDEN
@@ -29,6 +29,15 @@ def looks_secret(name: str) -> bool:
 def is_secret_setting(name: str, value: str) -> bool:
     """Whether the whole value must be hidden. If not, `mask_line` may still hide a part of it."""
     return is_secret_value(hint_of(name), value)
+
+
+def is_secret_member(keys: tuple[str, ...], value: str) -> bool:
+    """As `is_secret_setting`, for a value inside maps. `passwords` speaks for all below it, and `auth` for most."""
+    *above, name = keys
+    inherited = max(map(hint_of, above), default=Hint.NONE)
+    if inherited is Hint.LIKELY:
+        inherited = hint_among_secrets(name)
+    return is_secret_value(max(inherited, hint_of(name)), value)
 
 
 def holds_secret(value: str) -> bool:
