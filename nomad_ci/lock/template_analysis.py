@@ -109,7 +109,16 @@ class TemplateAnalyser:
         if len(filled) > limits.TEMPLATE_VARIANTS:
             self._require_bounded(template, scope)
             files.inputs.is_widened |= bool(self._options.extra_files)
+        if line := next((variant.hidden_call_line for variant in filled if variant.hidden_call_line), None):
+            self._require_extra_files(line)
+            files.inputs.is_widened = True
         return filled
+
+    def _require_extra_files(self, line: int) -> None:
+        if not self._options.extra_files:
+            message = "this mixes a run-time value with text that reads a file, so the files cannot be told"
+            hint = "Give the variable a value in `vars` or `var_files`, or list the possible files in `extra_files`."
+            raise failure("unbounded-path", message, hint, self._jobspec, line)
 
     def _raise_file_errors(self, template: Template, files: TerraformFiles) -> None:
         if files.inputs.has_errors:

@@ -80,6 +80,39 @@ def test_the_lock_has_each_file_that_a_run_time_value_could_lead_to(repo, expres
     assert locked(repo)["files"] == [f"jobs/{path}" for path in expected]
 
 
+PARTS = {
+    "jobs/conf/a.txt": "a",
+    "jobs/part.tpl": 'file("conf/${late}.txt")',
+    "jobs/loop.tpl": '%{ for x in late }file("conf/a.txt")%{ endfor }',
+    "jobs/part.hcl": 'file("conf/b.txt")',
+}
+PART = 'templatefile("part.tpl", { late = late })'
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        f"trimspace({PART})",
+        f'"(${{indent(2, chomp({PART}))}})"',
+        'join(",", [for x in late : "file(\\"conf/a.txt\\")"])',
+        'replace(file("part.hcl"), "b.txt", late)',
+        'split(late, file("part.hcl"))[0]',
+        'templatefile("loop.tpl", { late = late })',
+    ],
+)
+def test_a_file_call_that_a_run_time_value_hides_needs_extra_files(repo, expression):
+    text = reading(f"${{{expression}}}")
+    problem = templated(repo, text, files=PARTS).ask("lock", code=2).problem("unbounded-path")
+    assert (problem["path"], problem["line"]) == (SPEC, line_of(text, "X ="))
+
+
+def test_a_file_call_that_still_shows_or_is_listed_is_locked(repo):
+    templated(repo, reading(f'"${{md5({PART})}}${{trimspace(late)}}" == "" ? "" : ${{{PART}}}'), files=PARTS)
+    assert "jobs/conf/a.txt" in locked(repo)["files"]
+    templated(repo, reading(f"${{trimspace({PART})}}"), 'extra_files = ["jobs/conf/*"]')
+    assert "jobs/conf/a.txt" in locked(repo)["files"]
+
+
 def test_paths_start_at_the_root_if_only_that_resolves(repo):
     templated(repo, reading('"${file("a.txt")}$${file("b.txt")}"'), files={"a.txt": "A", "b.txt": "B"})
     assert (locked(repo)["workdir"], task_of(repo)["Env"]) == (".", {"X": "AB"})

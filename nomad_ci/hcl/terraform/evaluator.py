@@ -17,6 +17,7 @@ from nomad_ci.hcl.terraform import (
     conversion,
     encoding_functions,
     file_functions,
+    hidden_calls,
     network_functions,
     numbers,
     string_functions,
@@ -35,6 +36,8 @@ _IMPURE = {
     **dict.fromkeys(("timestamp", "plantimestamp", "uuid", "bcrypt"), "gives another result at every run"),
     **dict.fromkeys(("abspath", "pathexpand"), "gives another result on every machine"),
 }
+# No text of the arguments comes through these as it was.
+_SCRAMBLING = ("base64encode", "base64sha256", "base64sha512", "length", "md5", "sha1", "sha256", "sha512", "urlencode")
 _WORK_IT_OUT = "Work the value out beforehand, and give it as a variable."
 _STEPS_FOR_A_FRACTION = 200
 _BYTES_PER_STEP = 100
@@ -62,6 +65,7 @@ class TerraformEvaluator(Evaluator):
         self._functions = {**FUNCTIONS, **functions} if functions else FUNCTIONS
         self._certainty = Certainty.CERTAIN
         self._open_calls: list[nodes.Call] = []  # of `templatefile`, outermost first
+        self._operands: list[Value] = []  # what the parts of the expression at hand have given so far
 
     def fill(self, template: Expression, variables: Scope) -> Value:
         """As `templatefile` does. Each name needs a value, even in a branch that is not taken."""
@@ -80,6 +84,34 @@ class TerraformEvaluator(Evaluator):
             yield
         finally:
             self._certainty = before
+
+    def evaluate(self, expression: Expression, scope: Scope) -> Value:
+        outer, self._operands = self._operands, []
+        try:
+            value = super().evaluate(expression, scope)
+            operands = self._operands
+        finally:
+            self._operands = outer
+        if operands and (values.is_open(value) or self._is_partly_open_call(expression, value)):
+            value = hidden_calls.marked_if_lost(value, _passed_on(expression, operands), self.spend)
+        outer.append(value)
+        return value
+
+    def _is_partly_open_call(self, expression: Expression, value: Value) -> bool:
+        is_collection = isinstance(expression, nodes.Call) and isinstance(value, list | dict)
+        return is_collection and any(map(values.is_open, values.leaves(value)))
+
+    def _traverse(self, value: Value, steps: tuple[Step, ...], scope: Scope) -> Value:
+        """One step at a time, since a step into what is open, or by a key that is, can lose known text."""
+        for position, step in enumerate(steps):
+            if step.kind in ("splat", "attribute_splat"):
+                result = super()._traverse(value, steps[position:], scope)
+                return hidden_calls.marked_if_lost(result, [value], self.spend) if result is UNKNOWN else result
+            key = self.evaluate(step.key, scope)
+            member = for_each_option(values.index, value, key)
+            is_unsure = isinstance(value, hidden_calls.Hiding) or (member is UNKNOWN and values.is_open(key))
+            value = hidden_calls.marked_if_lost(member, [value], self.spend) if is_unsure else member
+        return value
 
     def _evaluate(self, expression: Expression, scope: Scope) -> Value:
         value = super()._evaluate(expression, scope)
@@ -173,7 +205,7 @@ class TerraformEvaluator(Evaluator):
             return super()._loop(loop, collection, scope)
 
     def _call(self, call: nodes.Call, scope: Scope) -> Value:
-        name = call.name.removeprefix("core::")
+        name = call.name
         if name in ("try", "can") and not call.expands_last:
             with self.at_most(Certainty.GUARDED):
                 return self._attempt(call, scope)
@@ -253,6 +285,24 @@ class TerraformEvaluator(Evaluator):
         finally:
             self._open_calls.pop()
             self._resolve = resolve
+
+
+def _passed_on(expression: Expression, operands: list[Value]) -> list[Value]:
+    """The operands whose text can be in the result other than by way of a later operand."""
+    match expression:
+        case nodes.Call(name) if name in _SCRAMBLING:
+            return []
+        case nodes.Operation():
+            return []
+        case nodes.Conditional():
+            return operands[1:]
+        case nodes.For() if not values.is_open(operands[0]):
+            return operands[1:]
+        case nodes.Call("templatefile" | "templatestring") if len(operands) > 2 and not values.is_open(operands[1]):
+            return operands[2:]
+        case nodes.Traversal():
+            return []  # `_traverse` has seen to it
+    return operands
 
 
 def _unsupported(call: nodes.Call) -> UnsupportedError:

@@ -12,7 +12,7 @@ from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.evaluate import Scope
 from nomad_ci.hcl.nodes import Expression, HclError, LimitError
 from nomad_ci.hcl.reach import Certainty
-from nomad_ci.hcl.terraform import gaps, templates
+from nomad_ci.hcl.terraform import gaps, hidden_calls, templates
 from nomad_ci.hcl.terraform.evaluator import TerraformEvaluator
 from nomad_ci.hcl.values import Value
 
@@ -26,6 +26,7 @@ class Variant:
     text: str
     lines: tuple[int, ...]  # for each line of the text, the template's line that it came from
     is_exact: bool
+    hidden_call_line: int | None = None  # of the template, where a gap may hold a call that reads a file
 
 
 def variants(evaluator: TerraformEvaluator, source: str, template: Expression, scope: Scope) -> Iterator[Variant]:
@@ -66,10 +67,12 @@ class _Run:
         self._line = 1  # of the template
         self._is_line_blank = True
         self._size = self._gaps = 0
+        self._hidden_call_line: int | None = None
 
     def variant(self) -> Variant:
         text = unicodedata.normalize("NFC", "".join(self._pieces))
-        return Variant(text, tuple(self._lines or [1]), is_exact=not self._gaps and not self.taken)
+        is_exact = not self._gaps and not self.taken
+        return Variant(text, tuple(self._lines or [1]), is_exact, self._hidden_call_line)
 
     def write(self, part: Expression, scope: Scope) -> None:
         self._evaluator.spend(limits.STEPS_FOR_TEMPLATE_PART)
@@ -110,7 +113,9 @@ class _Run:
         with self._evaluator.at_most(Certainty.POSSIBLE if self.taken else Certainty.CERTAIN):
             value = self._evaluator.evaluate(expression, scope)
         if isinstance(value, values.OneOf):
-            return self._choose(expression, scope, value.options)
+            value = self._choose(expression, scope, value.options)
+        if isinstance(value, hidden_calls.Hiding):
+            self._hidden_call_line = self._hidden_call_line or self._line
         return value
 
     def _choose(self, question: Expression, scope: Scope, options: Sequence[Value]) -> Value:
