@@ -15,7 +15,7 @@ from nomad_ci.hcl.nodes import Attribute, HclError, LimitError
 _NAME = r"[^\W\d][\w\u0300-\u036f-]*"
 _TOKEN = re.compile(
     rf"""(?:[ \t\r]+|/\*.*?\*/|(?:\#|//)[^\n]*)*+
-    (?:(?P<name>{_NAME})
+    (?:(?P<name>(?:(?<!::)core::(?={_NAME}[ \t]*\())?{_NAME})
       |(?P<newline>\n\s*)
       |(?P<string>"[^"\\$%\n]*")
       |(?P<number>[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)
@@ -170,7 +170,8 @@ class _Scanner:
 
     def _operand(self, kind: str, text: str, start: int, previous: str) -> None:
         if kind == "name":
-            self.emit_atom("name", text, start)
+            # `core::f` is another name for `f`. Dropped here, it cannot hide a call from those who look for one.
+            self.emit_atom("name", text.removeprefix("core::"), start)
         elif kind == "string":
             self.emit_atom("string", text[1:-1], start)
         elif kind == "number":

@@ -1,9 +1,11 @@
 """The steps that the import takes on values: computing known ones, and building formulas from the others."""
 
 import contextlib
+import os
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from nomad_ci import globs, limits
 from nomad_ci.git.tree import Resolved, Tree
@@ -13,6 +15,7 @@ from nomad_ci.hcl.terraform import conversion, file_functions, templates
 from nomad_ci.hcl.terraform.evaluator import FUNCTIONS, TerraformEvaluator
 from nomad_ci.hcl.values import Value
 from nomad_ci.terraform import terms
+from nomad_ci.terraform.files import ignored_files
 from nomad_ci.terraform.terms import Formula, Keys, LooksSecret, MachinePath, Missing
 
 Build = Callable[..., Expression]  # makes a node from its operands
@@ -56,6 +59,24 @@ class RootFiles:
 
     def exists(self, path: str) -> Value:
         return self.find(path).kind == "file"
+
+    def is_only_on_disk(self, path: str) -> bool:
+        """Terraform sees such a file, and the lock does not."""
+        found = self.find(path)
+        return found.kind == "missing" and os.path.isfile(os.path.join(self._tree.repository.root, found.path))
+
+    def ignored_match(self, folder: str, pattern: str) -> str | None:
+        """A file that `fileset` gives to Terraform, and not to the lock."""
+        start = self.find(folder).path
+        try:
+            matches = globs.matcher([f"./{posixpath.normpath(posixpath.join(globs.escape(start), pattern))}"])
+            return next((path for path in self._ignored if matches(f"./{path}")), None)
+        except globs.GlobError:
+            return None  # the lock will name it
+
+    @cached_property
+    def _ignored(self) -> list[str]:
+        return ignored_files(self._tree)
 
     def names(self, folder: str, pattern: str) -> Value:
         start = posixpath.normpath(posixpath.join(self._folder, folder))
@@ -149,6 +170,11 @@ class Calculator:
         is_absent = found.kind != "file" and name not in ("fileexists", "fileset")
         if found.kind == "outside" or is_absent:
             return Missing(reason=f"it reads `{found.path}`, which is not a file in the repository")
+        if name == "fileexists" and self.files.is_only_on_disk(present):
+            return Missing(reason=f"it looks for `{found.path}`, which git ignores")
+        pattern = self.present_value(others[0]) if name == "fileset" and others else None
+        if isinstance(pattern, str) and (ignored := self.files.ignored_match(present, pattern)):
+            return Missing(reason=f"it lists `{ignored}`, which git ignores")
         if name in ("file", "templatefile"):
             reading = terms.Reading(found.path, path, *others[:1])
             return replace(result, reading=reading, reads=result.reads | {found.path})

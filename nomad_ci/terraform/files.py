@@ -1,5 +1,6 @@
 """A tree's Terraform files, parsed and gathered by folder."""
 
+import os
 import posixpath
 import re
 from collections import defaultdict
@@ -7,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from nomad_ci import disk
-from nomad_ci.git.repository import GitError
+from nomad_ci.git.repository import GitError, split_records
 from nomad_ci.git.tree import Tree
 from nomad_ci.hcl import nodes, parse
 from nomad_ci.hcl.nodes import Attribute, Block, Expression
 from nomad_ci.lock.outline import explained
-from nomad_ci.problems import Failure, Problem, failure, line_at
+from nomad_ci.problems import Failure, Problem, failure, line_at, warning
 
 SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
 JOB_TYPE = "nomad_job"
@@ -20,6 +21,8 @@ ALIAS_MARK = "-"  # between a provider and its alias
 
 _PROVIDERS = re.compile(r"(?m)^[ \t]*providers\s*=\s*\{(?:\s*+(?:[\w.-]++\s*=\s*[\w.-]++,?|(?:#|//).*+))*+\s*\}")
 _MENTION = re.compile(r'nomad_job|provider\s+"?nomad\b')
+_DOWNLOADS = {".terraform", ".terragrunt-cache", "node_modules"}
+_NOT_VALUES = {"source", "version", "providers", "provider", "alias", "depends_on"}
 
 Name = tuple[str, ...]  # a block's kind and labels, such as ("resource", "nomad_job", "web")
 
@@ -39,6 +42,7 @@ class Written:
     expression: Expression
     file: File
     offset: int
+    doubt: str = ""  # why it may not be what Terraform uses
 
     @property
     def line(self) -> int:
@@ -47,7 +51,7 @@ class Written:
     def part(self, expression: Expression) -> "Written":
         """An expression inside this one. A constant has no place of its own."""
         offsets = (node.offset for node in nodes.walk(expression) if isinstance(node, nodes.Name | nodes.Call))
-        return Written(expression, self.file, min(offsets, default=self.offset))
+        return Written(expression, self.file, min(offsets, default=self.offset), self.doubt)
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,13 @@ class Folders:
         tree.prepare(path for paths in self.paths.values() for path in paths)
         self._parsed: dict[str, Folder] = {}
 
+    @cached_property
+    def tfvars_files(self) -> list[str]:
+        """Those that git ignores too."""
+        paths = {*self.tree.entries, *ignored_files(self.tree, "*.tfvars", "*.tfvars.json")}
+        found = (path for path in paths if path.endswith((".tfvars", ".tfvars.json")))
+        return sorted(path for path in found if _DOWNLOADS.isdisjoint(path.split("/")))
+
     def mentions_nomad(self, folder: str) -> bool:
         """Told without parsing."""
         for path in self.paths[folder]:
@@ -171,7 +182,24 @@ class Folders:
                 raise
             except Failure as error:
                 folder.problems += [replace(problem, path=problem.path or name) for problem in error.problems]
+        self._doubt_overridden(folder)
         return folder
+
+    def _doubt_overridden(self, folder: Folder) -> None:
+        """Terraform also reads the override files that we do not. Their values are never taken."""
+        on_disk = os.path.join(self.tree.repository.root, folder.path)
+        unread = {problem.path for problem in folder.problems}
+        for name in sorted(os.listdir(on_disk)) if os.path.isdir(on_disk) else ():
+            path = posixpath.join(folder.path, name)
+            if not _is_override(path) or name.startswith(".") or not os.path.isfile(os.path.join(on_disk, name)):
+                continue
+            if path not in self.tree.entries:
+                hint = "Commit it or move it away, then run `nomad-ci init` again."
+                folder.problems.append(warning("setup", "git ignores this override file", hint, path))
+            elif path not in unread:
+                continue
+            text = disk.decode_leniently(disk.read_if_present(os.path.join(on_disk, name)) or b"")
+            _doubt(folder, text, f"{path} may replace it, and is not imported")
 
     def _parse(self, path: str) -> tuple[File, Block]:
         if path.endswith(".json"):
@@ -187,7 +215,35 @@ def _without_dots(providers: re.Match[str]) -> str:
 
 
 def _is_override(path: str) -> bool:
-    return re.search(r"(^|[/_])override\.(tf|tofu)$", path) is not None
+    return re.search(r"(^|[/_])override\.(tf|tofu)(\.json)?$", path) is not None
+
+
+def ignored_files(tree: Tree, *pathspecs: str) -> list[str]:
+    listed = tree.repository.run("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *pathspecs)
+    return split_records(listed)
+
+
+def _doubt(folder: Folder, override: str, why: str) -> None:
+    """Goes by the names in the text, which serves for JSON and for broken syntax too."""
+    words = set(re.findall(r"[\w-]+", override))
+    assigned = set(re.findall(r'(?<![\w-])([\w-]++)"?\s*+[=:]', override))
+    if "\0" in override:  # it is encrypted, so it could name anything
+        words = {"locals", *(word for name in folder.declarations for word in name)}
+        assigned = {"default", *folder.locals, *(name for call in folder.calls.values() for name in call.arguments)}
+
+    def doubted(block: Declaration, added: set[str]) -> Declaration:
+        stand_in = Written(nodes.Literal(None), block.file, block.offset)
+        names = sorted((assigned - _NOT_VALUES) & {*block.arguments, *added})
+        arguments = {name: replace(block.arguments.get(name, stand_in), doubt=why) for name in names}
+        blocks = {kind: doubted(inner, set()) if kind in words else inner for kind, inner in block.blocks.items()}
+        return replace(block, arguments=block.arguments | arguments, blocks=blocks)
+
+    for name, block in folder.declarations.items():
+        if words.issuperset(name):
+            added = {"module": assigned, "variable": {"default"}}.get(name[0], {"count", "for_each"})
+            folder.declarations[name] = doubted(block, added)
+    if "locals" in words:
+        folder.locals |= {name: replace(folder.locals[name], doubt=why) for name in assigned & folder.locals.keys()}
 
 
 def _add(folder: Folder, file: File, parsed: Block) -> None:

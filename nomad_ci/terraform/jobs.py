@@ -12,7 +12,7 @@ from nomad_ci.hcl.terraform import file_functions, templates
 from nomad_ci.hcl.values import Value
 from nomad_ci.lock.outline import Outline, read_outline
 from nomad_ci.lock.variables import constraint_if_sound, takes_text
-from nomad_ci.problems import Failure, Problem, warning
+from nomad_ci.problems import Failure, Problem, line_at, warning
 from nomad_ci.terraform import conversion, printing, terms
 from nomad_ci.terraform.files import ALIAS_MARK, JOB_TYPE, Declaration, Written
 from nomad_ci.terraform.modules import Absence, Copy, Module
@@ -34,6 +34,7 @@ _BY_HAND = {
     "replace_triggered_by": "Set `trigger_files`, `trigger_jobs` or `always` for the job in nomad-ci.toml.",
 }
 _READS_FILES = re.compile(r"\b(?:file\w*|templatefile)\s*\(")
+_LOOKS_FOR_FILE = re.compile(r'\bfileexists\(\s*"([^"$%\\]+)"\s*\)')
 _DURATION = re.compile(r"(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+")
 
 Option = str | bool
@@ -175,10 +176,20 @@ def _imported(origin: Origin, written: Written, reading: Reading) -> Imported:
     if _READS_FILES.search(source) and origin.root != posixpath.dirname(job.jobspec):
         job.options["workdir"] = origin.root or "."  # where Terraform runs
     _add_options(job)
+    _warn_of_ignored_files(job, source)
     calls = (call for value in job.var_file.values() for call in nodes.calls(value, file_functions.NAMES))
     if job.options.get("allow_fs") is False and (any(calls) or _READS_FILES.search(source)):
         del job.options["allow_fs"]  # Terraform's binds only Nomad; ours binds templates and var files too
     return job
+
+
+def _warn_of_ignored_files(job: Imported, source: str) -> None:
+    """The jobspec's own calls cannot be left to run time."""
+    for call in _LOOKS_FOR_FILE.finditer(source):
+        if job.origin.module.root.calculator.files.is_only_on_disk(call[1]):
+            message = f"git ignores `{call[1]}`, so `fileexists` is true for Terraform and false for nomad-ci"
+            hint = "Add the file to git, or list it in `runtime_files`."
+            job.problems.append(warning("setup", message, hint, job.jobspec, line_at(source, call.start())))
 
 
 def _plain_outline(job: Imported) -> Outline | None:

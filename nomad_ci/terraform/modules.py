@@ -90,6 +90,8 @@ class Module:
         """An expression that fails is `Missing`, so that it costs only the jobs that need it."""
         try:
             value = Reduction(self._calculator, self, written).value(written.expression, scope or {})
+            if written.doubt:  # as a secret, so that constants in the expression are not printed
+                return Missing(reason=written.doubt, is_secret=True, reads=terms.files_in(value))
             if constraint:
                 return conversion.conform(self._calculator, value, constraint)
             return value

@@ -209,7 +209,7 @@ class Reduction:
             arguments, expands_last = arguments[:-1] + arguments[-1], False
         if call.name == "abspath" and len(arguments) == 1 and isinstance(arguments[0], str | MachinePath):
             return _absolute(arguments[0])
-        return self._calculator.call(call.name.removeprefix("core::"), arguments, expands_last=expands_last)
+        return self._calculator.call(call.name, arguments, expands_last=expands_last)
 
     def _attempt(self, call: nodes.Call, scope: Scope) -> Value:
         """A formula may yet fail, so the arguments after one stay."""

@@ -40,30 +40,50 @@ def search(tree: Tree, is_excluded: Callable[[str], bool], looks_secret: LooksSe
         findings.problems += _remote_modules(folders, list(reached.values()))
         calculator = Calculator(RootFiles(tree, folder.path), looks_secret)
         root = Root(folders, folder, tfvars.read(folders, folder.path), calculator)
-        _search_root(root, findings)
+        _search_root(root, findings, _root_shown_by(folders, folder, with_nomad))
     findings.problems = list(dict.fromkeys(findings.problems))
     return findings
 
 
 def _roots(folders: Folders) -> list[Folder]:
-    """The folders that no other calls. Modules that only call each other have none, so one of them stands in."""
+    """Those that no other calls, or that are run themselves. Of modules that only call each other, one stands in."""
     everything = [folders.get(path) for path in sorted(folders.paths)]
     calls = (folders.called(folder, call) for folder in everything for call in folder.calls.values())
     called = {folder.path for folder in calls if folder}
     roots: list[Folder] = []
     reached: set[str] = set()
     for folder in sorted(everything, key=lambda folder: folder.path in called):
-        if folder.path not in reached:
+        if folder.path not in reached or _is_run_itself(folders, folder):
             roots.append(folder)
             reached.update(folders.reached_from(folder))
     return roots
 
 
-def _search_root(root: Root, findings: Findings) -> None:
+def _is_run_itself(folders: Folders, folder: Folder) -> bool:
+    """Terraform heeds a backend and tfvars files only in a root module."""
+    settings = folder.declarations.get(("terraform",))
+    has_state = settings is not None and not {"backend", "cloud"}.isdisjoint(settings.blocks)
+    return has_state or bool(tfvars.loaded_by_terraform(folders.tree.repository.root, folder.path))
+
+
+def _is_example(path: str) -> bool:
+    return not {"example", "examples", "test", "tests"}.isdisjoint(path.split("/"))
+
+
+def _root_shown_by(folders: Folders, folder: Folder, with_nomad: set[str]) -> Folder | None:
+    """The real root module that this folder is only an example or a test of."""
+    if not _is_example(folder.path):
+        return None
+    called = (each for each in folders.reached_from(folder).values() if not _is_example(each.path))
+    real = (each for each in called if _is_run_itself(folders, each))
+    return next((each for each in real if not with_nomad.isdisjoint(folders.reached_from(each))), None)
+
+
+def _search_root(root: Root, findings: Findings, shown: Folder | None) -> None:
     """A runaway costs the whole root module, since part of one is not what Terraform deploys."""
     path = root.folders.paths[root.folder.path][0]
     try:
-        results = _converted(root)
+        results = _converted(root, shown)
     except GitError:
         raise
     except Failure as error:
@@ -83,14 +103,20 @@ def _search_root(root: Root, findings: Findings) -> None:
         findings.problems.append(warning("setup", message, hint, written.file.path, written.line))
 
 
-def _converted(root: Root) -> list[Imported | Skipped]:
+def _converted(root: Root, shown: Folder | None) -> list[Imported | Skipped]:
     origins = list(_origins(Module(root, root.folder)))  # all of them first, which meets a runaway count soonest
     results: list[Imported | Skipped] = []
     for origin in origins:
         root.calculator.renew_budget()
         results.append(jobs.convert(origin))
-    if _is_unused_module(root.folder):
-        return [_as_unused(result) for result in results]
+    if shown:
+        why = f"{root.folder.path} is an example or a test of the root module in `{shown.path or '.'}`"
+        hint = "If you do deploy it, write the tables for its jobs by hand."
+        return [_as_unused(result, why, hint) for result in results]
+    if _is_unused_module(root.folders, root.folder):
+        why = f"nothing in this repository calls the module {root.folder.path}"
+        hint = "If it is in use, call it from a root module with its arguments, then run `nomad-ci init` again."
+        return [_as_unused(result, why, hint) for result in results]
     _put_in_order([result for result in results if isinstance(result, Imported)])
     return results
 
@@ -120,19 +146,16 @@ def _put_in_order(imported: list[Imported]) -> None:
             job.after = after
 
 
-def _is_unused_module(folder: Folder) -> bool:
-    """A folder under `modules` with no provider or backend of its own is meant to be called, not to be run."""
-    settings = folder.declarations.get(("terraform",))
-    has_state = settings is not None and not {"backend", "cloud"}.isdisjoint(settings.blocks)
+def _is_unused_module(folders: Folders, folder: Folder) -> bool:
+    """A folder under `modules` with no provider, backend or tfvars of its own is meant to be called, not to be run."""
     has_provider = any(name[0] == "provider" for name in folder.declarations)
-    return "modules" in folder.path.split("/")[:-1] and not has_state and not has_provider
+    return "modules" in folder.path.split("/")[:-1] and not has_provider and not _is_run_itself(folders, folder)
 
 
-def _as_unused(result: Imported | Skipped) -> Skipped:
+def _as_unused(result: Imported | Skipped, why: str, hint: str) -> Skipped:
     origin = result.origin
-    message = f"`{origin.address}` is not imported: nothing in this repository calls the module {origin.root}"
-    hint = "If it is in use, call it from a root module with its arguments, then run `nomad-ci init` again."
-    problem = warning("setup", message, hint, origin.block.file.path, origin.block.line)
+    block = origin.module.callers[0].block if origin.module.callers else origin.block
+    problem = warning("setup", f"`{origin.address}` is not imported: {why}", hint, block.file.path, block.line)
     if isinstance(result, Skipped):
         return replace(result, problem=problem, is_deployed=False)
     return Skipped(origin, problem, frozenset({result.jobspec}), is_deployed=False)
@@ -144,6 +167,8 @@ def _abandoned(root: Root, problem: Problem) -> Problem:
 
 
 def _unread(problem: Problem) -> Problem:
+    if problem.code == "syntax":  # the parser's words quote the file
+        problem = replace(problem, message="this cannot be parsed", hint="Mend its syntax, and save it as UTF-8.")
     return replace(problem, message=f"{problem.message}, so nothing in this file is imported", severity="warning")
 
 

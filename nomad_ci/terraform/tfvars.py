@@ -10,12 +10,14 @@ from nomad_ci import disk
 from nomad_ci.hcl import json_syntax, parse
 from nomad_ci.lock.outline import explained
 from nomad_ci.problems import Failure, Problem, warning
+from nomad_ci.terraform import printing
 from nomad_ci.terraform.files import File, Folders, Written
 from nomad_ci.terraform.terms import Missing
 
 _SUFFIXES = (".tfvars", ".tfvars.json")
 _FIRST = ("terraform.tfvars", "terraform.tfvars.json")
 _AUTOMATIC = (".auto.tfvars", ".auto.tfvars.json")
+_SAMPLE = re.compile(r"(?:^|[/.])(?:example|sample|template)\.tfvars(?:\.json)?$")
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Tfvars:
 def read(folders: Folders, root: str) -> Tfvars:
     """A file that git ignores or encrypts says which variables have values elsewhere. Its values are never taken."""
     tree, found = folders.tree, Tfvars()
-    for path in _loaded_by_terraform(tree.repository.root, root):
+    for path in loaded_by_terraform(tree.repository.root, root):
         try:
             assigned = _assignments(tree.repository.root, path)
         except Failure as error:
@@ -48,7 +50,7 @@ def read(folders: Folders, root: str) -> Tfvars:
             private = Missing(reason=f"it is set in {path}, which git ignores or encrypts", is_secret=True)
             found.given |= dict.fromkeys(assigned, private)
     for path in _loaded_on_request(folders, root):
-        _note_alternative(found, tree.repository.root, path)
+        _note_alternative(found, folders, root, path)
     return found
 
 
@@ -60,19 +62,19 @@ def _is_automatic(name: str) -> bool:
     return name in _FIRST or name.endswith(_AUTOMATIC)
 
 
-def _loaded_by_terraform(checkout: str, root: str) -> list[str]:
+def loaded_by_terraform(checkout: str, root: str) -> list[str]:
     names = sorted(filter(_is_automatic, _names_on_disk(checkout, root)), key=lambda name: name not in _FIRST)
     return [posixpath.join(root, name) for name in names]
 
 
 def _loaded_on_request(folders: Folders, root: str) -> Iterator[str]:
-    """Those in the root module's folder, or below it and in no other module's."""
-    here = _names_on_disk(folders.tree.repository.root, root)
-    paths = {posixpath.join(root, name) for name in here if not _is_automatic(name)}
-    for path in folders.tree.entries:
-        if path.endswith(_SUFFIXES) and posixpath.dirname(path) != root and _module_above(folders, path) == root:
-            paths.add(path)
-    return (path for path in sorted(paths) if not re.search("example|sample|template", posixpath.basename(path)))
+    """Those that `-var-file` is likely to name: all but the ones that belong to a module below or beside this one."""
+    for path in folders.tfvars_files:
+        owner = _module_above(folders, path)
+        is_near = not owner or f"{root}/".startswith(f"{owner}/")
+        is_loaded_by_owner = posixpath.dirname(path) == owner and _is_automatic(posixpath.basename(path))
+        if is_near and not is_loaded_by_owner and not _SAMPLE.search(path):
+            yield path
 
 
 def _module_above(folders: Folders, path: str) -> str | None:
@@ -83,21 +85,35 @@ def _module_above(folders: Folders, path: str) -> str | None:
     return None
 
 
-def _note_alternative(found: Tfvars, checkout: str, path: str) -> None:
-    """Nothing says whether Terraform is run with the file, so a default that it would replace is no sure value."""
+def _note_alternative(found: Tfvars, folders: Folders, root: str, path: str) -> None:
+    """Nothing says whether Terraform is run with the file, so what it would replace is no sure value."""
+    is_own = _module_above(folders, path) == root
     try:
-        assigned = _assignments(checkout, path)
+        assigned = _assignments(folders.tree.repository.root, path)
     except Failure as error:
         found.problems.append(_unreadable(path, error))
+        if is_own:
+            found.doubt = found.doubt or Missing(reason=f"{path} could set it, and cannot be read")
         return
-    for name in assigned:
-        found.given.setdefault(name, Missing(reason=f"`var.{name}` is set in {path}, which may or may not be in use"))
+    if not is_own and not any(("variable", name) in folders.get(root).declarations for name in assigned):
+        return
+    for name, written in assigned.items():
+        earlier = found.given.get(name)
+        reason = f"`var.{name}` is set in {path}, which may or may not be in use"
+        if earlier is None:
+            found.given[name] = Missing(reason=reason)
+        elif isinstance(earlier, Written) and _differ(earlier, written):
+            found.given[name] = Missing(reason=f"{reason}, and differently in {earlier.file.path}")
     message = "Terraform reads this file only when told to, so its values were not taken"
     hint = (
-        "If you deploy with it, give it a name that ends in .auto.tfvars, "
+        "If you deploy with it, put it in the root module's folder under a name that ends in .auto.tfvars, "
         "delete the tables of its jobs from nomad-ci.toml, and run `nomad-ci init` again."
     )
     found.problems.append(warning("setup", message, hint, path))
+
+
+def _differ(first: Written, second: Written) -> bool:
+    return printing.one_line(first.expression) != printing.one_line(second.expression)
 
 
 def _assignments(checkout: str, path: str) -> dict[str, Written]:

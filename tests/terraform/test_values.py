@@ -91,6 +91,7 @@ WRITTEN = {
     "can(var.db.absent)": "false",
     '"%{ for n in [1, 2] }${n},%{ endfor }"': '"1,2,"',
     "max([1, 2]...)": "2",
+    'core::try(var.db.absent, core::upper("a"))': '"A"',
     "data.template_file.inline[*].rendered": '["n=0", "n=1"]',
     "module.names.size": "3",
     "module.names.here": 'file("names/main.tf")',
@@ -190,7 +191,7 @@ def test_which_tfvars_win(repo):
         "a.auto.tfvars": 'auto = "auto"\njson = "auto"',
         "b.auto.tfvars.json": '{"json": "${json}"}',
         "private.auto.tfvars": 'ignored = "private"',
-        "envs/prod.tfvars": 'chosen = "prod"\nfirst = "prod"',
+        "envs/prod.tfvars": 'chosen = "prod"\nfirst = "first"',
         ".gitignore": "private.*",
     }
     [job] = imported(repo.write(files))
@@ -202,6 +203,71 @@ def test_which_tfvars_win(repo):
         "overridden": "override",
     }
     assert [variable.name for variable in job.run_time] == ["ignored", "chosen"]
+
+
+def deploying(value, folder="infra"):
+    main = 'variable "image" { default = "dev" }\nlocals { tag = "dev" }\nresource "nomad_job" "web" {\n'
+    main += f'jobspec = templatefile("${{path.module}}/web.tftpl", {{ v = {value} }})\n}}\n'
+    return {f"{folder}/main.tf": main, f"{folder}/web.tftpl": "${v}", ".gitignore": "private*\n"}
+
+
+def found_in(repo, files):
+    with WorkingCopy(Repository(str(repo.write(files).root))) as tree:
+        return search(tree, lambda _: False, _looks_secret)
+
+
+PROD = 'image = "marked-value"'
+
+
+@pytest.mark.parametrize(
+    ("value", "files"),
+    [
+        ("var.image", {"envs/prod.tfvars": PROD}),
+        ("var.image", {"infra/private/prod.tfvars": PROD}),
+        ("var.image", {"infra/example-com.tfvars": PROD}),
+        ("var.image", {"infra/prod.tfvars": PROD, "infra/terraform.tfvars": 'image = "base"'}),
+        ("var.image", {"infra/private_override.tf": 'variable "image" { default = "marked-value" }'}),
+        ("var.image", {"infra/a_override.tf.json": '{"variable": {"image": {"default": "marked-value"}}}'}),
+        ("local.tag", {"infra/private_override.tf": 'locals { tag = "marked-value" }'}),
+        ('fileexists("private.conf")', {"infra/private.conf": ""}),
+        ('fileset(".", "*.conf")', {"infra/private.conf": ""}),
+    ],
+)
+def test_a_file_that_terraform_may_see_leaves_the_value_to_run_time(repo, value, files):
+    findings = found_in(repo, deploying(value) | files)
+    [job] = findings.imported
+    assert job.var_file == {}
+    assert next(iter(files)) in job.run_time[0].missing.reason
+    assert "marked-value" not in f"{findings.problems} {job.run_time[0].missing.reason}"
+
+
+def test_files_that_have_no_say_leave_the_value_alone(repo):
+    files = dict.fromkeys(["infra/example.tfvars", "dns/prod.tfvars", "infra/.terraform/m/a.tfvars"], PROD)
+    files |= {"dns/main.tf": "", "infra/private_override.tf": 'locals { tag = "x" }', "infra/private.conf": ""}
+    files["infra/web.tftpl"] = '${v}\n${fileexists("private.conf")}'
+    findings = found_in(repo, deploying('[var.image, fileset(".", "*.txt")]') | files)
+    [job] = findings.imported
+    assert printing.one_line(job.var_file["v"]) == '["dev", fileset(".", "*.txt")]'
+    assert [problem.path for problem in findings.problems] == ["infra/private_override.tf"]
+    assert [(problem.path, problem.line) for problem in job.problems] == [("infra/web.tftpl", 2)]
+
+
+@pytest.mark.parametrize(
+    "sign", [{"infra/terraform.tfvars": ""}, {"infra/state.tf": 'terraform {\nbackend "s3" {}\n}'}]
+)
+def test_an_example_does_not_displace_the_root_module(repo, sign):
+    example = {"examples/basic/main.tf": 'module "x" {\nsource = "../../infra"\nimage = "example"\n}'}
+    findings = found_in(repo, deploying("var.image") | example | sign)
+    assert [(job.origin.root, job.origin.address) for job in findings.imported] == [("infra", "nomad_job.web")]
+    assert [item.problem.path for item in findings.skipped] == list(example)
+
+
+def test_marked_and_broken_text_is_not_quoted(repo):
+    findings = found_in(repo, deploying('core::sensitive("marked-value")') | {"infra/b.tf": 'a = "" "marked-value"'})
+    [variable] = findings.imported[0].run_time
+    assert variable.missing.reason == "it is marked sensitive"
+    assert [(problem.path, problem.line) for problem in findings.problems] == [("infra/b.tf", 1)]
+    assert "marked-value" not in f"{findings.problems} {variable.expression}"
 
 
 @pytest.mark.parametrize(
