@@ -1,9 +1,11 @@
 """The steps that the import takes on values: computing known ones, and building formulas from the others."""
 
 import contextlib
+import os
 import posixpath
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 from nomad_ci import globs, limits
 from nomad_ci.git.tree import Resolved, Tree
@@ -13,9 +15,12 @@ from nomad_ci.hcl.terraform import conversion, file_functions, templates
 from nomad_ci.hcl.terraform.evaluator import FUNCTIONS, TerraformEvaluator
 from nomad_ci.hcl.values import Value
 from nomad_ci.terraform import terms
-from nomad_ci.terraform.terms import Formula, LooksSecret, MachinePath, Missing
+from nomad_ci.terraform.files import ignored_files
+from nomad_ci.terraform.terms import Formula, Keys, LooksSecret, MachinePath, Missing
 
 Build = Callable[..., Expression]  # makes a node from its operands
+
+_SHORTEST_SECRET_NUMBER = 1000  # a PIN; smaller numbers are counts and sizes
 
 # These only move their arguments' members about, so a member need not be known.
 _REARRANGING = (
@@ -54,6 +59,24 @@ class RootFiles:
 
     def exists(self, path: str) -> Value:
         return self.find(path).kind == "file"
+
+    def is_only_on_disk(self, path: str) -> bool:
+        """Terraform sees such a file, and the lock does not."""
+        found = self.find(path)
+        return found.kind == "missing" and os.path.isfile(os.path.join(self._tree.repository.root, found.path))
+
+    def ignored_match(self, folder: str, pattern: str) -> str | None:
+        """A file that `fileset` gives to Terraform, and not to the lock."""
+        start = self.find(folder).path
+        try:
+            matches = globs.matcher([f"./{posixpath.normpath(posixpath.join(globs.escape(start), pattern))}"])
+            return next((path for path in self._ignored if matches(f"./{path}")), None)
+        except globs.GlobError:
+            return None  # the lock will name it
+
+    @cached_property
+    def _ignored(self) -> list[str]:
+        return ignored_files(self._tree)
 
     def names(self, folder: str, pattern: str) -> Value:
         start = posixpath.normpath(posixpath.join(self._folder, folder))
@@ -147,6 +170,11 @@ class Calculator:
         is_absent = found.kind != "file" and name not in ("fileexists", "fileset")
         if found.kind == "outside" or is_absent:
             return Missing(reason=f"it reads `{found.path}`, which is not a file in the repository")
+        if name == "fileexists" and self.files.is_only_on_disk(present):
+            return Missing(reason=f"it looks for `{found.path}`, which git ignores")
+        pattern = self.present_value(others[0]) if name == "fileset" and others else None
+        if isinstance(pattern, str) and (ignored := self.files.ignored_match(present, pattern)):
+            return Missing(reason=f"it lists `{ignored}`, which git ignores")
         if name in ("file", "templatefile"):
             reading = terms.Reading(found.path, path, *others[:1])
             return replace(result, reading=reading, reads=result.reads | {found.path})
@@ -161,7 +189,7 @@ class Calculator:
     def present_value(self, value: Value) -> Value:
         """With each formula worked out from the files as they are now."""
 
-        def work_out(_: str, leaf: Value) -> Value:
+        def work_out(_: Keys, leaf: Value) -> Value:
             if not isinstance(leaf, Formula):
                 return leaf
             try:
@@ -171,7 +199,7 @@ class Calculator:
             except HclError:  # its message could quote the file
                 return Missing(reason="it fails on the files as they are")
 
-        return terms.with_leaves(value, "", work_out)
+        return terms.with_leaves(value, work_out)
 
     def members(self, collection: Value) -> Value:
         """A formula that gives a map, as a map of formulas with the keys that it has now."""
@@ -194,13 +222,20 @@ class Calculator:
     def without_secrets(self, name: str, value: Value) -> Value:
         """A secret that nobody marked as sensitive is not to be copied or printed either."""
 
-        def screen(key: str, leaf: Value) -> Value:
-            self.spend(1)
-            if isinstance(leaf, str) and self._looks_secret(key, leaf) and not self.files.exists(leaf):
-                return Missing(reason=f"`{key}` looks like a secret", is_secret=True)
+        def screen(keys: Keys, leaf: Value) -> Value:
+            constants = list(terms.constants_given_by(leaf.expression)) if isinstance(leaf, Formula) else [leaf]
+            self.spend(max(1, len(constants)))
+            if any(self._is_secret(keys, constant) for constant in constants):
+                reason = f"`{'.'.join(filter(None, keys))}` looks like a secret"
+                return Missing(reason=reason, is_secret=True, reads=terms.files_in(leaf))
             return leaf
 
-        return terms.with_leaves(value, name, screen)
+        return terms.with_leaves(value, screen, (name,))
+
+    def _is_secret(self, keys: Keys, constant: Value) -> bool:
+        if type(constant) is int and abs(constant) >= _SHORTEST_SECRET_NUMBER:
+            constant = values.to_string(constant)
+        return isinstance(constant, str) and self._looks_secret(keys, constant) and not self.files.exists(constant)
 
 
 def _rearranged(name: str, arguments: list[Value]) -> Value:

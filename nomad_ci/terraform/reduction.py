@@ -125,12 +125,12 @@ class Reduction:
     def _placed(self, key: str, item: Value, expression: Expression) -> Value:
         """Notes what was written for the key, in case it is the name of a job's variable."""
 
-        def note(_: str, leaf: Value) -> Value:
+        def note(_: terms.Keys, leaf: Value) -> Value:
             if isinstance(leaf, Missing):
                 return replace(leaf, items={**leaf.items, key: self._written.part(expression)})
             return leaf
 
-        return terms.with_leaves(item, key, note)
+        return terms.with_leaves(item, note)
 
     def _logical(self, operation: nodes.Operation, scope: Scope) -> Value:
         """The first operand may settle it, as in `var.db != null && var.db.port > 0`."""
@@ -209,7 +209,7 @@ class Reduction:
             arguments, expands_last = arguments[:-1] + arguments[-1], False
         if call.name == "abspath" and len(arguments) == 1 and isinstance(arguments[0], str | MachinePath):
             return _absolute(arguments[0])
-        return self._calculator.call(call.name.removeprefix("core::"), arguments, expands_last=expands_last)
+        return self._calculator.call(call.name, arguments, expands_last=expands_last)
 
     def _attempt(self, call: nodes.Call, scope: Scope) -> Value:
         """A formula may yet fail, so the arguments after one stay."""
