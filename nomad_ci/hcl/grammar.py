@@ -1,15 +1,31 @@
-"""python-hcl2's grammar as a parser. Its own parser also notes where each rule lies, which takes a third of a parse."""
+"""python-hcl2's grammar and lexer, as a parser.
+
+Its own parser also notes where each rule lies, which takes a third of a parse, and importing its package brings in a
+serializer, which takes a tenth of a hook's run. We need neither.
+"""
 
 import contextlib
 import functools
+import importlib.util
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import hcl2.parser
-from hcl2.postlexer import PostLexer
 from lark import Lark, Token, Tree
 
-_cache_file = hcl2.parser.PARSER_FILE.with_name(".nomad-ci-grammar.bin")
+if TYPE_CHECKING:
+    from hcl2.postlexer import PostLexer
+
+
+def _package_folder() -> Path:
+    found = importlib.util.find_spec("hcl2")
+    if not found or not found.origin:
+        raise ModuleNotFoundError("python-hcl2 is not installed")
+    return Path(found.origin).parent
+
+
+_FOLDER = _package_folder()
+_cache_file = _FOLDER / ".nomad-ci-grammar.bin"
 
 
 def keep_in(directory: str) -> None:
@@ -23,9 +39,16 @@ def keep_in(directory: str) -> None:
 
 @functools.cache
 def load() -> Lark:
-    return Lark.open(
-        "hcl2.lark", rel_to=hcl2.parser.__file__, parser="lalr", postlex=PostLexer(), cache=str(_cache_file)
-    )
+    return Lark.open(str(_FOLDER / "hcl2.lark"), parser="lalr", postlex=_post_lexer(), cache=str(_cache_file))
+
+
+def _post_lexer() -> "PostLexer":
+    spec = importlib.util.spec_from_file_location("hcl2.postlexer", _FOLDER / "postlexer.py")
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    lexer: PostLexer = module.PostLexer()
+    return lexer
 
 
 def parse(text: str) -> Tree[Token]:

@@ -53,7 +53,8 @@ def render(
 ) -> str:
     """`more_at` is Markdown that says where to find what was left out."""
     text = ""
-    for detail in _SHRINKING:
+    is_far_too_long = any(len(diff.lines) > limit for job in report.jobs for diff in job.diffs)
+    for detail in _SHRINKING[1:] if is_far_too_long else _SHRINKING:
         blocks = list(_Page(report, detail).blocks())
         if detail != _Detail():
             blocks.append(f"Shortened to fit. For the whole report, see {more_at}.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nomad_ci import disk
 from nomad_ci.git.alignment import Edit, edits_between
-from nomad_ci.render.secrecy import is_secret_file, mask_encoded, mask_lines
+from nomad_ci.render.secrecy import holds_encoded_secret, is_secret_file, mask_encoded, mask_lines
 from nomad_ci.results import HIDDEN, TextDiff
 
 _CONTEXT = 2
@@ -49,7 +49,11 @@ def hunks(old: Sequence[Line], new: Sequence[Line]) -> tuple[str, ...]:
             groups[-1].append(edit)
         else:
             groups.append([edit])
-    return tuple(line for group in groups for line in _hunk(group, old, new))
+    lines = [line for group in groups for line in _hunk(group, old, new)]
+    text = "\n".join(line[1:] for line in lines)
+    if holds_encoded_secret(text):  # one search of the whole is far quicker than one of each line
+        return tuple(line[0] + mask_encoded(line[1:]) for line in lines)
+    return tuple(lines)
 
 
 def _hunk(group: Sequence[Edit], old: Sequence[Line], new: Sequence[Line]) -> Iterator[str]:
@@ -59,7 +63,7 @@ def _hunk(group: Sequence[Edit], old: Sequence[Line], new: Sequence[Line]) -> It
     for edit in group:
         yield from _unchanged(new[position : edit.new.start])
         for sign, text, run in (("-", old, edit.old), ("+", new, edit.new)):
-            yield from (sign + mask_encoded(text[at].shown) for at in run)
+            yield from (sign + text[at].shown for at in run)
             if last_lines_look_alike and run and not text[run[-1]].compared.endswith("\n"):
                 yield "\\ no newline at the end"
         position = edit.new.stop
@@ -67,4 +71,4 @@ def _hunk(group: Sequence[Edit], old: Sequence[Line], new: Sequence[Line]) -> It
 
 
 def _unchanged(lines: Sequence[Line]) -> Iterator[str]:
-    return (f" {mask_encoded(line.shown)}".removesuffix("\r") for line in lines)
+    return (f" {line.shown}".removesuffix("\r") for line in lines)

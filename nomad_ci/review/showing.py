@@ -131,6 +131,8 @@ def redacted_lines(key: Key, cell: Cell) -> list[Line]:
 
 
 def real_lines(key: Key, cell: Cell | None, real: str) -> list[Line]:
+    if cell == (real, real) and not _is_secret_setting(key, real):  # no secret reaches it, as is usual
+        return masked(split_lines(real), split_lines(unmarked(real)))
     first, second = _split(cell or Cell("", ""))
     if len(first) != len(second) or _is_secret_setting(key, real):
         return [Line(f"{real}\n", HIDDEN)]

@@ -79,6 +79,10 @@ def mask_lines(lines: list[str]) -> list[str]:
     return masked
 
 
+def holds_encoded_secret(text: str) -> bool:
+    return any(mask_line(decoded) != decoded for _, decoded in decoded_runs(text))
+
+
 def mask_encoded(text: str) -> str:
     """Hides what would be a secret once decoded, as `base64encode` of a config with a password is."""
     for run, decoded in decoded_runs(text):
