@@ -1,6 +1,7 @@
 """A digest of all that a job is made from, except its run-time secrets, its comments and its layout."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from nomad_ci import disk
@@ -16,7 +17,7 @@ def public_digest(target: Target, public: Sources) -> str:
     source = disk.decode(public.text, job.jobspec)
     code: object = source
     if job.template:
-        code = [source, job.typed_vars]
+        code = [list(_without_comments(source)), job.typed_vars]
     elif job.syntax == "hcl":
         code = list(_tokens(parse.parse(source)))
     files = {posixpath.relpath(f"/{path}", f"/{job.workdir}"): tree.oid(path) for path in (*job.files, *job.links)}
@@ -32,6 +33,20 @@ def public_digest(target: Target, public: Sources) -> str:
         else:
             values.append(tree.oid(path))
     return digest([code, files, values, public.variables, public.environment, job.home])
+
+
+def _without_comments(template: str) -> Iterator[str]:
+    """A template's lines, less those that are blank or only a comment. Inside a heredoc, every line is content."""
+    heredoc = None
+    for line in template.split("\n"):
+        text = line.strip()
+        if heredoc:
+            yield line
+            heredoc = None if text == heredoc else heredoc
+        elif text and (not text.startswith(("#", "//")) or "{" in text):  # a comment can hold a directive
+            yield text
+            opening = re.search(r"<<-?([\w-]+)", text)
+            heredoc = opening[1] if opening else None
 
 
 def _tokens(file: nodes.Node) -> Iterator[object]:

@@ -24,3 +24,15 @@ def test_a_template_is_deployed_with_its_secret_and_follows_its_files(site):
     assert site.job("web")["TaskGroups"][0]["Tasks"][0]["Templates"][0]["EmbeddedTmpl"] == "two\n"
     stored = [site.ledger(), site.get("job/web/submission", version=1)]
     assert "mArK" not in json.dumps(stored, default=str) + "".join(run.out + run.err for run in runs)
+
+
+def test_a_comment_and_a_rotated_secret_together_rerun_nothing(site):
+    def setup(comment, content="# one"):
+        task = f'env {{\nKEY = "${{key}}"\n}}\ntemplate {{\ndestination = "local/a"\ndata = <<E\n{content}\nE\n}}'
+        return {"setup.tftpl": site.counted("setup", top=comment, task=task)}
+
+    config = {"nomad-ci.toml": '[jobs."setup.tftpl"]\ntemplate = "terraform"'}
+    site.ship(setup("") | config, env={"NOMAD_VAR_key": "first"})
+    assert site.ship(setup("# why"), env={"NOMAD_VAR_key": "second"}) == {"setup": "unchanged"}
+    assert site.ship(setup("# why", "# two"), env={"NOMAD_VAR_key": "third"}) == {"setup": "deployed"}
+    assert site.runs("setup") == 2
