@@ -194,6 +194,7 @@ class Deployer:
     ) -> Outcome:
         target = comparison.inventory.targets[update.address]
         job, render = self._job_context(comparison.inventory, target)
+        changed_files = self._history.changed_files(render, comparison.entry(target))  # before the entry moves on
         applier = Applier(job, render, comparison, self._history, update, self._conduct.review)
         outcome = outcome_of(lambda: applier.apply(obstacle, stops_follow=stops_follow))
         if outcome.result not in ("held", "blocked"):
@@ -203,9 +204,8 @@ class Deployer:
             outcome = outcome._replace(
                 problems=(*outcome.problems, Problem("held", message, "Pass it again next time."))
             )
-        self._receipt.add(
-            update.address, rows.for_update(applier.update, target, self._turns), outcome, render, job.watch.last_seen
-        )
+        row = rows.for_update(applier.update, target, self._turns, changed_files)
+        self._receipt.add(update.address, row, outcome, render, job.watch.last_seen)
         return outcome
 
     def _would_go_ahead(self, comparison: Comparison, update: Update) -> bool:

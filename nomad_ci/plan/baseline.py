@@ -78,6 +78,15 @@ class Baseline:
             Render(old, new.binary, record.supplied), old.fingerprint == record.fingerprint, is_base, record.spec
         )
 
+    def changed_files(self, new: Render, entry: Entry | None) -> tuple[str, ...]:
+        """From git, where the ledger has no list of files: after a rollback, or for a job with very many."""
+        if not entry or not entry.is_known or entry.latest.inputs or entry.latest.fingerprint == new.target.fingerprint:
+            return ()
+        earlier = self.earlier(new, entry)
+        if not earlier or not earlier.is_deployed:
+            return ()
+        return diff.changed_inputs(earlier.render.target.inputs, new.target.inputs)
+
     def _before_this_run(self, entry: Entry) -> Entry | None:
         """The groundwork has already given the entry this run's --var values, and its jobspec's new path."""
         if recorded := self._recorded.get(entry.address):

@@ -7,7 +7,6 @@ from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.ledger.supplied import ENV_PREFIX
-from nomad_ci.lock.diff import changed_inputs
 from nomad_ci.lock.model import Unreadable
 from nomad_ci.plan import holding, saved, walk
 from nomad_ci.plan.baseline import Baseline, Earlier
@@ -78,7 +77,7 @@ class _Explanation:
         update_now, awaited = walk.behind(update, obstacle), self._resources.awaited_by(address)
         live = self._observer.live_job(address) if update.exists and update_now.decision.action == "submit" else None
         preview = Preview(update_now, render, entry, live, self._baseline, self._cluster, commands, awaited)
-        row = _with_files_from_git(rows.for_update(update, target, self._turns), target, entry, preview.earlier)
+        row = rows.for_update(update, target, self._turns, self._baseline.changed_files(render, entry))
         row = self._attributed(row, target, preview.earlier)
         row = preview.add_to(row)
         if not obstacle and (clash := self._plan.clashes.get(address)):
@@ -180,14 +179,3 @@ class _Explanation:
             return []
         when = "only if it is given a new secret, `--var` or run-time file for them"
         return [f"The deploy would update these too, {when}: {some_of(names, 30)}."]
-
-
-def _with_files_from_git(row: JobReport, target: Target, entry: Entry | None, earlier: Earlier | None) -> JobReport:
-    """The ledger has no list of files for a rollback, or for a job with very many, and so blames the jobspec."""
-    if not entry or not entry.is_known or entry.latest.inputs or not earlier or not earlier.is_deployed:
-        return row
-    changed = changed_inputs(earlier.render.target.inputs, target.inputs)
-    if not changed or target.jobspec not in row.because:
-        return row
-    others = [name for name in row.because if name != target.jobspec]
-    return replace(row, because=tuple(dict.fromkeys([*others, *changed])))

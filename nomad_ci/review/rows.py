@@ -13,11 +13,15 @@ from nomad_ci.render.target import Target
 from nomad_ci.results import JobReport
 
 
-def for_update(update: Update, target: Target, turns: Mapping[Address, int]) -> JobReport:
-    turn = turns.get(update.address, 0)
-    return replace(
-        target.report(), change=update.delta, because=update.because, turn=turn, fingerprint=target.fingerprint
-    )
+def for_update(
+    update: Update, target: Target, turns: Mapping[Address, int], changed_files: tuple[str, ...]
+) -> JobReport:
+    """`changed_files` take the place of the jobspec, which is blamed where the ledger cannot name them."""
+    because, turn = update.because, turns.get(update.address, 0)
+    if changed_files:
+        others = [name for name in because if name != target.jobspec]
+        because = tuple(dict.fromkeys([*others, *changed_files]))
+    return replace(target.report(), change=update.delta, because=because, turn=turn, fingerprint=target.fingerprint)
 
 
 def for_removal(removal: Removal, request: Request, turns: Mapping[Address, int]) -> JobReport:

@@ -71,11 +71,16 @@ def test_a_failed_deploy_gives_the_command_and_the_job_then_stays_there(any_site
     assert (site.deploy().jobs, site.status("--strict").json["notes"]) == ({}, [])
 
 
-def test_a_plan_afterwards_names_the_file_that_differs(site):
+def test_plans_and_deploys_afterwards_name_the_file_that_differs(site):
     site.ship({"cron.nomad": periodic("cron", task=template('file("cron.yml")')), "cron.yml": "a: 1\n"})
     site.ship({"cron.yml": "a: 2\n"})
     site.operate("rollback", "cron")
     assert site.plan().jobs["cron"]["because"] == ["cron.yml"]
+    held = site.deploy().jobs["cron"]
+    assert (held["result"], held["because"]) == ("held", ["cron.yml"])
+    site.commit({"cron.yml": "a: 3\n"})
+    fixed = site.deploy().jobs["cron"]
+    assert (fixed["result"], fixed["because"]) == ("deployed", ["cron.yml"])
 
 
 def test_it_keeps_live_counts_and_promotes_its_canaries(site, laptop):
