@@ -108,7 +108,7 @@ def step_for_resource(situation: Situation, *, writes: bool) -> Step:
         target.path,
         "submit" if writes else "nothing",
         target.record.fingerprint[:_DIGEST_LENGTH],
-        exists=live is not None if situation.is_seen else situation.has_existed,
+        exists=situation.exists,
         edits=digest(edits, _DIGEST_LENGTH) if edits else "",
     )
 

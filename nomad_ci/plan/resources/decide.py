@@ -33,6 +33,11 @@ class Situation:
         return self.entry is not None and self.entry.deployed is not None
 
     @property
+    def exists(self) -> bool:
+        """By the ledger, where it was not seen."""
+        return self.live is not None if self.is_seen else self.has_existed
+
+    @property
     def is_edited(self) -> bool:
         """Whether its spec asks for anything else than it did when it was last deployed."""
         if not self.entry or self.entry.is_in_doubt:
@@ -97,8 +102,7 @@ def decide(situation: Situation, holds: HoldList) -> Provision:
 
 def _for_ours(situation: Situation) -> Provision:
     address, entry = situation.target.address, situation.entry
-    is_absent = situation.live is None if situation.is_seen else not situation.has_existed
-    if is_absent:
+    if not situation.exists:
         return _for_absent(situation)
     labels = tuple(situation.differences)
     if situation.is_named and situation.switches.repair:  # nothing shows whether Nomad has them

@@ -134,9 +134,7 @@ class ResourceObserver:
 
 
 def _is_yet_to_exist(sight: Sight) -> bool:
-    situation = sight.situation
-    is_absent = situation.live is None if situation.is_seen else not situation.has_existed
-    return is_absent and sight.provision.action != "fail"
+    return not sight.situation.exists and sight.provision.action != "fail"
 
 
 def _assumed_entries(base: ResourceTargets) -> Entries:
