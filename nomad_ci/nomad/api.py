@@ -9,8 +9,9 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+import msgspec
 import requests
 from nomad import api
 from nomad.api.base import Requester
@@ -144,6 +145,13 @@ class Api:
         if kind == "electing":
             return () if call.place.region in self._regions_down else ELECTION_PAUSES
         return RETRY_PAUSES if kind in (None, "busy", "error") else ()
+
+    def json_of(self, reply: requests.Response, kind: Any = Any) -> Any:
+        """Raises if the body is not JSON of that kind."""
+        try:
+            return msgspec.json.decode(reply.content, type=kind)
+        except ValueError:
+            raise self.not_nomad(reply) from None
 
     def not_nomad(self, reply: requests.Response) -> ClusterError:
         return ClusterError(self._foreign(reply), is_refusal=False)

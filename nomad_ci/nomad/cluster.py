@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import msgspec
@@ -153,14 +153,14 @@ class Cluster:
         reply = self.api.send(_reading(job))
         if not reply.ok:
             return None
-        return self._as_job(reply, self._json(reply))
+        return self._as_job(reply, self.api.json_of(reply))
 
     def versions(self, job: Address) -> list[NomadJob]:
         reply = self.api.send(_reading(job, "/versions"))
         if not reply.ok:
             return []
         self._read(reply, _Versions)
-        return [self._as_job(reply, data) for data in self._json(reply)["Versions"]]
+        return [self._as_job(reply, data) for data in self.api.json_of(reply)["Versions"]]
 
     def submission(self, job: Address, version: int) -> Submission:
         return self._ask(_reading(job, "/submission", version=version), Submission) or Submission()
@@ -301,15 +301,9 @@ class Cluster:
     def _require(self, call: Call, kind: type[T]) -> T:
         return self._read(self.api.send(call), kind)
 
-    def _json(self, reply: requests.Response) -> Any:
-        try:
-            return msgspec.json.decode(reply.content)
-        except ValueError:
-            raise self.api.not_nomad(reply) from None
-
     def _read(self, reply: requests.Response, kind: type[T]) -> T:
         try:
-            return view.read(self._json(reply), kind)
+            return view.read(self.api.json_of(reply), kind)
         except ValueError:
             raise self.api.not_nomad(reply) from None
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import msgspec
-
 from nomad_ci.address import Address
 from nomad_ci.nomad.api import Call, ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster
@@ -22,12 +20,8 @@ class ResourceApi:
         if self._place.namespace in self._cluster.future_namespaces:
             return None
         reply = self._cluster.api.send(Call("get", self._place, path, needs))
-        if not reply.ok:
-            return None
-        try:
-            return msgspec.json.decode(reply.content, type=Data)
-        except msgspec.DecodeError:
-            raise self._cluster.api.not_nomad(reply) from None
+        data: Data | None = self._cluster.api.json_of(reply, Data) if reply.ok else None
+        return data
 
     def host_volumes(self, prefix: str, needs: str) -> list[dict[str, Any]]:
         query = {"type": "host", "prefix": prefix}
@@ -36,12 +30,10 @@ class ResourceApi:
         if reply.ok and not is_marked and not reply.content:  # how an older Nomad answers for a type that it lacks
             hint = "Upgrade the cluster, or set the volume up in the client's config and take it out of nomad-ci.toml."
             raise failure("old-nomad", "dynamic host volumes need Nomad 1.10, and this cluster is older", hint)
-        try:
-            if is_marked:
-                return msgspec.json.decode(reply.content, type=list[dict[str, Any]])
-        except msgspec.DecodeError:
-            pass
-        raise self._cluster.api.not_nomad(reply)
+        if not is_marked:
+            raise self._cluster.api.not_nomad(reply)
+        volumes: list[dict[str, Any]] = self._cluster.api.json_of(reply, list[dict[str, Any]])
+        return volumes
 
     def send(self, write: Write) -> None:
         call = Call("put", self._place, write.path, write.needs, write.body, is_repeatable=write.is_repeatable)
