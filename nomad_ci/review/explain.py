@@ -43,7 +43,7 @@ class _Explanation:
         self._observer, self._inventory, self._entries = planner.observer, planner.inventory, planner.entries
         self._plan = planner.plan()
         self._turns = walk.turns(self._plan)
-        self._resources = ResourceExplanation(request, self._cluster, planner, self._plan)
+        self._resources = ResourceExplanation(request, self._cluster, planner, self._plan, self._turns)
         self._rows: list[JobReport] = []
         self._steps: list[saved.Step] = []
         self._succeeding: set[Address] = set()

@@ -1,6 +1,6 @@
 """The rows that a plan has for resources."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from nomad_ci.address import VOLUME_KINDS, Address
@@ -35,10 +35,12 @@ _EFFECTS: dict[ResourceAction, Effect] = {
 class ResourceExplanation:
     """The resources' rows and saved steps, gathered as a plan is walked."""
 
-    def __init__(self, request: Request, cluster: Cluster | None, planner: Planner, plan: Plan) -> None:
-        self._request, self._cluster, self._plan = request, cluster, plan
+    def __init__(
+        self, request: Request, cluster: Cluster | None, planner: Planner, plan: Plan, turns: Mapping[Address, int]
+    ) -> None:
+        self._request, self._cluster, self._plan, self._turns = request, cluster, plan, turns
         self._sights, self._at_base = planner.sights, planner.resources.at_base
-        self._turns = walk.turns(plan) if planner.sights or plan.releases else {}
+        self._written = {node for node, provision in plan.provisions.items() if provision.writes}
         self._under_review: dict[str, tuple[str, ...]] = {}
         if request.base:
             found = diff_resources(request.base.lock, request.head.lock)
@@ -50,8 +52,7 @@ class ResourceExplanation:
 
     def awaited_by(self, job: Address) -> list[Sight]:
         """What the job needs, and this plan is to create or update."""
-        sights = [self._sights[node] for node in self._plan.prerequisites[job] if node in self._plan.provisions]
-        return [sight for sight in sights if sight.provision.writes]
+        return [self._sights[node] for node in self._plan.prerequisites[job] if node in self._written]
 
     def predict(self, planned: Provision, obstacle: Obstacle | None) -> Obstacle | None:
         sight, provision = self._sights[planned.address], walk.provision_behind(planned, obstacle)
