@@ -26,13 +26,17 @@ class Ancestry:
     def _ask(self, commit: str) -> bool | None:
         if self._fetches:
             return self._repository.is_ancestor(self._ours, commit)
-        return self._repository.ask("merge-base", "--is-ancestor", "--end-of-options", self._ours, commit) is not None
+        return self._precedes(self._ours, commit)
+
+    def _precedes(self, older: str, newer: str) -> bool:
+        """By the history that is here."""
+        return self._repository.ask("merge-base", "--is-ancestor", "--end-of-options", older, newer) is not None
 
     def is_elsewhere(self, commit: str) -> bool:
         """Whether it is known to be on another branch: neither before ours nor after it."""
         if commit == self._ours or self.is_later(commit) or self._repository.is_shallow():
             return False
-        return self._repository.ask("merge-base", "--is-ancestor", "--end-of-options", commit, self._ours) is None
+        return not self._precedes(commit, self._ours)
 
     @property
     def going_back_from(self) -> str:
