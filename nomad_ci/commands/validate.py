@@ -37,16 +37,15 @@ def validate(head: Snapshot, options: Options) -> Report:
     resources = _chosen_resources(head, envs, options.jobs)
     names = [name for name in options.jobs if not resource_selection.named(head, envs, name)]
     jobs = _chosen(head, [job for job in head.lock.jobs if job.env in envs], names) if names or not options.jobs else []
-    rows, notes = [], ["No job to validate. `nomad-ci list` shows what jobs read."]
-    if resources:  # the lock has checked them
-        notes = [_not_checked(options.env)]
+    rows, notes = [], []
     if jobs:
         binary = Binary()
         binary.require()
         rows = order.side_by_side(lambda job: _check(head, job, runtime, binary), jobs)
-        notes = [f"{count_of(sum(not row.problems for row in rows), 'job')} valid.", _not_checked(options.env)]
-    if resources:
-        notes.insert(-1, f"{count_of(len(resources), 'resource')} valid.")
+        notes.append(f"{count_of(sum(not row.problems for row in rows), 'job')} valid.")
+    if resources:  # the lock has checked them
+        notes.append(f"{count_of(len(resources), 'resource')} valid.")
+    notes.append(_not_checked(options.env) if notes else "No job to validate. `nomad-ci list` shows what jobs read.")
     report = Report(
         "validate",
         (*rows, *map(resource_selection.resource_report, resources)),
