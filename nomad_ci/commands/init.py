@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from nomad_ci import secrecy
 from nomad_ci.commands.setup import config_text, hook, loose_ends, proposal, specs, strays, summary, tables, workflow
 from nomad_ci.commands.setup.progress import Setup
 from nomad_ci.commands.setup.proposal import Proposal
@@ -12,7 +13,6 @@ from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.lock.writing import write_lock
 from nomad_ci.problems import exit_code, some_of, warning
-from nomad_ci.render import secrecy
 from nomad_ci.results import Report
 from nomad_ci.terraform.search import Findings, search
 

@@ -7,7 +7,8 @@ from nomad_ci.ledger import transitions
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.request import Request
-from nomad_ci.render.target import Target, is_secret_variable
+from nomad_ci.render.target import Target
+from nomad_ci.secrecy import is_secret_variable
 
 _STOP_OPTIONS = ("deregister_on_destroy", "deregister_on_id_change", "purge_on_destroy")
 STOP_DEFAULTS: dict[str, bool] = {name: getattr(JobOptions(), name) for name in _STOP_OPTIONS}

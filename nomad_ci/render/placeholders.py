@@ -17,10 +17,10 @@ from nomad_ci.lock.supplied import Supplied
 from nomad_ci.lock.variables import constraint_if_sound, read_var_file, takes_text
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.render import rewriting
-from nomad_ci.render.secrecy import is_secret_file, looks_secret
 from nomad_ci.render.secret_references import disguising_edits
 from nomad_ci.render.sources import JobSources, as_nomad_reads
 from nomad_ci.render.target import Target
+from nomad_ci.secrecy import is_secret_file, looks_secret
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from nomad_ci.nomad.job import JobData
 from nomad_ci.problems import Code, Failure, Problem
 from nomad_ci.regexes import lazy_regex
 from nomad_ci.render.renders import Render
-from nomad_ci.render.secrecy import is_secret_setting, looks_secret, mask_lines
 from nomad_ci.render.sources import JobSources
 from nomad_ci.results import HIDDEN
+from nomad_ci.secrecy import is_secret_setting, looks_secret, mask_lines
 
 _QUOTES_NOMAD: tuple[Code, ...] = (
     "forbidden",

@@ -6,7 +6,7 @@ from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Block, Node
 from nomad_ci.regexes import lazy_regex
 from nomad_ci.render.rewriting import Edit
-from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.secrecy import looks_secret
 
 _WRITTEN_STEPS = lazy_regex(r'(?:\s*\.\s*[\w-]+|\[\s*(?:"[^"$%\\]*"|\d+)\s*\])*')
 # As an HCL string: a text that is no key, since no colon follows it, or a lone number too long to be a count.

@@ -11,8 +11,8 @@ from nomad_ci.nomad.binary import Sources
 from nomad_ci.once import computed_once
 from nomad_ci.problems import Failure, failure, line_at, some_of
 from nomad_ci.regexes import lazy_regex
-from nomad_ci.render.secrecy import is_secret_file, looks_secret
 from nomad_ci.render.target import Target, analyse_privately
+from nomad_ci.secrecy import is_secret_file, looks_secret
 
 if TYPE_CHECKING:
     from nomad_ci.lock.analysis import Analysis

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Block, Expression, Node
-from nomad_ci.render.secrecy import looks_secret
+from nomad_ci.secrecy import looks_secret
 
 # The result of each of these holds its arguments, whatever they are.
 _HAND_ON = frozenset({

@@ -16,8 +16,8 @@ from nomad_ci.lock.supplied import Supplied
 from nomad_ci.once import computed_once
 from nomad_ci.problems import Failure, failure
 from nomad_ci.render.runtime import Runtime, private_files
-from nomad_ci.render.secrecy import holds_secret, looks_secret
 from nomad_ci.results import JobReport
+from nomad_ci.secrecy import is_secret_variable
 
 if TYPE_CHECKING:
     from nomad_ci.lock.analysis import Analysis
@@ -138,10 +138,6 @@ class Target:
         url = links.job_page(self.snapshot.config.ui_url(self.job.env), self.address)
         job, address = self.job, self.address
         return JobReport(address.id, address.namespace, job.env, job.jobspec, job.files, instance=job.instance, url=url)
-
-
-def is_secret_variable(name: str, text: str) -> bool:
-    return looks_secret(name) or holds_secret(text)
 
 
 def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> Target:

@@ -7,8 +7,8 @@ from nomad_ci.hcl.terraform import file_functions, templates
 from nomad_ci.hcl.values import Value
 from nomad_ci.lock.template import Template
 from nomad_ci.regexes import lazy_regex
-from nomad_ci.render.secrecy import looks_secret
 from nomad_ci.render.steering import deciding_parts
+from nomad_ci.secrecy import looks_secret
 
 _STATEMENT = lazy_regex(r'(?m)^[ \t]*([\w-]+)[ \t]*[={"]')
 _ASSIGNMENT = lazy_regex(r"([\w-]+)[ \t]*=(?!=)")

@@ -11,9 +11,9 @@ from nomad_ci.nomad.job import Constraint, Group, NomadJob, Periodic, Task, Upda
 from nomad_ci.nomad.rollout import newest
 from nomad_ci.once import computed_once
 from nomad_ci.render.renders import Render
-from nomad_ci.render.secrecy import looks_secret, mask_line
 from nomad_ci.results import HIDDEN
 from nomad_ci.review import showing
+from nomad_ci.secrecy import looks_secret, mask_line
 
 Attributes = dict[str, Any]
 

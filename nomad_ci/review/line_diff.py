@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from nomad_ci import disk
 from nomad_ci.git.alignment import Edit, edits_between
-from nomad_ci.render.secrecy import holds_encoded_secret, is_secret_file, mask_encoded, mask_lines
 from nomad_ci.results import HIDDEN, TextDiff
+from nomad_ci.secrecy import holds_encoded_secret, is_secret_file, mask_encoded, mask_lines
 
 _CONTEXT = 2
 

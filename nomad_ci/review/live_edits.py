@@ -13,11 +13,11 @@ from nomad_ci.plan import drift, matching
 from nomad_ci.problems import Failure, Problem, some_of, warning
 from nomad_ci.render.redaction import Redacted
 from nomad_ci.render.renders import Render
-from nomad_ci.render.secrecy import mask_labels
 from nomad_ci.results import HIDDEN, DriftedField
 from nomad_ci.review import showing
 from nomad_ci.review.names import Names
 from nomad_ci.review.showing import Table
+from nomad_ci.secrecy import mask_labels
 
 _TEXT = "(text)"
 _MOST_FIELDS = 8

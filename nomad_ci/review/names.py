@@ -7,10 +7,10 @@ from functools import cached_property
 from nomad_ci.nomad import defaults, labels
 from nomad_ci.nomad.fields import Key
 from nomad_ci.render.renders import Render
-from nomad_ci.render.secrecy import mask_labels
 from nomad_ci.results import HIDDEN
 from nomad_ci.review import showing
 from nomad_ci.review.showing import Table
+from nomad_ci.secrecy import mask_labels
 
 
 class Names:

@@ -10,8 +10,8 @@ from nomad_ci.nomad import evidence
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health, judge, up_in
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.render.target import is_secret_variable
 from nomad_ci.results import HIDDEN
+from nomad_ci.secrecy import is_secret_variable
 
 _GOOD = ("healthy", "succeeded", "scheduled", "ready")
 

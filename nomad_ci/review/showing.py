@@ -9,9 +9,9 @@ from nomad_ci.nomad import edits, labels
 from nomad_ci.nomad.fields import Fields, Key
 from nomad_ci.nomad.job import JobData
 from nomad_ci.render.redaction import Redacted
-from nomad_ci.render.secrecy import is_secret_setting, looks_secret, mask_encoded, mask_line
 from nomad_ci.results import HIDDEN
 from nomad_ci.review.line_diff import Line, masked, split_lines
+from nomad_ci.secrecy import is_secret_setting, looks_secret, mask_encoded, mask_line
 
 RANDOM = "(random)"
 

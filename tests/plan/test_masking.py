@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from nomad_ci.render.secrecy import holds_secret, is_secret_file, is_secret_setting, looks_secret, mask_line, mask_lines
 from nomad_ci.results import HIDDEN
+from nomad_ci.secrecy import holds_secret, is_secret_file, is_secret_setting, looks_secret, mask_line, mask_lines
 from tests.helpers.repository import PROJECT
 
 CORPUS = PROJECT / "tests/data/secrecy"

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from nomad_ci.render.secrecy import looks_secret, mask_lines
+from nomad_ci.secrecy import looks_secret, mask_lines
 from tests.helpers.jobspecs import IMPATIENT, NO_RETRIES, env, periodic, service, template
 
 SOURCES = ("environment", "runtime", "filtered", "varfile", "live", "flag")

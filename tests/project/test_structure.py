@@ -14,6 +14,7 @@ PACKAGE = PROJECT / "nomad_ci"
 LAYERS = [
     "git",
     "config",
+    "secrecy",
     "hcl",
     "resources",
     "lock",

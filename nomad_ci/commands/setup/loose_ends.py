@@ -9,7 +9,7 @@ from nomad_ci.commands.setup.tables import Table
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.hints import pasteable
 from nomad_ci.problems import Problem, count_of, some_of, warning
-from nomad_ci.render.secrecy import mask_line
+from nomad_ci.secrecy import mask_line
 from nomad_ci.terraform.jobs import RunTimeVariable
 
 _LONGEST_EXPRESSION = 240

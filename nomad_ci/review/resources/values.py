@@ -4,10 +4,10 @@ import json
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from nomad_ci import secrecy
 from nomad_ci.plan.resources.decide import Situation
 from nomad_ci.plan.resources.targets import ResourceTarget
 from nomad_ci.problems import Problem
-from nomad_ci.render import secrecy
 from nomad_ci.render.scrubbing import Scrubber
 from nomad_ci.resources import settings
 from nomad_ci.resources.fields import Data

@@ -4,13 +4,13 @@ import re
 from functools import lru_cache
 from pathlib import PurePosixPath
 
-from nomad_ci.render.secrecy.blocks import Scan
-from nomad_ci.render.secrecy.encoded import decoded_runs
-from nomad_ci.render.secrecy.line_search import LineSearch
-from nomad_ci.render.secrecy.names import Hint, hint_among_secrets, hint_of
-from nomad_ci.render.secrecy.shapes import Span, credential_spans
-from nomad_ci.render.secrecy.values import is_secret_value
 from nomad_ci.results import HIDDEN
+from nomad_ci.secrecy.blocks import Scan
+from nomad_ci.secrecy.encoded import decoded_runs
+from nomad_ci.secrecy.line_search import LineSearch
+from nomad_ci.secrecy.names import Hint, hint_among_secrets, hint_of
+from nomad_ci.secrecy.shapes import Span, credential_spans
+from nomad_ci.secrecy.values import is_secret_value
 
 _SECRET_FILE = (
     r"id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|.*(?:htpasswd|pgpass|netrc|keyfile|keyring)|\.erlang\.cookie|.*key\.pem"
@@ -46,6 +46,10 @@ def holds_secret(value: str) -> bool:
     if re.fullmatch(r"[a-z0-9.-]++:[\w.-]++(?:@sha256:\w++)?", value):  # an image, which may be called `token`
         return any(credential_spans(LineSearch([value])))
     return mask_line(value) != value
+
+
+def is_secret_variable(name: str, text: str) -> bool:
+    return looks_secret(name) or holds_secret(text)
 
 
 def is_secret_file(path: str, content: bytes) -> bool:

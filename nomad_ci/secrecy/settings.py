@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nomad_ci.render.secrecy.names import Hint, hint_among_secrets, hint_of
-from nomad_ci.render.secrecy.values import is_secret_value
+from nomad_ci.secrecy.names import Hint, hint_among_secrets, hint_of
+from nomad_ci.secrecy.values import is_secret_value
 
 LABEL = r"""(?i:\b(?:name|key))["']?\s*+[:=]\s*+["']?([\w.-]++)"""
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from nomad_ci.render.secrecy.line_search import LineSearch
-from nomad_ci.render.secrecy.names import NAME_CUES, Hint, hint_of
-from nomad_ci.render.secrecy.settings import LABEL, Setting, bracket_steps, secret_settings
-from nomad_ci.render.secrecy.shapes import Span, credential_spans
-from nomad_ci.render.secrecy.values import is_reference, is_secret_value, looks_random
+from nomad_ci.secrecy.line_search import LineSearch
+from nomad_ci.secrecy.names import NAME_CUES, Hint, hint_of
+from nomad_ci.secrecy.settings import LABEL, Setting, bracket_steps, secret_settings
+from nomad_ci.secrecy.shapes import Span, credential_spans
+from nomad_ci.secrecy.values import is_reference, is_secret_value, looks_random
 
 _MOST_FIELDS_IN_AN_ITEM = 12
 _TEXT_OPENER = r"(?:[!&]\S+ +)?[|>][-+\d]{0,2}(?:\s++#.*)?"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from nomad_ci.render.secrecy.line_search import LineSearch
-from nomad_ci.render.secrecy.values import is_reference, looks_random
+from nomad_ci.secrecy.line_search import LineSearch
+from nomad_ci.secrecy.values import is_reference, looks_random
 
 Span = tuple[int, int]
 

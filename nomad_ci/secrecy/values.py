@@ -2,7 +2,7 @@
 
 import re
 
-from nomad_ci.render.secrecy.names import Hint
+from nomad_ci.secrecy.names import Hint
 
 # A reference with a literal fallback is left out: the fallback is the secret.
 _FALLBACK = r"""\bdefault\s++"[^"]|(?:OrDefault|\bor)\s++(?:"[^"]*+"|\([^()]*+\)|[.$][\w.]++)\s++"[^"]"""
