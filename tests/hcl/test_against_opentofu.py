@@ -86,6 +86,16 @@ def test_templates_and_functions_give_opentofus_bytes(tmp_path):
     assert theirs.count(FAILS) < len(sources) / 5
 
 
+def test_yaml_scalars_are_read_as_opentofu_reads_them(tmp_path):
+    sources = [f"${{yamldecode({cases.quoted(f'a: {scalar}')})}}" for scalar in cases.YAML_SCALARS]
+    for number, source in enumerate(sources):
+        (tmp_path / f"{number}.tftpl").write_text(source)
+    theirs = dict(zip(cases.YAML_SCALARS, by_opentofu(tmp_path, len(sources)), strict=True))
+    ours = {scalar: by_us(tmp_path, source) for scalar, source in zip(cases.YAML_SCALARS, sources, strict=True)}
+    assert ours == theirs
+    assert ours["2026-01-29"] == '{"a":"2026-01-29T00:00:00Z"}'
+
+
 def test_every_function_has_cases():
     written = "".join(cases.each_form(random.Random(SEED)))
     assert [name for name in (*evaluator.FUNCTIONS, *file_functions.NAMES) if f"{name}(" not in written] == []

@@ -1,5 +1,6 @@
 """Terraform's `yamldecode`."""
 
+import calendar
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +12,14 @@ from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.values import Undecidable, Value
 
 _UNTAGGED = "untagged"
+_STRING_TAG = "tag:yaml.org,2002:str"
 _DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_DATE = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])")
-_TIME_IN_UTC = re.compile(rf"{_DATE.pattern}T([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]Z")
-_RARE_FORMS = re.compile(r"[-+]?\.(inf|nan)|[-+]0[xo]\w+|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([t ].*)?", re.IGNORECASE)
+_OCTAL_OR_HEX = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
+_INFINITE_OR_BINARY = re.compile(r"[-+]?\.(inf|Inf|INF)|\.[0-9]+[pP][-+]?[0-9]+")
+_DATE = re.compile(r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})(.*)", re.DOTALL)
+_CLOCK = r"([0-9]{1,2}):([0-9]{1,2}):([0-9]{1,2})(?:[.,][0-9]+)?"
+_TIME_WITH_ZONE = re.compile(rf"[Tt]{_CLOCK}(?:Z|([-+])([0-9]{{2}}):([0-9]{{2}}))")
+_TIME_IN_UTC = re.compile(rf" +{_CLOCK}")
 
 
 def read(text: str) -> Value:
@@ -36,14 +41,12 @@ def read(text: str) -> Value:
 def _value(node: Any, allowance: Iterator[int]) -> Value:
     if next(allowance, None) is None:
         raise LimitError(f"the YAML has more than {limits.COLLECTION_ITEMS:,} values")
-    if node.id == "scalar" and node.tag.endswith(":str"):
-        return node.value
+    if node.id == "scalar":
+        return _scalar(node)
     if node.tag != _UNTAGGED:
         raise Undecidable
     if node.id == "sequence":
         return [_value(item, allowance) for item in node.value]
-    if node.id == "scalar":
-        return node.value if node.style else _plain_scalar(node.value)
     mapping: dict[str, Value] = {}
     for key, item in node.value:
         if key.value == "<<" and not key.style:
@@ -59,13 +62,61 @@ def _merged(value: Value) -> dict[str, Value]:
     return value
 
 
-def _plain_scalar(text: str) -> Value:
+def _scalar(node: Any) -> Value:
+    if node.tag == _STRING_TAG:
+        return node.value
+    if node.tag != _UNTAGGED:
+        raise Undecidable
+    if node.style in ("'", '"'):
+        return node.value
+    value = _unquoted_scalar(node.value)
+    if node.style and value is not None:  # a block is read like plain text, and then made a string again
+        return values.to_string(value)
+    return value
+
+
+def _unquoted_scalar(text: str) -> Value:
     if _DECIMAL.fullmatch(text):
         return values.parse_number(text)
-    if re.fullmatch(r"0x[0-9a-fA-F]{1,15}|0o[0-7]{1,20}", text):
+    if _OCTAL_OR_HEX.fullmatch(text):
+        if int(text, 0) >= 2**64:
+            raise HclError("the YAML has an octal or hexadecimal number of more than 64 bits")
         return int(text, 0)
-    if _DATE.fullmatch(text):
-        return f"{text}T00:00:00Z"
-    if _RARE_FORMS.fullmatch(text) and not _TIME_IN_UTC.fullmatch(text):
+    if text in (".nan", ".NaN", ".NAN"):
+        raise HclError("the YAML has a `.nan`, which is not a number")
+    if _INFINITE_OR_BINARY.fullmatch(text):
         raise Undecidable
-    return YAML_WORDS.get(text, text)
+    return _timestamp(text) or YAML_WORDS.get(text, text)
+
+
+def _timestamp(text: str) -> str | None:
+    """A date or a time in RFC 3339's form, to the second. None for other text, and for a day that does not exist."""
+    date = _DATE.fullmatch(text)
+    if not date:
+        return None
+    year, month, day = map(int, date.groups()[:3])
+    if not 1 <= month <= 12 or not 1 <= day <= calendar.monthrange(year, month)[1]:
+        return None
+    time = _time_of_day(date[4])
+    if not time:
+        return None
+    return f"{year:04}-{month:02}-{day:02}T{time}"
+
+
+def _time_of_day(text: str) -> str | None:
+    """From what follows a date."""
+    if not text:
+        return "00:00:00Z"
+    found = _TIME_WITH_ZONE.fullmatch(text) or _TIME_IN_UTC.fullmatch(text)
+    if not found:
+        return None
+    hour, minute, second = map(int, found.groups()[:3])
+    if hour > 23 or minute > 59 or second > 59:
+        return None
+    zone = "Z"
+    if found.lastindex == 6:
+        if int(found[5]) > 24 or int(found[6]) > 60:
+            return None
+        if offset := int(found[5]) * 60 + int(found[6]):
+            zone = f"{found[4]}{offset // 60:02}:{offset % 60:02}"
+    return f"{hour:02}:{minute:02}:{second:02}{zone}"
