@@ -51,13 +51,13 @@ def run(options: Options) -> Report:
     workflow.add_workflow(setup, source, branch)
     additions = list(config_text.additions(proposed)) if had_config else []
     setup.notes += [*additions, "", summary.tally(proposed, findings, len(skipped_by_name))]
-    setup.notes += summary.next_steps(proposed, must_edit_config=bool(additions))
+    setup.notes += summary.next_steps(proposed, findings, must_edit_config=bool(additions))
     return Report("init", general=tuple(dict.fromkeys(setup.problems)), notes=tuple(setup.notes))
 
 
 def _propose(setup: Setup, workspace: Workspace) -> tuple[Findings, Proposal]:
     before = workspace.working_copy()
-    findings = search(before.tree, tables.exclusion_test(before.config), _looks_secret)
+    findings = search(before.tree, tables.exclusion_test(before.config), _looks_secret, secrecy.is_secret_file)
     proposed = proposal.start(before.config, tables.lay_out(findings.imported))
     tree = before.tree
     if written := tables.write_var_files(setup, proposed.new):

@@ -14,13 +14,14 @@ from nomad_ci.hcl.nodes import Expression, HclError, LimitError, UnsupportedErro
 from nomad_ci.hcl.terraform import conversion, file_functions, templates
 from nomad_ci.hcl.terraform.evaluator import FUNCTIONS, TerraformEvaluator
 from nomad_ci.hcl.values import Value
-from nomad_ci.terraform import terms
+from nomad_ci.terraform import printing, terms
 from nomad_ci.terraform.files import ignored_files
-from nomad_ci.terraform.terms import Formula, Keys, LooksSecret, MachinePath, Missing
+from nomad_ci.terraform.terms import Formula, IsSecretFile, Keys, LooksSecret, MachinePath, Missing
 
 Build = Callable[..., Expression]  # makes a node from its operands
 
 _SHORTEST_SECRET_NUMBER = 1000  # a PIN; smaller numbers are counts and sizes
+_SEPARATORS = ("", ":", ",", ";", "=", "/")  # as `split` and `join` take them
 
 # These only move their arguments' members about, so a member need not be known.
 _REARRANGING = (
@@ -41,8 +42,8 @@ _REARRANGING = (
 class RootFiles:
     """The tree's files, by paths that start at a root module."""
 
-    def __init__(self, tree: Tree, folder: str) -> None:
-        self._tree, self._folder = tree, folder
+    def __init__(self, tree: Tree, folder: str, is_secret_file: IsSecretFile) -> None:
+        self._tree, self._folder, self._is_secret_file = tree, folder, is_secret_file
 
     def find(self, path: str) -> Resolved:
         if path.startswith("~"):
@@ -50,12 +51,16 @@ class RootFiles:
         return self._tree.resolve(posixpath.normpath(posixpath.join(self._folder, path)))
 
     def read(self, path: str) -> bytes | None:
+        """None for a file that is encrypted or secret, since what is read here can end up in the config."""
         found = self.find(path)
         if found.kind != "file":
             raise HclError(f"`{found.path}` is not a file in the repository")
         if self._tree.is_filtered(found.path):
             return None
-        return self._tree.read(found.path)
+        content = self._tree.read(found.path)
+        if self._is_secret_file(found.path, content):
+            return None
+        return content
 
     def exists(self, path: str) -> Value:
         return self.find(path).kind == "file"
@@ -83,7 +88,7 @@ class RootFiles:
         try:
             found = self._tree.glob(posixpath.join(globs.escape(start), pattern))
         except globs.GlobError as error:
-            raise LimitError(f"the pattern `{pattern}` cannot be used: {error}") from None
+            raise LimitError(f"the pattern of this `fileset` cannot be used: {error}") from None
         names = [name for name, resolved in found.items() if resolved.kind == "file"]
         return values.to_set(posixpath.relpath(f"/{name}", f"/{start}") for name in names)
 
@@ -130,7 +135,7 @@ class Calculator:
         except UnsupportedError as error:
             return Missing(reason=error.message)
         if terms.is_vague(value):
-            return Missing(reason="it cannot be worked out from what git stores")
+            return Missing(reason="it cannot be worked out without a file that is encrypted or looks secret")
         return value
 
     def convert(self, value: Value, constraint: Expression | None) -> Value:
@@ -169,7 +174,9 @@ class Calculator:
         found = self.files.find(present)
         is_absent = found.kind != "file" and name not in ("fileexists", "fileset")
         if found.kind == "outside" or is_absent:
-            return Missing(reason=f"it reads `{found.path}`, which is not a file in the repository")
+            # A path that comes from another file could be one of that file's secrets.
+            shown = printing.one_line(path.expression) if isinstance(path, Formula) else found.path
+            return Missing(reason=f"it reads `{shown}`, which is not a file in the repository")
         if name == "fileexists" and self.files.is_only_on_disk(present):
             return Missing(reason=f"it looks for `{found.path}`, which git ignores")
         pattern = self.present_value(others[0]) if name == "fileset" and others else None
@@ -235,7 +242,9 @@ class Calculator:
     def _is_secret(self, keys: Keys, constant: Value) -> bool:
         if type(constant) is int and abs(constant) >= _SHORTEST_SECRET_NUMBER:
             constant = values.to_string(constant)
-        return isinstance(constant, str) and self._looks_secret(keys, constant) and not self.files.exists(constant)
+        if not isinstance(constant, str) or constant.strip() in _SEPARATORS:
+            return False
+        return self._looks_secret(keys, constant) and not self.files.exists(constant)
 
 
 def _rearranged(name: str, arguments: list[Value]) -> Value:

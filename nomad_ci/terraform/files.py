@@ -19,7 +19,8 @@ SUFFIXES = (".tf", ".tofu", ".tf.json", ".tofu.json")
 JOB_TYPE = "nomad_job"
 ALIAS_MARK = "-"  # between a provider and its alias
 
-_PROVIDERS = re.compile(r"(?m)^[ \t]*providers\s*=\s*\{(?:\s*+(?:[\w.-]++\s*=\s*[\w.-]++,?|(?:#|//).*+))*+\s*\}")
+_HANDED_PROVIDER = r"[\w.-]++\s*=\s*[\w.-]++(?:\[[^\n]*\])?,?"
+_PROVIDERS = re.compile(rf"(?m)^[ \t]*providers\s*=\s*\{{(?:\s*+(?:{_HANDED_PROVIDER}|(?:#|//).*+))*+\s*\}}")
 _MENTION = re.compile(r'nomad_job|provider\s+"?nomad\b')
 _DOWNLOADS = {".terraform", ".terragrunt-cache", "node_modules"}
 _NOT_VALUES = {"source", "version", "providers", "provider", "alias", "depends_on"}
@@ -211,7 +212,7 @@ class Folders:
 
 def _without_dots(providers: re.Match[str]) -> str:
     """Only a module's `providers` has keys such as `nomad.eu`. `nomad-eu` is a name, and moves nothing after it."""
-    return providers[0].replace(".", ALIAS_MARK)
+    return re.sub(r"\.(?=[\w-]+\s*=(?!=))", ALIAS_MARK, providers[0])
 
 
 def _is_override(path: str) -> bool:
@@ -258,6 +259,9 @@ def _add(folder: Folder, file: File, parsed: Block) -> None:
             folder.locals |= declared.arguments
         elif earlier := folder.declarations.get(name):
             arguments, blocks = earlier.arguments | declared.arguments, earlier.blocks | declared.blocks
+            if "lifecycle" in declared.blocks:  # the one block that an override file does not replace whole
+                lifecycle = earlier.inner("lifecycle") | declared.inner("lifecycle")
+                blocks["lifecycle"] = replace(blocks["lifecycle"], arguments=lifecycle)
             folder.declarations[name] = replace(earlier, arguments=arguments, blocks=blocks)
         else:
             folder.declarations[name] = declared

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from nomad_ci import disk
 from nomad_ci.git.repository import GitError
 from nomad_ci.hcl import nodes, values
+from nomad_ci.hcl.evaluate import Scope
 from nomad_ci.hcl.nodes import Expression
 from nomad_ci.hcl.terraform import file_functions, templates
 from nomad_ci.hcl.values import Value
 from nomad_ci.lock.outline import Outline, read_outline
 from nomad_ci.lock.variables import constraint_if_sound, takes_text
-from nomad_ci.problems import Failure, Problem, line_at, warning
+from nomad_ci.problems import Failure, Problem, warning
 from nomad_ci.terraform import conversion, printing, terms
 from nomad_ci.terraform.files import ALIAS_MARK, JOB_TYPE, Declaration, Written
 from nomad_ci.terraform.modules import Absence, Copy, Module
@@ -31,10 +32,10 @@ _SWITCHES = (
 _BY_HAND = {
     "consul_token": "Give every plan and deploy CONSUL_HTTP_TOKEN.",
     "vault_token": "Give every plan and deploy VAULT_TOKEN.",
+    "ignore_changes": "If the job is scaled or edited outside git, see the `preserve_` options in the manual.",
     "replace_triggered_by": "Set `trigger_files`, `trigger_jobs` or `always` for the job in nomad-ci.toml.",
 }
 _READS_FILES = re.compile(r"\b(?:file\w*|templatefile)\s*\(")
-_LOOKS_FOR_FILE = re.compile(r'\bfileexists\(\s*"([^"$%\\]+)"\s*\)')
 _DURATION = re.compile(r"(?:[0-9]+(?:\.[0-9]+)?(?:ms|s|m|h))+")
 
 Option = str | bool
@@ -176,20 +177,10 @@ def _imported(origin: Origin, written: Written, reading: Reading) -> Imported:
     if _READS_FILES.search(source) and origin.root != posixpath.dirname(job.jobspec):
         job.options["workdir"] = origin.root or "."  # where Terraform runs
     _add_options(job)
-    _warn_of_ignored_files(job, source)
     calls = (call for value in job.var_file.values() for call in nodes.calls(value, file_functions.NAMES))
     if job.options.get("allow_fs") is False and (any(calls) or _READS_FILES.search(source)):
         del job.options["allow_fs"]  # Terraform's binds only Nomad; ours binds templates and var files too
     return job
-
-
-def _warn_of_ignored_files(job: Imported, source: str) -> None:
-    """The jobspec's own calls cannot be left to run time."""
-    for call in _LOOKS_FOR_FILE.finditer(source):
-        if job.origin.module.root.calculator.files.is_only_on_disk(call[1]):
-            message = f"git ignores `{call[1]}`, so `fileexists` is true for Terraform and false for nomad-ci"
-            hint = "Add the file to git, or list it in `runtime_files`."
-            job.problems.append(warning("setup", message, hint, job.jobspec, line_at(source, call.start())))
 
 
 def _plain_outline(job: Imported) -> Outline | None:
@@ -305,31 +296,80 @@ def _add_options(job: Imported) -> None:
             value = Missing(reason="it is not a duration such as `90s` or `1h30m`")
         _set_option(job, "timeout", timeout, value)
     _add_region(job)
+    _add_protection(job)
+    if provisioner := block.blocks.get("provisioner"):
+        hint = "Run its command as a step of the workflow, or as a job that has `depends_on`."
+        message = "`provisioner` is not imported"
+        job.problems.append(warning("setup", message, hint, provisioner.file.path, provisioner.line))
     for name, argument in (block.arguments | block.inner("lifecycle")).items():
         if name in _BY_HAND:
             message = f"`{name}` is not imported"
             job.problems.append(warning("setup", message, _BY_HAND[name], argument.file.path, argument.line))
 
 
+def _add_protection(job: Imported) -> None:
+    """Terraform refuses to destroy or replace such a job. The nearest that we have is never to stop it."""
+    written = job.origin.block.inner("lifecycle").get("prevent_destroy")
+    if not written or job.origin.value(written, nodes.Name("bool", 0)) in (False, None):
+        return
+    job.options["deregister_on_destroy"] = False
+    job.options["deregister_on_id_change"] = False
+    message = "`prevent_destroy` is imported as `deregister_on_destroy` and `deregister_on_id_change`, both false"
+    hint = "If you delete the jobspec or change its ID, the job is left running. Stop it by hand when you mean to."
+    job.problems.append(warning("setup", message, hint, written.file.path, written.line))
+
+
 def _add_region(job: Imported) -> None:
-    """A job that names no region goes to that of its provider."""
+    """Terraform sends a job to the region of its provider."""
     origin = job.origin
-    chosen = origin.block.arguments.get("provider")
-    module = origin.module
-    name = _provider_name(chosen.expression) if chosen else "nomad"
+    module, name, key = origin.module, "nomad", None
+    if chosen := origin.block.arguments.get("provider"):
+        name, key = _provider_instance(module, chosen, origin.copy)
     while ("provider", name) not in module.folder.declarations and module.caller:
-        handed = module.caller.block.arguments.get("providers")
-        if handed and isinstance(handed.expression, nodes.Object):
-            names = {_provider_name(key): _provider_name(item) for key, item in handed.expression.items}
-            name = names.get(name, name)
-        module = module.caller.module
+        caller = module.caller
+        module = caller.module
+        if handed := _handed_provider(caller.block, name):
+            name, key = _provider_instance(module, handed, caller.copy)
     provider = module.folder.declarations.get(("provider", name))
-    if provider and (region := provider.arguments.get("region")):
-        _set_option(job, "region", region, module.value(region, {}, nodes.Name("string", 0)))
-    if provider and "alias" in provider.arguments:
+    if not provider:
+        return
+    if region := provider.arguments.get("region"):
+        scope = _provider_scope(module, provider, key)
+        _set_option(job, "region", region, module.value(region, scope, nodes.Name("string", 0)))
+    if "alias" in provider.arguments:
         message = "jobs that use this provider may belong to another cluster"
         hint = "If so, give each cluster an [envs.NAME] table, and each job its `envs`."
         job.problems.append(warning("setup", message, hint, provider.file.path, provider.line))
+
+
+def _handed_provider(call: Declaration, name: str) -> Written | None:
+    """What a `module` block gives its module under that name."""
+    handed = call.arguments.get("providers")
+    if handed and isinstance(handed.expression, nodes.Object):
+        for key, item in handed.expression.items:
+            if _provider_name(key) == name:
+                return handed.part(item)
+    return None
+
+
+def _provider_instance(module: Module, written: Written, copy: Copy) -> tuple[str, Value]:
+    """The provider's name, and for one such as `nomad.by_region[each.key]` the key of its instance."""
+    reference = written.expression
+    if not isinstance(reference, nodes.Traversal) or reference.steps[-1].kind != "index":
+        return _provider_name(reference), None
+    name = _provider_name(nodes.Traversal(reference.start, reference.steps[:-1]))
+    key = module.value(written.part(reference.steps[-1].key), copy.scope, nodes.Name("string", 0))
+    return name, module.root.calculator.present_value(key)
+
+
+def _provider_scope(module: Module, provider: Declaration, key: Value) -> Scope:
+    """What `each` is in one instance of a provider."""
+    if "for_each" not in provider.arguments:
+        return {}
+    for copy in module.copies(provider):
+        if copy.key == key:
+            return copy.scope
+    return {"each": Missing(reason="it is not known which instance of the provider the job uses")}
 
 
 def _provider_name(expression: Expression) -> str:

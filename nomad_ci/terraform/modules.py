@@ -18,6 +18,9 @@ from nomad_ci.terraform.terms import Formula, MachinePath, Missing
 from nomad_ci.terraform.tfvars import Tfvars
 
 _LIMIT_HINT = "Correct it, or exclude its folder in nomad-ci.toml and write the tables for its jobs by hand."
+# The arguments that name one of Nomad's objects. The provider gives them back as they were written.
+_NAMING = ("name", "namespace", "path", "plugin_id", "volume_id")
+_NAMED_BY_ID = ("nomad_acl_policy", "nomad_namespace", "nomad_node_pool")
 
 
 @dataclass
@@ -107,7 +110,7 @@ class Module:
         argument = "for_each" if "for_each" in block.arguments else "count"
         written = block.arguments.get(argument)
         if not written:
-            return [Copy()]
+            return [Copy(absence=self._disabled(block))]
         value = self.value(written)
         if isinstance(value, Formula):
             self.root.listed_by_files.append(written)
@@ -119,6 +122,18 @@ class Module:
             return [Copy(None, {"each": made, "count": made}, Absence(argument, written, made))]
         nothing = Missing(reason=f"`{argument}` gives nothing")
         return made or [Copy(None, {"each": nothing, "count": nothing}, Absence(argument, written))]
+
+    def _disabled(self, block: Declaration) -> Absence | None:
+        """OpenTofu's `enabled`, for a block with no `count` or `for_each`."""
+        written = block.inner("lifecycle").get("enabled")
+        if not written:
+            return None
+        enabled = self._calculator.present_value(self.value(written, {}, nodes.Name("bool", 0)))
+        if isinstance(enabled, Missing):
+            return Absence("enabled", written, enabled)
+        if enabled:
+            return None
+        return Absence("enabled", written)
 
     def _counted(self, count: Value, written: Written) -> list[Copy] | Missing:
         if isinstance(count, Missing):
@@ -264,10 +279,24 @@ class Module:
             filename = block.arguments["filename"]
             reading = filename.part(terms.call("file", filename.expression))
             return _gathered(copies, [{"content": self.value(reading, copy.scope)} for copy in copies])
+        if kind.startswith("nomad_"):
+            copies = self.copies(block)
+            return _gathered(copies, [replace(live, attributes=self._names(kind, block, copy)) for copy in copies])
         if "for_each" in block.arguments:  # its keys can steer another `for_each`
             copies = self.copies(block)
             return _gathered(copies, [live] * len(copies))
         return live
+
+    def _names(self, kind: str, block: Declaration, copy: Copy) -> dict[str, Value]:
+        """The attributes of one of Nomad's objects that need no live data."""
+        names = {}
+        for name in block.arguments.keys() & _NAMING:
+            value = self.value(block.arguments[name], copy.scope, nodes.Name("string", 0))
+            if value is not None:  # which leaves it to the provider
+                names[name] = self._calculator.without_secrets(name, value)
+        if kind in _NAMED_BY_ID and "name" in names:
+            names["id"] = names["name"]
+        return names
 
     def _template_file(self, block: Declaration, scope: Scope) -> Value:
         """As `templatefile`, but its variables are all strings."""
@@ -290,7 +319,8 @@ def _gathered(copies: list[Copy], results: list[Value]) -> Value:
     """What a reference to the whole block gives: one result, a list of them for `count`, or a map for `for_each`."""
     first = copies[0]
     if first.absence:
-        return first.absence.missing or ([] if first.absence.argument == "count" else {})
+        nothing: dict[str, Value] = {"count": [], "for_each": {}, "enabled": None}
+        return first.absence.missing or nothing[first.absence.argument]
     if first.key is None:
         return results[0]
     if isinstance(first.key, int):

@@ -79,6 +79,9 @@ class Reduction:
 
     def _traverse(self, value: Value, steps: tuple[Step, ...], scope: Scope) -> Value:
         for position, step in enumerate(steps):
+            if isinstance(value, Missing) and (name := _written_key(step)) in value.attributes:
+                value = value.attributes[name]
+                continue
             if values.is_open(value):
                 return self._open_traversal(value, steps[position:], scope)
             if step.kind in ("splat", "attribute_splat"):
@@ -236,6 +239,13 @@ def _unless_it_fails() -> Iterator[None]:
         raise
     except HclError:
         return
+
+
+def _written_key(step: Step) -> str:
+    """Empty for a key that is computed."""
+    if isinstance(step.key, nodes.Literal) and isinstance(step.key.value, str):
+        return step.key.value
+    return ""
 
 
 def _object_of(*keys_then_items: Expression) -> Expression:

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.nodes import Expression
+from nomad_ci.hcl.terraform import file_functions
 from nomad_ci.hcl.values import Unknown, Value
 from nomad_ci.terraform.files import Written
 
 Keys = tuple[str, ...]  # those above a value, outermost first
 LooksSecret = Callable[[Keys, str], bool]
+IsSecretFile = Callable[[str, bytes], bool]
 
 _CONVERSIONS: dict[type, str] = {values.Set: "toset", values.List: "tolist", values.Map: "tomap"}
-_PASSING_ON = ("coalesce", "concat", "merge", "try", *_CONVERSIONS.values())
+_GAP = "${gap}"  # reads as a reference, which is no secret itself
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Missing(Term):
     is_secret: bool = False
     source: str = ""  # where it is just one input of Terraform's, a name for that input
     items: Mapping[str, Written] = field(default_factory=dict)  # by key, the items of maps that it is part of
+    attributes: Mapping[str, Value] = field(default_factory=dict)  # of a resource, those that its block sets
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,18 +96,29 @@ def with_leaves(value: Value, change: Callable[[Keys, Value], Value], keys: Keys
 
 
 def constants_given_by(expression: Expression) -> Iterator[Value]:
-    """Those that can be its result or a member of it, such as a fallback, as opposed to paths and keys."""
+    """Those that can be in its result, such as a fallback or the text beside a call, as opposed to paths and keys."""
     parts: tuple[Expression, ...] = ()
     match expression:
         case nodes.Literal():
             yield expression.value
+        case nodes.Template():
+            yield "".join(str(part.value) if isinstance(part, nodes.Literal) else _GAP for part in expression.parts)
+            parts = expression.parts
         case nodes.Conditional():
             parts = (expression.if_true, expression.if_false)
         case nodes.Tuple():
             parts = expression.items
         case nodes.Object():
             parts = tuple(item for _, item in expression.items)
-        case nodes.Call() if expression.name in _PASSING_ON:
+        case nodes.For():
+            parts = (expression.collection, expression.value)
+        case nodes.Traversal():
+            parts = (expression.start,)
+        case nodes.Call("templatefile"):
+            parts = expression.arguments[1:]
+        case nodes.Call("lookup"):
+            parts = (*expression.arguments[:1], *expression.arguments[2:])
+        case nodes.Call() if expression.name not in file_functions.NAMES:
             parts = expression.arguments
     for part in parts:
         yield from constants_given_by(part)

@@ -49,7 +49,7 @@ def read(folders: Folders, root: str) -> Tfvars:
         else:
             private = Missing(reason=f"it is set in {path}, which git ignores or encrypts", is_secret=True)
             found.given |= dict.fromkeys(assigned, private)
-    for path in _loaded_on_request(folders, root):
+    for path in _loaded_on_request(folders):
         _note_alternative(found, folders, root, path)
     return found
 
@@ -67,13 +67,12 @@ def loaded_by_terraform(checkout: str, root: str) -> list[str]:
     return [posixpath.join(root, name) for name in names]
 
 
-def _loaded_on_request(folders: Folders, root: str) -> Iterator[str]:
-    """Those that `-var-file` is likely to name: all but the ones that belong to a module below or beside this one."""
+def _loaded_on_request(folders: Folders) -> Iterator[str]:
+    """Those that `-var-file` may name: all but samples, and the ones that a module loads by itself."""
     for path in folders.tfvars_files:
-        owner = _module_above(folders, path)
-        is_near = not owner or f"{root}/".startswith(f"{owner}/")
-        is_loaded_by_owner = posixpath.dirname(path) == owner and _is_automatic(posixpath.basename(path))
-        if is_near and not is_loaded_by_owner and not _SAMPLE.search(path):
+        folder, name = posixpath.split(path)
+        is_loaded_by_owner = folder in folders.paths and _is_automatic(name)
+        if not is_loaded_by_owner and not _SAMPLE.search(path):
             yield path
 
 

@@ -1,11 +1,13 @@
 """`init` in a repository whose jobs Terraform deploys."""
 
 import json
+import re
 import shlex
 import tomllib
 
 import pytest
 
+from support import tools
 from tests.helpers.jobspecs import env, jobspec
 
 SOURCE = ("--source", "acme/nomad-ci@v1")
@@ -41,6 +43,11 @@ def environment(repo, name, **options):
 
 def forgotten(run):
     return [shlex.split(note) for note in run.json["notes"] if note.lstrip().startswith("terraform ")]
+
+
+def removed_blocks(run):
+    """By the file and line of the block that each replaces."""
+    return dict(re.findall(r"(?s)# In place of \S+, at (.*?)\n(.*?false }\s*})", "\n".join(run.json["notes"])))
 
 
 def places(run):
@@ -154,6 +161,9 @@ def test_order_and_region_carry_over(repo):
         ('"a${sensitive("tr0ub4dor")}"', {}),
         ('{ db_password = "tr0ub4dor" }', {}),
         ('"postgres://app:tr0ub4dor@${aws_db.main.address}/app"', {}),
+        ('"postgres://app:tr0ub4dor@${file("host")}/app"', {"host": "db"}),
+        ('{ db_password = format("%s%s", "tr0ub4dor", file("salt")) }', {"salt": "x"}),
+        ('file(yamldecode(file("app.yml")).password)', {"app.yml": "password: tr0ub4dor"}),
     ],
 )
 def test_a_secret_is_neither_written_nor_printed(repo, text, files):
@@ -165,6 +175,13 @@ def test_a_secret_is_neither_written_nor_printed(repo, text, files):
     written = [repo.read(name) for name in repo.git("ls-files", "--others").splitlines() if name not in files]
     assert len(written) == 5
     assert "tr0ub4dor" not in run.out + run.err + "".join(written)
+
+
+def test_a_secret_file_names_no_instance(repo):
+    main = filled("web", "each.key", 'for_each = toset(split(",", file("secrets/tokens")))')
+    run = init(repo, {"main.tf": main, "t.tftpl": TEMPLATE, "secrets/tokens": "tr0ub4dor,other"})
+    assert "looks secret" in places(run)["main.tf", 3]
+    assert "tr0ub4dor" not in run.out + repo.read(CONFIG) + repo.read("nomad-ci.lock")
 
 
 def test_a_second_template_with_a_secret_can_move_into_the_jobspec(repo):
@@ -212,7 +229,8 @@ def test_what_is_not_imported_is_named_and_stays_with_terraform(repo):
     assert "nothing in this file" in said["broken.tf", 2]
     assert "nothing in this repository calls" in said["modules/a/main.tf", 1]
     assert "`nomad_job.nameless` is imported but switched off" in run.problem("unknown-identity")["message"]
-    assert forgotten(run) == [["terraform", "state", "rm", "nomad_job.fine"]]
+    assert "`depends_on` of fine.nomad" in run.problem("unknown-identity")["hint"]
+    assert forgotten(run) == [["terraform", "state", "rm", "nomad_job.fine", "nomad_job.nameless"]]
     check = repo.ask("lock", "--check")
     assert (list(check.jobs), check.codes) == (["fine"], [])
 
@@ -224,6 +242,106 @@ def test_two_roots_that_deploy_one_id_are_both_switched_off(repo):
     assert "[envs.NAME]" in run.problem("duplicate-job")["hint"]
     assert config(repo)["jobs"]["web.nomad"] == {"detach": True, "envs": [], "instances": {"prod": {}, "test": {}}}
     assert repo.ask("lock", "--check").codes == []
+    assert list(removed_blocks(run)) == ["prod/main.tf:1", "prod/main.tf:5", "test/main.tf:1"]
+    assert forgotten(run) == [
+        ["terraform", "-chdir=prod", "state", "rm", "nomad_job.web", "nomad_job.only"],
+        ["terraform", "-chdir=test", "state", "rm", "nomad_job.web"],
+    ]
+    assert "Do not just delete a `nomad_job` block" in run.out
+
+
+def test_the_steps_destroy_no_job_in_any_workspace(repo, tmp_path):
+    """Nomad's provider would have to be downloaded, so OpenTofu's own `terraform_data` stands in for `nomad_job`."""
+    root = 'module "site" {\nsource = "./site"\nfor_each = toset(["a", "b"])\nname = each.key\n}\n'
+    block = resource("web", 'templatefile("t.tftpl", { name = var.name, text = terraform.workspace })')
+    files = {"main.tf": root, "site/name.tf": 'variable "name" {}', "site/main.tf": block, "t.tftpl": TEMPLATE}
+    [(place, removed)] = removed_blocks(init(repo, files)).items()
+    assert place == "site/main.tf:1"
+
+    def tofu(*args):
+        settings = {"CHECKPOINT_DISABLE": "1", "HOME": str(tmp_path)}
+        run = repo.execute(tools.pinned("tofu", tools.OPENTOFU), *args, env=settings)
+        assert run.code == 0, run.err
+        return run.out
+
+    def apply_everywhere(text):
+        repo.write({"site/main.tf": text.replace("nomad_job", "terraform_data").replace("jobspec", "input")})
+        for workspace in ("default", "production"):
+            tofu("workspace", "select", "-or-create", workspace)
+            yield tofu("apply", "-auto-approve", "-no-color")
+
+    tofu("get")
+    assert all("2 added" in said for said in apply_everywhere(block))
+    assert all("0 destroyed, 2 forgotten" in said for said in apply_everywhere(removed))
+
+
+def test_the_steps_name_a_job_that_shares_a_block_and_is_not_imported(repo):
+    main = resource("site", 'file("${each.key}.nomad")', 'for_each = toset(["here", "gone"])')
+    run = init(repo, {"main.tf": main, "here.nomad": jobspec("here")})
+    assert 'First import nomad_job.site["gone"] by hand' in removed_blocks(run)["main.tf:1"]
+
+
+def test_lifecycle_carries_over(repo):
+    main = (
+        'variable "on" { default = false }\n'
+        + resource("off", 'file("off.nomad")', "lifecycle { enabled = var.on }")
+        + resource("unsure", 'file("unsure.nomad")', 'lifecycle { enabled = terraform.workspace == "prod" }')
+        + resource("db", 'file("db.nomad")', "lifecycle {\nenabled = !var.on\nprevent_destroy = true\n}")
+        + 'module "extra" {\nsource = "./extra"\nlifecycle { enabled = false }\n}\n'
+    )
+    files = {f"{name}.nomad": jobspec(name) for name in ("off", "unsure", "db", "extra")}
+    files["extra/main.tf"] = resource("extra", 'file("extra.nomad")')
+    files["override.tf"] = 'resource "nomad_job" "db" {\nlifecycle { ignore_changes = [jobspec] }\n}'
+    said = places(init(repo, files | {"main.tf": main}))
+    assert "does not deploy" in said["main.tf", 4]
+    assert "is not known" in said["main.tf", 8]
+    assert "`prevent_destroy`" in said["main.tf", 14]
+    assert "`ignore_changes`" in said["override.tf", 2]
+    assert config(repo)["jobs"] == {"db.nomad": {"deregister_on_destroy": False, "deregister_on_id_change": False}}
+    assert list(repo.ask("lock", "--check").jobs) == ["db"]
+
+
+def test_each_instance_of_a_provider_gives_its_region(repo):
+    main = (
+        'locals { regions = { a = "eu", b = "us" } }\n'
+        'provider "nomad" {\nalias = "each"\nfor_each = local.regions\nregion = each.value\n}\n'
+        'module "db" {\nsource = "./db"\nfor_each = local.regions\n'
+        "providers = {\nnomad.data = nomad.each[each.key]\n}\n}\n"
+        + resource("web", 'file("web.nomad")', 'provider = nomad.each["b"]')
+    )
+    files = {"db/main.tf": resource("db", 'file("db.nomad")', "provider = nomad.data"), "db.nomad": jobspec("db")}
+    init(repo, files | {"main.tf": main, "web.nomad": jobspec("web")})
+    assert config(repo)["jobs"] == {
+        "web.nomad": {"region": "us"},
+        "db.nomad": {"instances": {"a": {"region": "eu"}, "b": {"region": "us"}}},
+    }
+
+
+def test_a_job_goes_to_its_providers_region_or_nowhere(repo):
+    main = 'provider "nomad" { region = "eu" }\n' + resource("a", 'file("a.nomad")') + resource("b", 'file("b.nomad")')
+    files = {"a.nomad": jobspec("a", job='region = "eu"'), "b.nomad": jobspec("b", job='region = "us"')}
+    run = init(repo, files | {"main.tf": main})
+    assert "Delete `region` from the jobspec" in run.problem("setup")["hint"]
+    assert list(repo.ask("lock", "--check").jobs) == ["a"]
+    repo.replace("b.nomad", 'region = "us"', "").replace(CONFIG, "envs = []\n", "").run("lock")
+    assert tomllib.loads(repo.read("nomad-ci.lock"))["jobs"]["default"]["b.nomad"]["region"] == "eu"
+
+
+def test_a_job_that_would_differ_from_terraforms_is_switched_off(repo):
+    main = (
+        filled("inner", 'templatefile("inner.tpl", {})')
+        + resource("listing", 'file("listing.nomad")')
+        + resource("default", 'file("default.nomad")', "hcl2 { vars = { pw = data.vault_kv.a.pw } }")
+        + filled("fine", 'templatefile("fine.tpl", {})')
+    )
+    files = {"inner.tpl": '${fileexists("private.conf")}', "fine.tpl": '${fileexists("absent.conf")}'}
+    files["listing.nomad"] = jobspec("listing", task=env(X='join(",", fileset(".", "*.conf"))'))
+    files["default.nomad"] = jobspec("default", top='variable "pw" { default = "dev" }')
+    run = init(repo, files | {"main.tf": main, "t.tftpl": TEMPLATE, "private.conf": "", ".gitignore": "private.*"})
+    assert "`private.conf`" in places(run)["t.tftpl", None]
+    assert "`private.conf`" in places(run)["listing.nomad", None]
+    assert "NOMAD_VAR_pw" in places(run)["default.nomad", None]
+    assert list(repo.ask("lock", "--check").jobs) == ["fine"]
 
 
 def test_with_a_config_it_prints_what_to_add(repo):

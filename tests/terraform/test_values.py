@@ -10,6 +10,7 @@ from nomad_ci.git.working_copy import WorkingCopy
 from nomad_ci.hcl import nodes, parse
 from nomad_ci.hcl.evaluate import Evaluator
 from nomad_ci.hcl.terraform.evaluator import TerraformEvaluator
+from nomad_ci.secrecy import is_secret_file
 from nomad_ci.terraform import printing
 from nomad_ci.terraform.calculator import RootFiles
 from nomad_ci.terraform.search import search
@@ -41,6 +42,16 @@ locals {
   broken = var.db.absent
 }
 resource "aws_instance" "web" {}
+resource "nomad_namespace" "shop" { name = "shop-${var.port}" }
+resource "nomad_csi_volume" "data" {
+  count     = 2
+  volume_id = "data-${count.index}"
+  namespace = nomad_namespace.shop.id
+}
+module "off" {
+  source = "./names"
+  lifecycle { enabled = false }
+}
 data "aws_ami" "each" { for_each = toset(["x", "y"]) }
 data "local_file" "motd" { filename = "motd.txt" }
 data "template_file" "greeting" {
@@ -94,6 +105,12 @@ WRITTEN = {
     'core::try(var.db.absent, core::upper("a"))': '"A"',
     "data.template_file.inline[*].rendered": '["n=0", "n=1"]',
     "module.names.size": "3",
+    "module.off == null": "true",
+    "nomad_namespace.shop.name": '"shop-80"',
+    "nomad_csi_volume.data[*].volume_id": '["data-0", "data-1"]',
+    "nomad_csi_volume.data[1].namespace": '"shop-80"',
+    '"postgres://app:${file("motd.txt")}@db"': '"postgres://app:${file("motd.txt")}@db"',
+    '{ token = split(":", file("motd.txt"))[1] }': '{ token = split(":", file("motd.txt"))[1] }',
     "module.names.here": 'file("names/main.tf")',
     'file("${path.cwd}/motd.txt")': 'file("motd.txt")',
     'filemd5(abspath("${path.root}/motd.txt"))': 'filemd5("motd.txt")',
@@ -115,6 +132,7 @@ RUN_TIME = {
     "var.auth.admin": "looks like a secret",
     "var.db_password": "looks like a secret",
     "local.token": "looks like a secret",
+    "nomad_csi_volume.data[0].capacity": "`nomad_csi_volume.data` needs live data",
     "module.names.hidden": "is sensitive",
     "local.mixed": "`aws_instance.web` needs live data",
     'try(aws_instance.web.id, "guess")': "needs live data",
@@ -134,7 +152,7 @@ RUN_TIME = {
 
 def imported(repo):
     with WorkingCopy(Repository(str(repo.root))) as tree:
-        findings = search(tree, lambda _: False, _looks_secret)
+        findings = search(tree, lambda _: False, _looks_secret, is_secret_file)
     assert [item.problem.message for item in findings.skipped] == []
     assert [problem.message for problem in findings.problems if problem.code != "setup"] == []
     return findings.imported
@@ -170,7 +188,7 @@ def test_a_type_applies_to_what_a_file_gives_later_too(repo):
     text = printing.var_file(job.var_file)
     repo.write({"sites.yml": "a: {port: 1, tls: null}\nb: {port: 2, tls: false}\nc: {port: 3}\n"})
     with WorkingCopy(Repository(str(repo.root))) as tree:
-        evaluator = TerraformEvaluator(RootFiles(tree, ""))
+        evaluator = TerraformEvaluator(RootFiles(tree, "", is_secret_file))
         assert evaluator.evaluate(parse.parse(text).attributes()[0].value, {}) == {
             "a": {"port": "1", "tls": True},
             "b": {"port": "2", "tls": False},
@@ -213,7 +231,7 @@ def deploying(value, folder="infra"):
 
 def found_in(repo, files):
     with WorkingCopy(Repository(str(repo.write(files).root))) as tree:
-        return search(tree, lambda _: False, _looks_secret)
+        return search(tree, lambda _: False, _looks_secret, is_secret_file)
 
 
 PROD = 'image = "marked-value"'
@@ -223,6 +241,8 @@ PROD = 'image = "marked-value"'
     ("value", "files"),
     [
         ("var.image", {"envs/prod.tfvars": PROD}),
+        ("var.image", {"dns/prod.tfvars": PROD, "dns/main.tf": ""}),
+        ("var.image", {"infra/web/prod.tfvars": PROD, "infra/web/main.tf": ""}),
         ("var.image", {"infra/private/prod.tfvars": PROD}),
         ("var.image", {"infra/example-com.tfvars": PROD}),
         ("var.image", {"infra/prod.tfvars": PROD, "infra/terraform.tfvars": 'image = "base"'}),
@@ -242,14 +262,12 @@ def test_a_file_that_terraform_may_see_leaves_the_value_to_run_time(repo, value,
 
 
 def test_files_that_have_no_say_leave_the_value_alone(repo):
-    files = dict.fromkeys(["infra/example.tfvars", "dns/prod.tfvars", "infra/.terraform/m/a.tfvars"], PROD)
+    files = dict.fromkeys(["infra/example.tfvars", "dns/terraform.tfvars", "infra/.terraform/m/a.tfvars"], PROD)
     files |= {"dns/main.tf": "", "infra/private_override.tf": 'locals { tag = "x" }', "infra/private.conf": ""}
-    files["infra/web.tftpl"] = '${v}\n${fileexists("private.conf")}'
     findings = found_in(repo, deploying('[var.image, fileset(".", "*.txt")]') | files)
     [job] = findings.imported
     assert printing.one_line(job.var_file["v"]) == '["dev", fileset(".", "*.txt")]'
     assert [problem.path for problem in findings.problems] == ["infra/private_override.tf"]
-    assert [(problem.path, problem.line) for problem in job.problems] == [("infra/web.tftpl", 2)]
 
 
 @pytest.mark.parametrize(

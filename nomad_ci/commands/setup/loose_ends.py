@@ -38,6 +38,8 @@ def imports(proposal: Proposal) -> Iterator[Problem]:
         if table.fault:
             message = f"`{origin.address}` is imported but switched off: {table.fault.message}"
             hint = f"{table.fault.hint} Then delete its `envs = []` in {CONFIG_FILE}."
+            if waiting := [other.key for other in proposal.new if any(job is table.job for job in other.job.after)]:
+                hint += f" Add it to the `depends_on` of {some_of(waiting)} too."
             yield replace(table.fault, message=message, hint=hint, severity="warning")
         if proposal.base_excludes(table.job.jobspec):
             message = f"`{origin.address}` deploys this jobspec, but the config excludes it"
@@ -67,8 +69,6 @@ def _run_time_variables(proposal: Proposal) -> Iterator[Problem]:
         if len(sources[variable.name]) > 1:
             command = pasteable("nomad-ci", "deploy", "--var", f"{names[0]}:{variable.name}=VALUE")
             hint += f" All jobs share that; where their values differ, give each its own, as in {command}."
-        if any(variable.name in job.variables and job.variables[variable.name].has_value for job in jobs):
-            hint += " Remove its default from the jobspec, or a run that lacks it will deploy that."
         if variable.missing.reads:
             hint += (
                 f" Edits to {some_of(sorted(variable.missing.reads))} will not reach the job until you move "

@@ -17,6 +17,7 @@ from nomad_ci.lock import build
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.model import Lock, Unreadable
 from nomad_ci.problems import Failure, Problem
+from nomad_ci.terraform.comparison import Comparison
 from nomad_ci.terraform.jobs import Skipped
 
 
@@ -75,7 +76,9 @@ def settle(proposal: Proposal, skipped: list[Skipped], tree: Tree, cache: Cache)
         try_out()
     if _exclude_unreadable(proposal, tree):
         try_out()
-    if _switch_off_unreadable(proposal, tree):
+    _switch_off_unreadable(proposal, tree)
+    _switch_off_differing(proposal, tree, cache)
+    if any(table.fault for table in proposal.new):
         try_out()
     proposal.specs = specs.find(tree, proposal.base, proposal.lock, cache)
 
@@ -100,7 +103,7 @@ def _exclude_unreadable(proposal: Proposal, tree: Tree) -> bool:
     return bool(unreadable)
 
 
-def _switch_off_unreadable(proposal: Proposal, tree: Tree) -> bool:
+def _switch_off_unreadable(proposal: Proposal, tree: Tree) -> None:
     """An imported job keeps its table, so that mending it is all that is left to do."""
     unreadable = {job.key: job for job in proposal.lock.unreadable}
     readable = {job.key for job in proposal.lock.jobs}
@@ -110,7 +113,15 @@ def _switch_off_unreadable(proposal: Proposal, tree: Tree) -> bool:
         elif table.key not in readable and not proposal.base_excludes(table.job.jobspec):
             message = "Terraform submits this file, but no job was found in it"
             table.fault = Problem("syntax", message, "Give it a `job` block.", table.job.jobspec)
-    return any(table.fault for table in proposal.new)
+
+
+def _switch_off_differing(proposal: Proposal, tree: Tree, cache: Cache) -> None:
+    """Those that nomad-ci could deploy, but not as Terraform does."""
+    locked = {job.key: job for job in proposal.lock.jobs}
+    comparison = Comparison(tree, proposal.config(), cache)
+    for table in proposal.new:
+        if not table.fault and table.key in locked:
+            table.fault = comparison.difference(table.job, locked[table.key])
 
 
 def _rivals(lock: Lock, deployed: set[str]) -> Iterator[tuple[str, Problem]]:

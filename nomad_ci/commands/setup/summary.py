@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from nomad_ci.commands.setup.proposal import Proposal
 from nomad_ci.config.settings import CONFIG_FILE
-from nomad_ci.problems import count_of
+from nomad_ci.problems import count_of, some_of
+from nomad_ci.terraform.files import JOB_TYPE
+from nomad_ci.terraform.jobs import Origin
 from nomad_ci.terraform.search import Findings
 
 
@@ -31,8 +33,11 @@ def tally(proposal: Proposal, findings: Findings, strays: int) -> str:
     return f"{found}."
 
 
-def next_steps(proposal: Proposal, *, must_edit_config: bool) -> Iterator[str]:
+def next_steps(proposal: Proposal, findings: Findings, *, must_edit_config: bool) -> Iterator[str]:
     steps = [["Run `nomad-ci validate`, and then `pre-commit install`."]]
+    locked = {job.key for job in proposal.lock.jobs}
+    if any(table.key not in locked for table in proposal.tables):
+        steps.insert(0, ["Mend and bring in the Terraform jobs that are left out, and run `nomad-ci lock`."])
     if must_edit_config:
         steps.insert(0, [f"Make the additions above to {CONFIG_FILE}, and run `nomad-ci lock`."])
     needs = "NOMAD_ADDR and NOMAD_TOKEN"
@@ -43,10 +48,9 @@ def next_steps(proposal: Proposal, *, must_edit_config: bool) -> Iterator[str]:
         steps.append(
             ["Give that token the rights for volumes. The first deploy adopts those that exist, and makes none."]
         )
-    if forgetting := list(_forgetting(proposal)):
+    if findings.imported:
         steps.append(["With the same in your shell, check that `nomad-ci plan` would restart nothing."])
-        steps.append(["Make Terraform forget the jobs, which leaves them running:", *forgetting])
-        steps.append(["Only then delete their `nomad_job` blocks. Deleting them first would stop the jobs."])
+        steps.append(list(_forgetting(findings)))
     steps.append(["Commit, and merge. The first deploy adopts the jobs that are running, and starts none."])
     steps.append(["If the cluster is empty, run `nomad-ci deploy` yourself before you merge, to start them all."])
     yield "Next:"
@@ -55,13 +59,26 @@ def next_steps(proposal: Proposal, *, must_edit_config: bool) -> Iterator[str]:
         yield from (f"       {command}" for command in commands)
 
 
-def _forgetting(proposal: Proposal) -> Iterator[str]:
-    """Only for the jobs that nomad-ci will deploy. One command for each root module, to be run from the top."""
-    locked = {job.key for job in proposal.lock.jobs}
+def _forgetting(findings: Findings) -> Iterator[str]:
+    """A `removed` block in the resource's own place holds for every workspace and root module, seen here or not."""
+    yield "Make Terraform forget the jobs. Do not just delete a `nomad_job` block: that stops its jobs."
+    yield "Replace each with its `removed` block, which leaves them running, and apply that in every workspace."
+    blocks = {_place(job.origin): job.origin for job in findings.imported}
+    left = [item.origin for item in findings.skipped if item.is_deployed]
+    for place, origin in blocks.items():
+        yield f"  # In place of {JOB_TYPE}.{origin.name}, at {origin.block.file.path}:{origin.block.line}"
+        if others := [other.address for other in left if _place(other) == place]:
+            yield f"  # First import {some_of(others)} by hand, which this forgets too."
+        yield from ("  removed {", f"    from = {JOB_TYPE}.{origin.name}", "    lifecycle { destroy = false }", "  }")
+    yield "Before Terraform 1.7 or OpenTofu 1.10, run this in every workspace instead, and only then delete the blocks:"
     by_root = defaultdict[str, list[str]](list)
-    for table in proposal.tables:
-        if table.key in locked:
-            by_root[table.job.origin.root].append(table.job.origin.address)
+    for job in findings.imported:
+        by_root[job.origin.root].append(job.origin.address)
     for root, addresses in by_root.items():
         folder = [f"-chdir={root}"] if root else []
-        yield shlex.join(["terraform", *folder, "state", "rm", *addresses])
+        yield "  " + shlex.join(["terraform", *folder, "state", "rm", *addresses])
+
+
+def _place(origin: Origin) -> tuple[str, str]:
+    """The same for all the jobs that one block makes."""
+    return origin.module.folder.path, origin.name
