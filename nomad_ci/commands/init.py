@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 
-from nomad_ci import secrecy
 from nomad_ci.commands.setup import config_text, hook, loose_ends, proposal, specs, strays, summary, tables, workflow
 from nomad_ci.commands.setup.progress import Setup
 from nomad_ci.commands.setup.proposal import Proposal
@@ -57,7 +56,7 @@ def run(options: Options) -> Report:
 
 def _propose(setup: Setup, workspace: Workspace) -> tuple[Findings, Proposal]:
     before = workspace.working_copy()
-    findings = search(before.tree, tables.exclusion_test(before.config), _looks_secret, secrecy.is_secret_file)
+    findings = search(before.tree, tables.exclusion_test(before.config))
     proposed = proposal.start(before.config, tables.lay_out(findings.imported))
     tree = before.tree
     if written := tables.write_var_files(setup, proposed.new):
@@ -65,7 +64,3 @@ def _propose(setup: Setup, workspace: Workspace) -> tuple[Findings, Proposal]:
         tree = workspace.working_copy().tree
     proposal.settle(proposed, findings.skipped, tree, workspace.cache)
     return findings, proposed
-
-
-def _looks_secret(keys: tuple[str, ...], value: str) -> bool:
-    return secrecy.is_secret_member(keys, value) or secrecy.holds_secret(value)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from nomad_ci import globs, limits
+from nomad_ci import globs, limits, secrecy
 from nomad_ci.git.tree import Resolved, Tree
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.nodes import Expression, HclError, LimitError, UnsupportedError
@@ -16,7 +16,7 @@ from nomad_ci.hcl.terraform.evaluator import FUNCTIONS, TerraformEvaluator
 from nomad_ci.hcl.values import Value
 from nomad_ci.terraform import printing, terms
 from nomad_ci.terraform.files import ignored_files
-from nomad_ci.terraform.terms import Formula, IsSecretFile, Keys, LooksSecret, MachinePath, Missing
+from nomad_ci.terraform.terms import Formula, Keys, MachinePath, Missing
 
 Build = Callable[..., Expression]  # makes a node from its operands
 
@@ -42,8 +42,8 @@ _REARRANGING = (
 class RootFiles:
     """The tree's files, by paths that start at a root module."""
 
-    def __init__(self, tree: Tree, folder: str, is_secret_file: IsSecretFile) -> None:
-        self._tree, self._folder, self._is_secret_file = tree, folder, is_secret_file
+    def __init__(self, tree: Tree, folder: str) -> None:
+        self._tree, self._folder = tree, folder
 
     def find(self, path: str) -> Resolved:
         if path.startswith("~"):
@@ -58,7 +58,7 @@ class RootFiles:
         if self._tree.is_filtered(found.path):
             return None
         content = self._tree.read(found.path)
-        if self._is_secret_file(found.path, content):
+        if secrecy.is_secret_file(found.path, content):
             return None
         return content
 
@@ -96,8 +96,8 @@ class RootFiles:
 class Calculator:
     """The calculations of one root module. Each job gets a new budget of steps."""
 
-    def __init__(self, files: RootFiles, looks_secret: LooksSecret) -> None:
-        self.files, self._looks_secret = files, looks_secret
+    def __init__(self, files: RootFiles) -> None:
+        self.files = files
         self.renew_budget()
 
     def renew_budget(self) -> None:
@@ -244,7 +244,8 @@ class Calculator:
             constant = values.to_string(constant)
         if not isinstance(constant, str) or constant.strip() in _SEPARATORS:
             return False
-        return self._looks_secret(keys, constant) and not self.files.exists(constant)
+        looks_secret = secrecy.is_secret_member(keys, constant) or secrecy.holds_secret(constant)
+        return looks_secret and not self.files.exists(constant)
 
 
 def _rearranged(name: str, arguments: list[Value]) -> Value:

@@ -15,7 +15,6 @@ from nomad_ci.terraform.calculator import Calculator, RootFiles
 from nomad_ci.terraform.files import Declaration, Folder, Folders
 from nomad_ci.terraform.jobs import Imported, Origin, Skipped
 from nomad_ci.terraform.modules import Module, Root
-from nomad_ci.terraform.terms import IsSecretFile, LooksSecret
 
 
 @dataclass
@@ -27,9 +26,7 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
 
 
-def search(
-    tree: Tree, is_excluded: Callable[[str], bool], looks_secret: LooksSecret, is_secret_file: IsSecretFile
-) -> Findings:
+def search(tree: Tree, is_excluded: Callable[[str], bool]) -> Findings:
     folders, findings = Folders(tree), Findings()
     with_nomad = set(filter(folders.mentions_nomad, folders.paths))
     if not with_nomad:
@@ -40,7 +37,7 @@ def search(
             continue
         findings.problems += [_unread(problem) for each in reached.values() for problem in each.problems]
         findings.problems += _remote_modules(folders, list(reached.values()))
-        calculator = Calculator(RootFiles(tree, folder.path, is_secret_file), looks_secret)
+        calculator = Calculator(RootFiles(tree, folder.path))
         root = Root(folders, folder, tfvars.read(folders, folder.path), calculator)
         _search_root(root, findings, _root_shown_by(folders, folder, with_nomad))
     findings.problems = list(dict.fromkeys(findings.problems))

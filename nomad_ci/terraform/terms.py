@@ -13,8 +13,6 @@ from nomad_ci.hcl.values import Unknown, Value
 from nomad_ci.terraform.files import Written
 
 Keys = tuple[str, ...]  # those above a value, outermost first
-LooksSecret = Callable[[Keys, str], bool]
-IsSecretFile = Callable[[str, bytes], bool]
 
 _CONVERSIONS: dict[type, str] = {values.Set: "toset", values.List: "tolist", values.Map: "tomap"}
 _GAP = "${gap}"  # reads as a reference, which is no secret itself

@@ -4,13 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nomad_ci.commands.init import _looks_secret
 from nomad_ci.git.repository import Repository
 from nomad_ci.git.working_copy import WorkingCopy
 from nomad_ci.hcl import nodes, parse
 from nomad_ci.hcl.evaluate import Evaluator
 from nomad_ci.hcl.terraform.evaluator import TerraformEvaluator
-from nomad_ci.secrecy import is_secret_file
 from nomad_ci.terraform import printing
 from nomad_ci.terraform.calculator import RootFiles
 from nomad_ci.terraform.search import search
@@ -152,7 +150,7 @@ RUN_TIME = {
 
 def imported(repo):
     with WorkingCopy(Repository(str(repo.root))) as tree:
-        findings = search(tree, lambda _: False, _looks_secret, is_secret_file)
+        findings = search(tree, lambda _: False)
     assert [item.problem.message for item in findings.skipped] == []
     assert [problem.message for problem in findings.problems if problem.code != "setup"] == []
     return findings.imported
@@ -188,7 +186,7 @@ def test_a_type_applies_to_what_a_file_gives_later_too(repo):
     text = printing.var_file(job.var_file)
     repo.write({"sites.yml": "a: {port: 1, tls: null}\nb: {port: 2, tls: false}\nc: {port: 3}\n"})
     with WorkingCopy(Repository(str(repo.root))) as tree:
-        evaluator = TerraformEvaluator(RootFiles(tree, "", is_secret_file))
+        evaluator = TerraformEvaluator(RootFiles(tree, ""))
         assert evaluator.evaluate(parse.parse(text).attributes()[0].value, {}) == {
             "a": {"port": "1", "tls": True},
             "b": {"port": "2", "tls": False},
@@ -231,7 +229,7 @@ def deploying(value, folder="infra"):
 
 def found_in(repo, files):
     with WorkingCopy(Repository(str(repo.write(files).root))) as tree:
-        return search(tree, lambda _: False, _looks_secret, is_secret_file)
+        return search(tree, lambda _: False)
 
 
 PROD = 'image = "marked-value"'
