@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from support import tools
 from support.agent import isolated_environment, running_agent
-from tests.helpers import first_release, hooks
+from tests.helpers import hooks, releases
 from tests.helpers.repository import Repo
 from tests.helpers.site import Site
 
@@ -90,7 +90,13 @@ def published(tmp_path_factory, nomad):
 @pytest.fixture(scope="session")
 def old_code(tmp_path_factory):
     """As the `env` of a run, this has the first release's code do it."""
-    return first_release.unpack(tmp_path_factory.mktemp("first-release"))
+    return releases.unpack(tmp_path_factory.mktemp("first-release"), releases.FIRST)
+
+
+@pytest.fixture(scope="session")
+def previous_code(tmp_path_factory):
+    """Likewise for 0.2.0."""
+    return releases.unpack(tmp_path_factory.mktemp("previous-release"), releases.PREVIOUS)
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,8 @@ def _decision(parser: argparse.ArgumentParser, base_help: str) -> None:
     _any_jobs(parser)
     parser.add_argument("--base", metavar="REV", help=base_help)
     _variables(parser)
-    parser.add_argument("--drop-var", action="append", default=[], metavar="[JOB:]NAME", help="forget an earlier --var")
+    help_text = "go without an earlier --var, NOMAD_VAR_* or run-time file"
+    parser.add_argument("--drop-var", action="append", default=[], metavar="[JOB:]NAME", help=help_text)
     for flag, help_text in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=help_text)
 

@@ -16,14 +16,16 @@ from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.connection import connect
 from nomad_ci.plan import saved
 from nomad_ci.plan.inventory import commands_for
-from nomad_ci.plan.request import Origin
+from nomad_ci.plan.origin import Origin
+from nomad_ci.plan.request import Request
 from nomad_ci.plan.saved import SavedPlan
 from nomad_ci.problems import failure, suggestion
 from nomad_ci.regexes import lazy_regex
 from nomad_ci.render.runtime import Override, Runtime
 
 _LONGEST_NAME, _LONGEST_URL = 60, 300
-_OVERRIDE = lazy_regex(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)(?:=(?P<value>.*))?", re.DOTALL)
+_ASSIGNMENT = lazy_regex(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)=(?P<value>.*)", re.DOTALL)
+_DROP = lazy_regex(r"(?:(?P<job>[^=]+):)?(?P<name>[^=:]+)")
 
 
 def overrides(
@@ -36,12 +38,12 @@ def overrides(
 
 
 def _override(head: Snapshot, envs: list[str], text: str, *, is_drop: bool) -> Override:
-    found = _OVERRIDE.fullmatch(text)
-    if not found or (found["value"] is None) != is_drop:
+    found = (_DROP if is_drop else _ASSIGNMENT).fullmatch(text)
+    if not found:
         form = "--drop-var takes [JOB:]NAME" if is_drop else "--var takes [JOB:]NAME=VALUE"
         raise failure("usage", form, "For example: `--var web:image_tag=1.4.2`.")
     scope = _job_name(head, found["job"]) if found["job"] else None
-    override = Override(scope, found["name"], found["value"])
+    override = Override(scope, found["name"], None if is_drop else found["value"])
     jobs = [job for job in head.lock.jobs if job.env in envs]
     if any(map(override.applies_to, jobs)) or head.lock.unreadable:
         return override
@@ -80,6 +82,12 @@ def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:
 
 def ledger_of(cluster: Cluster, head: Snapshot, env: str) -> Ledger:
     return Ledger(cluster, head.config.ledger_namespace(env), Owner(project_of(head), env))
+
+
+def loaded_ledger(cluster: Cluster, request: Request) -> Ledger:
+    ledger = ledger_of(cluster, request.head, request.env)
+    request.load(ledger)
+    return ledger
 
 
 def project_of(head: Snapshot) -> str:
@@ -121,5 +129,4 @@ def saved_plan(path: str, head: Snapshot, env: str) -> SavedPlan:
 
 def origin(head: Snapshot) -> Origin:
     repository = head.tree.repository
-    commit = head.tree.commit or repository.head or ""
-    return Origin(commit, f"{repository.origin_slug}@{repository.root_commit}")
+    return Origin(repository, head.tree.commit or repository.head or "")

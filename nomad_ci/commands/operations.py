@@ -12,6 +12,7 @@ from nomad_ci.deploy.rollback import Rollback
 from nomad_ci.hints import Commands
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.holds import HoldList, Pause
+from nomad_ci.ledger.supplied import by_name
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.nomad.cluster import Cluster
@@ -23,7 +24,6 @@ from nomad_ci.plan.subjects import Subject, known_jobs, known_resources, subject
 from nomad_ci.problems import Problem, failure, some_of, suggestion, warning
 from nomad_ci.report.progress import ProgressLines
 from nomad_ci.results import JobReport, Report
-from nomad_ci.review.serving import shown_variables
 
 _LONGEST_REASON = 500
 
@@ -34,8 +34,7 @@ class Operations:
     def __init__(self, workspace: Workspace, head: Snapshot, cluster: Cluster, env: str) -> None:
         runtime, origin, actor = inputs.runtime((), cluster), inputs.origin(head), inputs.actor(head)
         self._request = Request(workspace, head, None, env, runtime, origin, Binary(), Switches(), actor=actor)
-        self._ledger = inputs.ledger_of(cluster, head, env)
-        self._ledger.load()
+        self._ledger = inputs.loaded_ledger(cluster, self._request)
         self._inventory = take_inventory(head, env, runtime, self._ledger.entries)
         self._jobs = known_jobs(self._inventory, self._ledger.entries, self._ledger.holds.current)
 
@@ -159,7 +158,7 @@ def _as_shown(event: Event) -> dict[str, object]:
         "commit": event.commit or None,
         "actor": event.actor or None,
         "run_url": event.run_url or None,
-        "vars": shown_variables(event.vars),
+        "vars": by_name(event.vars),
         "result": event.result,
         "version": event.version,
         "rollback": event.origin_index > 0,

@@ -7,7 +7,6 @@ from dataclasses import replace
 from nomad_ci import disk, results
 from nomad_ci.commands import inputs, resource_selection, selection
 from nomad_ci.commands.options import ClusterOptions
-from nomad_ci.ledger.store import Ledger
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.nomad.cluster import Cluster
@@ -44,7 +43,7 @@ class Session:
         reports = []
         for env, names in self._names_by_environment().items():
             request = self.request(env, cluster, names)
-            ledger = self._loaded_ledger(cluster, env) if cluster else None
+            ledger = inputs.loaded_ledger(cluster, request) if cluster else None
             reports.append(self.finished(review(request, ledger)))
         if out:
             disk.replace_file(os.path.abspath(out), reports[0].saved_plan.encode())
@@ -53,7 +52,8 @@ class Session:
     def status(self, cluster: Cluster, *, checks: bool) -> Report:
         reports = []
         for env, names in self._names_by_environment().items():
-            request, ledger = self.request(env, cluster, names), self._loaded_ledger(cluster, env)
+            request = self.request(env, cluster, names)
+            ledger = inputs.loaded_ledger(cluster, request)
             reports.append(Status(request, ledger, checks=checks, is_strict=self.options.strict).report())
         return self._with_read_errors(results.combine(reports))
 
@@ -74,11 +74,6 @@ class Session:
 
     def _names_by_environment(self) -> dict[str, list[str]]:
         return resource_selection.names_by_environment(self.head, self._envs, self.options.jobs)
-
-    def _loaded_ledger(self, cluster: Cluster, env: str) -> Ledger:
-        ledger = inputs.ledger_of(cluster, self.head, env)
-        ledger.load()
-        return ledger
 
     def finished(self, report: Report) -> Report:
         return self._with_read_errors(replace(report, general=(*report.general, *self._general)))

@@ -6,20 +6,21 @@ from msgspec.structs import replace
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.deploy import payload, submit
-from nomad_ci.deploy.conclude import conclude
+from nomad_ci.deploy.conclude import Promotion, conclude
 from nomad_ci.deploy.context import JobContext
 from nomad_ci.deploy.reviewed import Review
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
 from nomad_ci.ledger.owner import Claim
+from nomad_ci.nomad import edits
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Overtaken
-from nomad_ci.nomad.job import NomadJob
+from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan import adoption, drift, holding, submission, walk
 from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.model import Obstacle, Update
-from nomad_ci.plan.observe import Observation, Observer
+from nomad_ci.plan.observe import Observation, Observer, is_as_recorded, missing_inputs
 from nomad_ci.plan.settings import with_settings
 from nomad_ci.problems import Problem, warning
 from nomad_ci.render.renders import Render
@@ -91,7 +92,7 @@ class Applier:
             return earlier.render if earlier else None
 
         keys = live_edits.edits_in(self._job.cluster, entry, live, options, deployed)
-        sent = submission.prepare(render.real, self._target, live)
+        sent = submission.prepare(self._spec_to_send(entry, live), self._target, live)
         return live_edits.overwritten(keys, live, sent, render, render.sources.public.text)
 
     def _lift_spent_pin(self) -> None:
@@ -138,13 +139,15 @@ class Applier:
     def _register(self, entry: Entry, live: NomadJob | None, claim: Claim) -> Outcome:
         job, attempt = self._job, self._new_attempt()
         stamp = attempt.id if self.update.decision.restamps else None
-        data = submission.prepare(self._render.real, self._target, live, stamp)
+        spec = self._spec_to_send(entry, live)
+        data = submission.prepare(spec, self._target, live, stamp)
         if live and attempt.record.is_one_shot and not live.is_dead and (outcome := self._wait_for_last_run()):
             return outcome
         if live and _has_succeeded_unseen(entry, live):
             job.note_in_history(entry, "deployed")
             entry = job.record(transitions.succeeded(entry))
-        source = payload.stored_source(data, attempt, is_public=not payload.may_hold_secret(self._render))
+        is_public = not self._render.sources.lacking and not payload.may_hold_secret(self._render)
+        source = payload.stored_source(data, attempt, is_public=is_public)
         try:
             entry = submit.register(job, entry, attempt, data, source, live, claim)
         except ClusterError as error:
@@ -152,6 +155,15 @@ class Applier:
                 job.note_in_history(entry, "failed", replace(attempt.record, registration=None))
             raise
         return self._conclude(entry)
+
+    def _spec_to_send(self, entry: Entry, live: NomadJob | None) -> JobData:
+        """The job from git. An unchanged one whose secrets this run lacks is sent again as Nomad has it."""
+        needs_copy = bool(self._render.sources.lacking) and is_as_recorded(self.update.wanted, entry)
+        if live and needs_copy and (copy := _copy_in_nomad(self._job, entry, live)):
+            return edits.without_bookkeeping(edits.unstamped(copy.data))
+        if self._target.absent:
+            raise missing_inputs(self._target, self._job.commands)
+        return self._render.real
 
     def _wait_for_last_run(self) -> Outcome | None:
         """None if the job may now be submitted."""
@@ -166,7 +178,7 @@ class Applier:
     def _resume(self, entry: Entry) -> Outcome:
         if not holding.is_rolling_back(entry):
             return self._conclude(entry)
-        outcome = conclude(self._job, entry, watches=True, promotes=True)
+        outcome = conclude(self._job, entry, watches=True, promotes="always")
         if outcome.result == "deployed" and self.update.decision.problems:  # it is back, and so not as HEAD has it
             return Outcome("held", problems=self.update.decision.problems)
         return outcome
@@ -182,7 +194,20 @@ class Applier:
         # A new job may be what replaces one that is about to be stopped, so it is watched whatever `detach` says.
         watches = not options.detach or (self._stops_follow and not entry.was_healthy)
         is_anothers = entry.latest.commit != self._comparison.request.origin.commit
-        return conclude(self._job, entry, watches=watches, promotes=options.promote, is_anothers=is_anothers)
+        promotes: Promotion = "unless_paused" if options.promote else "never"
+        return conclude(self._job, entry, watches=watches, promotes=promotes, is_anothers=is_anothers)
+
+
+def _copy_in_nomad(job: JobContext, entry: Entry, live: NomadJob) -> NomadJob | None:
+    """The version that is the entry's last attempt, with its present secrets, if Nomad has one."""
+    record = entry.latest
+    if not record.registration or record.differed_at_adoption:
+        return None
+    if record.is_one_shot and record.registration.secrets != record.secrets:  # a rotation does not send such a job
+        return None
+    if ours := drift.our_version(job.cluster, entry):
+        return ours
+    return live if drift.is_still(record, live, job.options) else None
 
 
 def _has_succeeded_unseen(entry: Entry, live: NomadJob) -> bool:
@@ -206,4 +231,4 @@ def promote(job: JobContext) -> Outcome:
             "awaiting-promotion", "no rollout of ours awaits promotion", f"See {job.commands.line('status')}."
         )
         return Outcome("unchanged", problems=(problem,))
-    return conclude(job, entry, watches=True, promotes=True)
+    return conclude(job, entry, watches=True, promotes="always")

@@ -1,25 +1,34 @@
 """The end of an attempt: watching a job that Nomad has, and recording how it went."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 from nomad_ci.deploy import submit
 from nomad_ci.deploy.context import JobContext
+from nomad_ci.hints import nomad_command
 from nomad_ci.ledger import transitions
 from nomad_ci.ledger.entry import Entry, Registration
 from nomad_ci.nomad.allocation import Culprit
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.health import Health
-from nomad_ci.plan import decide
-from nomad_ci.problems import Failure, Problem, warning
+from nomad_ci.plan import decide, holding
+from nomad_ci.problems import Problem, warning
 from nomad_ci.results import Outcome
 
-_LOG_LINES = 10
+Promotion = Literal["never", "unless_paused", "always"]
 
 
-def conclude(job: JobContext, entry: Entry, *, watches: bool, promotes: bool, is_anothers: bool = False) -> Outcome:
-    """`is_anothers` says that an earlier commit began the attempt. If someone has failed it, this run has not."""
+def conclude(
+    job: JobContext, entry: Entry, *, watches: bool, promotes: Promotion, is_anothers: bool = False
+) -> Outcome:
+    """How an attempt ends. With `is_anothers` an earlier commit began it, so its rejection fails no one here."""
+
+    def may_promote() -> bool:
+        if promotes == "unless_paused":
+            return not job.ledger.holds.load().pause_of(job.address, entry.key)
+        return promotes == "always"
+
     entry = submit.launch(job, entry)
     if entry.has_failed:  # its run was started, and cannot be found
         return Outcome("held", problems=(decide.held_after_failure(entry, job.commands),))
@@ -34,7 +43,7 @@ def conclude(job: JobContext, entry: Entry, *, watches: bool, promotes: bool, is
         job.watch.address = job.address._replace(id=record.child)
     watched = None if record.child else ours
     was_sent_by_us = entry.attempt is not None and bool(entry.attempt.id)
-    health = job.watch.until_settled(watched, promotes=promotes, counts_earlier_runs=not was_sent_by_us)
+    health = job.watch.until_settled(watched, promotes=may_promote, counts_earlier_runs=not was_sent_by_us)
     is_a_run = bool(record.child) or record.is_one_shot
     if health.state == "unknown" and not is_a_run:
         health = replace(health, state="failed")
@@ -46,25 +55,21 @@ def conclude(job: JobContext, entry: Entry, *, watches: bool, promotes: bool, is
     job.record(after)
     if health.was_failed_by_hand and is_anothers:
         outcome = Outcome("held", problems=(decide.held_after_failure(after, job.commands),))
+    pause = job.ledger.holds.current.pause_of(job.address, entry.key)
+    if health.state == "awaiting_promotion" and promotes == "unless_paused" and pause:
+        outcome = Outcome("held", outcome.detail, (holding.paused(pause, job.commands),))
     return outcome._replace(problems=(*outcome.problems, *problems))
-
-
-def outcome_of(work: Callable[[], Outcome]) -> Outcome:
-    """One job's failure is its outcome, but the loss of the lease ends the run."""
-    try:
-        return work()
-    except Failure as error:
-        code = error.problems[0].code
-        if code == "lease":
-            raise
-        return Outcome("timed_out" if code == "timed-out" else "failed", problems=error.problems)
 
 
 def _show_task_log(job: JobContext, culprit: Culprit) -> None:
     with contextlib.suppress(ClusterError):  # a token without read-logs still gets the events
-        lines = job.cluster.stderr_tail(job.address, culprit.allocation.id, culprit.task).splitlines()
-        if lines:
-            job.progress.task_log(job.address.name, culprit.task, list(map(job.scrubber(), lines[-_LOG_LINES:])))
+        lines = job.watch.task_log(culprit)
+        if lines is None:
+            command = nomad_command(job.address, "alloc logs", "-stderr", culprit.allocation.id, culprit.task)
+            why = "the job fetches secrets that nomad-ci cannot see"
+            job.progress.announce(f"{job.address.name}: its log is not shown, since {why}. Read it with {command}.")
+        elif lines:
+            job.progress.task_log(job.address.name, culprit.task, lines)
 
 
 def _ending(job: JobContext, entry: Entry, health: Health, version: int) -> tuple[Entry, Outcome]:

@@ -10,8 +10,7 @@ from nomad_ci import order
 from nomad_ci.address import Address
 from nomad_ci.deploy import apply, provide, strict
 from nomad_ci.deploy.apply import Applier
-from nomad_ci.deploy.conclude import outcome_of
-from nomad_ci.deploy.context import Context, JobContext
+from nomad_ci.deploy.context import Context, JobContext, outcome_of
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.receipt import Receipt
 from nomad_ci.deploy.retire import retire
@@ -30,7 +29,6 @@ from nomad_ci.plan.planner import Planner
 from nomad_ci.plan.request import Request
 from nomad_ci.problems import Failure, Problem, warning
 from nomad_ci.render.renders import Render
-from nomad_ci.render.scrubbing import scrubber
 from nomad_ci.render.target import Target
 from nomad_ci.results import Outcome, Report
 from nomad_ci.review import rows
@@ -80,7 +78,7 @@ class Deployer:
     def _lease(self) -> Iterator[None]:
         purpose = f"commit {self._request.origin.commit[:7]}"
         with Lease(self._ledger, purpose, self._context.progress.announce):
-            self._ledger.load()
+            self._request.load(self._ledger)
             self._receipt.begin()
             yield
 
@@ -104,6 +102,7 @@ class Deployer:
     def _deploy(self) -> None:
         ledger = self._ledger
         ledger.migrate()
+        self._request.origin.learn_root(ledger.entries.values())
         if review := self._conduct.review:
             # A first deploy covers one merge: the commit that it is for.
             last_deployed = (
@@ -196,7 +195,7 @@ class Deployer:
         job, render = self._job_context(comparison.inventory, target)
         changed_files = self._history.changed_files(render, comparison.entry(target))  # before the entry moves on
         applier = Applier(job, render, comparison, self._history, update, self._conduct.review)
-        outcome = outcome_of(lambda: applier.apply(obstacle, stops_follow=stops_follow))
+        outcome = job.outcome_of(lambda: applier.apply(obstacle, stops_follow=stops_follow))
         if outcome.result not in ("held", "blocked"):
             outcome = outcome._replace(problems=(*outcome.problems, *warnings))
         if outcome.result == "held" and target.secret_overrides:
@@ -226,20 +225,21 @@ class Deployer:
 
     def _job_context(self, inventory: Inventory, target: Target) -> tuple[JobContext, Render]:
         render, commands = Render(target, self._request.binary), inventory.commands(target)
-        return JobContext(self._context, target.address, target.options, commands, lambda: scrubber(render)), render
+        return JobContext(self._context, target.address, target.options, commands, render), render
 
     def _remove(self, comparison: Comparison, removal: Removal) -> None:
         request = self._request
         options = comparison.inventory.options_of(removal.entry)
+        job = JobContext(self._context, removal.address, options, comparison.inventory.commands(), None)
 
         def carry_out() -> Outcome:
             checked = self._after_last_look(comparison.inventory, removal)
-            outcome = retire(self._context, Observer(comparison, self._ledger), checked, options, request.origin.commit)
+            outcome = retire(job, Observer(comparison, self._ledger), checked, request.origin.commit)
             if checked.problem and checked.problem != removal.problem:
                 return outcome._replace(problems=(*outcome.problems, checked.problem))
             return outcome
 
-        self._receipt.add(removal.address, rows.for_removal(removal, request, self._turns), outcome_of(carry_out))
+        self._receipt.add(removal.address, rows.for_removal(removal, request, self._turns), job.outcome_of(carry_out))
 
     def _after_last_look(self, inventory: Inventory, removal: Removal) -> Removal:
         """What can hold a stop even after the plan has passed it."""
@@ -273,4 +273,4 @@ class Deployer:
         row = replace(
             target.report(), change=delta, because=because, fingerprint=entry.latest.fingerprint if entry else ""
         )
-        self._receipt.add(target.address, row, outcome_of(lambda: apply.promote(job)), render)
+        self._receipt.add(target.address, row, job.outcome_of(lambda: apply.promote(job)), render)

@@ -16,7 +16,6 @@ from nomad_ci.plan.inventory import Entries, Inventory
 from nomad_ci.plan.request import Request
 from nomad_ci.problems import Problem
 from nomad_ci.render.renders import Render
-from nomad_ci.render.scrubbing import scrubbed
 from nomad_ci.render.target import Target
 from nomad_ci.results import FAILURES, JobReport, Outcome, Report, ReportKind, Result
 from nomad_ci.review import adoption, attributes, rows, serving
@@ -87,9 +86,8 @@ class Receipt:
             if outcome.result in FAILURES:
                 detail = "; ".join(filter(None, [detail, self._serving(address, live)]))
         self._progress.finish(row.name, outcome.result.replace("_", " "))
-        problems = scrubbed(render, outcome.problems) if render else outcome.problems
         row = replace(row, result=outcome.result, detail=detail, attributes=found)
-        self._rows[address] = row.with_problems(*problems)
+        self._rows[address] = row.with_problems(*outcome.problems)
 
     def add_resource(self, address: Address, row: JobReport, outcome: Outcome) -> None:
         if outcome.result in FAILURES and not self.first_failure:
@@ -125,5 +123,5 @@ class Receipt:
     def warn_of_unproven(self, entries: Entries, inventory: Inventory) -> None:
         """Names each one-shot job that this run has counted as done without evidence, and has not run since."""
         for address in sorted(self._adopted & inventory.targets.keys()):
-            if entries[address].latest.is_unproven:
+            if entries[address].latest.is_unproven and not entries[address].has_never_run:
                 self._rows[address] = self._rows[address].with_problems(adoption.unproven(entries[address], inventory))

@@ -2,12 +2,9 @@
 
 import contextlib
 
-from nomad_ci.config.settings import JobOptions
-from nomad_ci.deploy.context import Context
-from nomad_ci.deploy.watch import Watch
+from nomad_ci.deploy.context import JobContext
 from nomad_ci.ledger import claims, transitions
 from nomad_ci.ledger.entry import Entry, Record
-from nomad_ci.ledger.event import event_of
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.plan.model import Removal
 from nomad_ci.plan.observe import Observer
@@ -16,17 +13,16 @@ from nomad_ci.results import Outcome
 from nomad_ci.review import hazards
 
 
-def retire(context: Context, observer: Observer, removal: Removal, options: JobOptions, commit: str) -> Outcome:
+def retire(job: JobContext, observer: Observer, removal: Removal, commit: str) -> Outcome:
     """The entry goes last, so a stop that fails is tried again by the next run."""
     if removal.action == "hold":
         return Outcome("held")
-    ledger = context.ledger
+    ledger = job.ledger
     removal, claim = observer.look_at_removal(removal)
     problems = []
     if removal.stops:
-        _stop(context, removal, options)
-        stop = event_of(Record(commit), "stopped", context.actor)
-        problems = ledger.history.note(removal.entry, stop)
+        _stop(job, removal)
+        problems = job.note_in_history(removal.entry, "stopped", Record(commit))
         with contextlib.suppress(ClusterError):  # the stop stands without their names
             problems += hazards.running_children(ledger.cluster, removal.entry)
     is_remembered = not removal.stops and _is_worth_remembering(removal.entry)
@@ -49,19 +45,18 @@ def _is_worth_remembering(entry: Entry) -> bool:
     return entry.state == "deployed" and (entry.latest.is_one_shot or bool(entry.vars))
 
 
-def _stop(context: Context, removal: Removal, options: JobOptions) -> None:
-    cluster, address = context.ledger.cluster, removal.address
+def _stop(job: JobContext, removal: Removal) -> None:
+    cluster, address, watch = job.cluster, job.address, job.watch
     live = cluster.job(address)
     if not live:
         return
-    watch = Watch(
-        cluster, address, options, lambda state, _: context.progress.update(address.name, state), context.halt
+    too_slow = failure(
+        "timed-out", f"the job is still busy after {job.options.timeout}", "The next deploy tries again."
     )
-    too_slow = failure("timed-out", f"the job is still busy after {options.timeout}", "The next deploy tries again.")
     if not live.is_stopped:
         if live.shape.is_one_shot and not watch.until_idle():
             raise too_slow
-        context.ledger.record(transitions.stopping(removal.entry))
+        job.ledger.record(transitions.stopping(removal.entry))
         cluster.stop(address)
     if removal.purges:
         # Purging a job that the scheduler is still working on can crash a 1.11 server.

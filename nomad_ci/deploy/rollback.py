@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from nomad_ci import order
 from nomad_ci.deploy import payload, submit
-from nomad_ci.deploy.conclude import conclude, outcome_of
+from nomad_ci.deploy.conclude import conclude
 from nomad_ci.deploy.context import Context, JobContext
 from nomad_ci.deploy.progress import Progress
 from nomad_ci.deploy.receipt import Receipt
@@ -30,7 +30,7 @@ from nomad_ci.plan import drift, holding, recovery
 from nomad_ci.plan.request import Request
 from nomad_ci.plan.subjects import Subject
 from nomad_ci.problems import Failure, Problem, failure, warning
-from nomad_ci.render.scrubbing import Scrubber, scrubber_for_stored
+from nomad_ci.render.renders import Render
 from nomad_ci.results import JobReport, Outcome, Report
 from nomad_ci.review import live_edits, rows
 
@@ -156,14 +156,11 @@ class Rollback:
     def _carry_out(self, course: _Course) -> None:
         subject, entry = course.subject, course.entry
         options = self._request.head.config.options(entry.jobspec, self._request.env, entry.instance)
-
-        def scrubber() -> Scrubber:
-            return scrubber_for_stored(course.destination.job if course.destination else {}, subject.source)
-
-        job = JobContext(self._context, subject.address, options, subject.commands, scrubber)
-        outcome = outcome_of(lambda: self._go_back(job, course))
+        render = Render(subject.target, self._request.binary) if subject.target else None
+        job = JobContext(self._context, subject.address, options, subject.commands, render)
+        outcome = job.outcome_of(lambda: self._go_back(job, course))
         row = dataclasses.replace(self._row(subject), fingerprint=course.entry.latest.fingerprint)
-        self._receipt.add(subject.address, row, outcome._replace(problems=job.scrubbed(outcome.problems)))
+        self._receipt.add(subject.address, row, outcome)
 
     def _hold(self, courses: Sequence[_Course]) -> None:
         """This comes first, and in one write, so that no deploy undoes a rollback that was cut short."""
@@ -220,7 +217,7 @@ class Rollback:
                 problems += filter(None, [live_edits.overwritten(edited, live, data, None, subject.source)])
             source = payload.stored_source(data, attempt, is_public=destination.is_public)
             entry = submit.register(job, entry, attempt, data, source, live, claims.read(self._cluster, job.address))
-        outcome = conclude(job, entry, watches=True, promotes=True)
+        outcome = conclude(job, entry, watches=True, promotes="always")
         detail = f"back to {destination.event.commit[:7] or f'version {destination.event.version}'}"
         return Outcome(
             outcome.result, ", ".join(filter(None, [detail, outcome.detail])), (*outcome.problems, *problems)

@@ -46,6 +46,7 @@ def register(
         job.record(transitions.never_sent(entry))
         raise
     job.ledger.before_write()
+    job.sent.append(data)
     try:
         override = job.options.policy_override
         job.cluster.register(job.address, payload.with_tokens(data), intent.old_index, source, policy_override=override)

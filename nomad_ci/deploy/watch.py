@@ -1,5 +1,6 @@
 """Following one version of one job until it has succeeded, failed, or run out of time."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,17 +10,21 @@ from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.ledger.entry import Registration
 from nomad_ci.nomad import evidence
+from nomad_ci.nomad.allocation import Culprit
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health, judge
+from nomad_ci.nomad.job import NomadJob
 from nomad_ci.nomad.rollout import Deployment
+from nomad_ci.results import HIDDEN
+from nomad_ci.secrecy import mask_line
 
 STEADY_SECONDS = 3.0  # how long tasks must stay up where no deployment has vouched for them
 
+_LOG_LINES = 10
+_TEMPLATE_ERROR = re.compile(r"(executing .*? at <.*?>:).*", re.DOTALL)  # what follows quotes the template's data
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _PATIENCE_SECONDS = 5  # with a cluster that has stopped answering
-
-Tell = Callable[[str, bool], None]  # takes how the job is doing, and whether that quotes Nomad
 
 
 class Halted(Exception):
@@ -39,16 +44,26 @@ def polls(deadline: float, halt: threading.Event) -> Iterator[None]:
 
 
 class Watch:
-    """Polls one job. Its timeout runs from the moment that this is made."""
+    """Polls one job. Its timeout runs from the moment that this is made.
+
+    All that Nomad and the tasks say about the job passes through `scrub` on its way out of here.
+    """
 
     def __init__(
-        self, cluster: Cluster, address: Address, options: JobOptions, tell: Tell, halt: threading.Event
+        self,
+        cluster: Cluster,
+        address: Address,
+        options: JobOptions,
+        tell: Callable[[str], None],
+        scrub: Callable[[str], str],
+        halt: threading.Event,
     ) -> None:
         self.address = address
-        self._cluster, self._tell, self._halt = cluster, tell, halt
+        self._cluster, self._tell, self._scrub, self._halt = cluster, tell, scrub, halt
         self._deadline = time.monotonic() + options.timeout_seconds
         self._steady: tuple[object, float] | None = None  # which tasks have been up, and since when
         self.last_seen: Evidence | None = None
+        self.versions: dict[int, NomadJob] = {}  # those whose allocations have been looked at
 
     def _polls(self) -> Iterator[None]:
         return polls(self._deadline, self._halt)
@@ -67,13 +82,16 @@ class Watch:
                 continue
             if not any(item.is_active for item in self._cluster.allocations(self.address)):
                 return True
-            self._tell("waiting for its current run to finish", False)
+            self._tell("waiting for its current run to finish")
         return False
 
-    def until_settled(self, ours: Registration | None, *, promotes: bool, counts_earlier_runs: bool) -> Health:
-        """A job that is still in progress or degraded when this returns has run out of time.
+    def until_settled(
+        self, ours: Registration | None, *, promotes: Callable[[], bool], counts_earlier_runs: bool
+    ) -> Health:
+        """The job's health. One that is still in progress or degraded when this returns has run out of time.
 
-        Without `ours`, as for one run of a periodic job, whichever version is there is the one.
+        Without `ours`, as for one run of a periodic job, whichever version is there is the one. `promotes` is asked
+        when canaries are ready.
         """
         health, last_answer = Health("in_progress", "registered"), time.monotonic()
         for _ in self._polls():
@@ -84,12 +102,45 @@ class Watch:
                     raise
                 continue
             if health.state not in ("in_progress", "degraded", "broken"):
-                return health
+                break
             last_answer = time.monotonic()
-            self._tell("; ".join([health.summary, *health.causes]), bool(health.causes))
-        return health
+            self._tell("; ".join([health.summary, *map(self._scrub, health.causes)]))
+        return self._scrubbed(health)
 
-    def _look(self, ours: Registration | None, before: Health, promotes: bool, counts_earlier_runs: bool) -> Health:
+    def _scrubbed(self, health: Health) -> Health:
+        culprit = health.culprit
+        if culprit:
+            culprit = culprit._replace(events=list(map(self._scrubbed_event, culprit.events)))
+        return replace(health, causes=tuple(map(self._scrub, health.causes)), culprit=culprit)
+
+    def _scrubbed_event(self, event: str) -> str:
+        if self._fetches_secrets:
+            event = _TEMPLATE_ERROR.sub(rf"\1 {HIDDEN}", event)
+        return self._scrub(event)
+
+    @property
+    def _fetches_secrets(self) -> bool:
+        return any(job.fetches_secrets for job in self.versions.values())
+
+    def task_log(self, culprit: Culprit) -> list[str] | None:
+        """The last lines of a task's stderr. None if it may hold secrets that the job does not, as from Vault."""
+        if self._fetches_secrets:
+            return None
+        text = self._cluster.stderr_tail(self.address, culprit.allocation.id, culprit.task)
+        return mask_line(self._scrub(text)).splitlines()[-_LOG_LINES:]
+
+    def _note_versions(self, job: NomadJob, watched: int) -> None:
+        """After a revert, the live job is not the one whose tasks failed, and may have other secrets."""
+        if job.version in self.versions:
+            return
+        if any(number not in self.versions for number in range(watched, job.version)):
+            stored = self._cluster.versions(self.address)
+            self.versions |= {item.version: item for item in stored if item.version >= watched}
+        self.versions[job.version] = job
+
+    def _look(
+        self, ours: Registration | None, before: Health, promotes: Callable[[], bool], counts_earlier_runs: bool
+    ) -> Health:
         # Evaluations first: once they are done, all that is read after them shows what they decided.
         evaluations = self._cluster.evaluations(self.address)
         job = self._cluster.job(self.address)
@@ -99,10 +150,13 @@ class Watch:
             job, ours.version if ours else job.version, evaluations, counts_earlier_runs=counts_earlier_runs
         )
         found = self.last_seen = evidence.complete(self._cluster, self.address, found)
+        self._note_versions(job, found.version)
         health = judge(found)
+        if found.version not in self.versions:  # Nomad has dropped it, so nothing shows what its tasks could give away
+            health = replace(health, causes=(), culprit=None)
         if health.state == "broken" and before.state == "broken":  # once may be the moment before Nomad acts
             return replace(health, state="failed")
-        if health.state == "awaiting_promotion" and promotes and found.deployment:
+        if health.state == "awaiting_promotion" and found.deployment and promotes():
             self._promote(found.deployment)
             return replace(health, state="in_progress")
         if health.state != "healthy":

@@ -17,6 +17,7 @@ from nomad_ci.plan.request import Request
 from nomad_ci.problems import Failure, failure, some_of
 from nomad_ci.render.renders import Render
 from nomad_ci.render.target import Target, make_target
+from nomad_ci.secrecy import is_secret_variable
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ class WayBack:
         runtime = dataclasses.replace(
             request.runtime, region=entry.region, namespace=entry.namespace, environment=environment
         )
-        return make_target(snapshot, here[0], runtime, replace(entry, vars=event.vars))
+        stored_secrets = {name: text for name, text in entry.vars.items() if is_secret_variable(name, text)}
+        return make_target(snapshot, here[0], runtime, replace(entry, vars={**stored_secrets, **event.vars}))
 
     def _lost(self, event: Event, why: str) -> Failure:
         message = f"Nomad no longer has version {event.version}, and it cannot be made again from git: {why}"

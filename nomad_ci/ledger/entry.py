@@ -21,7 +21,7 @@ State = Literal[
     "deployed",
     "failed",
     "unknown",  # a one-shot job may have run, and Nomad no longer says
-    "dormant",  # not running when it was adopted
+    "dormant",  # not running, or never run, when it was adopted
     "stopping",
     "released",  # no longer ours, and remembered in case it comes back
 ]
@@ -63,6 +63,7 @@ class Registration(Stored, frozen=True):
     digests: Mapping[str, str] = {}  # to find drift by
     differed_at_adoption: bool = False
     time: int = 0
+    secrets: str = ""  # for a one-shot job, the digest of those that it was sent with
 
 
 class Record(Stored, frozen=True):
@@ -72,7 +73,8 @@ class Record(Stored, frozen=True):
     fingerprint: str = ""
     inputs: Mapping[str, str] = {}  # the parts of the fingerprint, to say which of them changed
     supplied: Mapping[str, Given] = {}
-    run_key: Mapping[str, str] = {}  # the state of each of its triggers
+    run_key: Mapping[str, str] = {}  # the state of each of its triggers, when it last ran
+    run_commit: str = ""  # the commit that had that state, if `commit` has another
     trigger_contents: tuple[str, ...] | None = None  # object IDs, cut short; None if there are too many
     has_partial_run_key: bool = False  # it came from format 1, and may lack a trigger
 
@@ -166,6 +168,11 @@ class Entry(Stored, frozen=True):
     def is_known(self) -> bool:
         """Whether it describes something that Nomad was given, and has not been told to stop."""
         return self.state not in ("pending", "stopping")
+
+    @property
+    def has_never_run(self) -> bool:
+        """Whether it is a one-shot job that was adopted with no sign that it, or what follows it, had ever run."""
+        return self.state == "dormant" and self.latest.is_one_shot
 
     @property
     def is_in_doubt(self) -> bool:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from nomad_ci.ledger.entry import Record, Stored
 from nomad_ci.ledger.owner import Actor
+from nomad_ci.ledger.supplied import without_secrets
 from nomad_ci.results import Result
 
 
@@ -33,6 +34,9 @@ class Event(Stored, frozen=True):
     @property
     def is_healthy(self) -> bool:
         return self.result in ("deployed", "adopted") and self.index > 0
+
+    def without_secrets(self) -> "Event":
+        return replace(self, vars=without_secrets(self.vars))
 
     def is_same_attempt(self, other: "Event") -> bool:
         return self.index > 0 and (self.index, self.child) == (other.index, other.child)

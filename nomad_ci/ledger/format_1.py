@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nomad_ci.ledger.entry import Attempt, Entry, Given, Intent, Record, Registration, SpecDigest, State
-from nomad_ci.ledger.supplied import condensed, shortened
+from nomad_ci.ledger.supplied import condensed, shortened, without_secrets
 from nomad_ci.shape import Shape
 
 _OVERRIDE_MARK = "flag "
@@ -103,7 +103,7 @@ def _record(flat: _Flat) -> Record:
         revision=flat.revision,
         registration=_registration(flat),
         child=flat.child,
-        vars=shortened(flat.vars),
+        vars=shortened(without_secrets(flat.vars)),
     )
 
 

@@ -45,10 +45,18 @@ class History:
             return [_not_written(error.problems[0].message)]
         return []
 
+    def write_back(self, address: Address) -> None:
+        """Stores a history as it reads now, if that is not how it is stored."""
+        with contextlib.suppress(Conflict, Failure):
+            stored = self._cluster.variable(self._place, self._path(address))
+            items = _items(address, self._events(address, stored))
+            if stored and stored.items != items:
+                self._cluster.put_variable(self._place, self._path(address), items, stored.index)
+
     def _write(self, entry: Entry, event: Event, stored: Variable | None) -> None:
         events = _bounded(_with_event(_with_deployed(self._events(entry.address, stored), entry), event))
-        items = {"format": str(FORMAT), "job": entry.id, "events": msgspec.json.encode(events).decode()}
-        self._cluster.put_variable(self._place, self._path(entry.address), items, stored.index if stored else 0)
+        index = stored.index if stored else 0
+        self._cluster.put_variable(self._place, self._path(entry.address), _items(entry.address, events), index)
 
     def _events(self, address: Address, stored: Variable | None) -> list[Event]:
         if not stored:
@@ -59,13 +67,17 @@ class History:
                     f"the history of `{address.id}` has format {stored.items['format']}, which is newer than {FORMAT}"
                 )
                 raise failure("newer-format", message, "Upgrade nomad-ci.")
-            return msgspec.json.decode(stored.items["events"], type=list[Event])
+            return [event.without_secrets() for event in msgspec.json.decode(stored.items["events"], type=list[Event])]
         except (KeyError, ValueError):
             message = f"the variable {self._path(address)}, the history of `{address.id}`, cannot be read"
             raise failure("damaged-ledger", message, "Restore it, or purge it to start that history afresh.") from None
 
     def _path(self, address: Address) -> str:
         return f"nomad-ci/history/{self._owner.name}/{digest(address, 16)}"
+
+
+def _items(address: Address, events: list[Event]) -> dict[str, str]:
+    return {"format": str(FORMAT), "job": address.id, "events": msgspec.json.encode(events).decode()}
 
 
 def _not_written(why: str) -> Problem:

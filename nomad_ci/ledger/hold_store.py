@@ -22,24 +22,30 @@ class Holds:
 
     def __init__(self, cluster: Cluster, place: Place, owner: Owner) -> None:
         self._cluster, self._place, self._path = cluster, place, f"nomad-ci/holds/{owner.name}"
-        self.current = HoldList()
+        self.current = self._as_stored = HoldList()
 
     def load(self) -> HoldList:
-        self.current, _ = self._read()
+        self._as_stored, _ = self._read()
+        self.current = self._as_stored.without_secrets()
         return self.current
+
+    def write_back(self) -> None:
+        """Stores the list as it reads now, if that is not how it is stored."""
+        if self.current != self._as_stored:
+            self.change(lambda holds: holds)
 
     def change(self, edit: Callable[[HoldList], HoldList]) -> None:
         """A compare-and-set, made again if someone else got there first."""
         for _ in range(_TRIES):
             before, index = self._read()
-            after = edit(before)
+            after = edit(before.without_secrets())
             try:
                 if after != before:
                     self._cluster.put_variable(self._place, self._path, _items(after), index)
             except Conflict:
                 time.sleep(0.05)
                 continue
-            self.current = after
+            self.current = self._as_stored = after
             return
         raise failure("lease", "the list of pauses kept changing", "Run it again.")
 

@@ -70,3 +70,7 @@ class HoldList(Stored, frozen=True):
 
     def without_pin(self, address: Address) -> "HoldList":
         return replace(self, pins=tuple(pin for pin in self.pins if pin.address != address))
+
+    def without_secrets(self) -> "HoldList":
+        pins = [replace(pin, to=pin.to.without_secrets()) if pin.to else pin for pin in self.pins]
+        return replace(self, pins=tuple(pins))

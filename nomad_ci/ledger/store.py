@@ -11,12 +11,13 @@ from msgspec.structs import replace
 from nomad_ci.address import Address
 from nomad_ci.digests import digest
 from nomad_ci.hints import pasteable
-from nomad_ci.ledger import formats
+from nomad_ci.ledger import formats, transitions
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import FORMAT, Header
 from nomad_ci.ledger.history import History
 from nomad_ci.ledger.hold_store import Holds
 from nomad_ci.ledger.owner import Owner
+from nomad_ci.ledger.supplied import without_secrets
 from nomad_ci.limits import VARIABLE_BYTES
 from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
@@ -72,7 +73,7 @@ class Ledger:
         self.warnings: list[Problem] = []
         self._header_format = FORMAT
         self._unsound: set[int] = set()  # pages that were recovered only in part
-        self._outdated: set[Address] = set()  # entries with a copy in an older format
+        self._outdated: set[Address] = set()  # entries with a copy in an older format, or with a copied secret
         self._pages: list[Page] = []
         self._indexes: dict[str, int] = {}
         self._guard = threading.RLock()
@@ -165,8 +166,9 @@ class Ledger:
         except ValueError as error:
             raise self._damaged(f"page-{page_number}", f"holds an entry that cannot be read ({error})") from None
 
-    def _take_in(self, entry: Entry, entry_format: int) -> None:
-        if entry_format < FORMAT:
+    def _take_in(self, stored: Entry, entry_format: int) -> None:
+        entry = transitions.without_copied_secrets(stored)
+        if entry_format < FORMAT or entry != stored:
             self._outdated.add(entry.address)
         other_copy = self._shelf(entry.address).get(entry.address)
         if not other_copy or entry.serial >= other_copy.serial:
@@ -192,8 +194,16 @@ class Ledger:
             for number in sorted(self._unsound):
                 self._write_page(number, self._pages[number])
             self._unsound.clear()
+            self._erase_copied_secrets()
             self._store([self.entries[address] for address in sorted(self._outdated)])
             self._outdated.clear()
+
+    def _erase_copied_secrets(self) -> None:
+        """History and holds leave them out as they are read, so writing those back is enough."""
+        for address, entry in self.entries.items():
+            if entry.vars != without_secrets(entry.vars):
+                self.history.write_back(address)
+        self.holds.write_back()
 
     def write_header(self, header: Header) -> None:
         with self._guard:

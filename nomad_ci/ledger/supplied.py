@@ -6,6 +6,7 @@ import msgspec
 
 from nomad_ci.digests import digest
 from nomad_ci.ledger.entry import Given
+from nomad_ci.secrecy import is_secret_variable
 
 ENV_PREFIX = "NOMAD_VAR_"
 ALL_FILES = "run-time files"
@@ -50,6 +51,13 @@ def shortened(variables: Mapping[str, str]) -> dict[str, str]:
         if size <= room:
             kept[name], room = value, room - size
     return dict(sorted(kept.items()))
+
+
+def without_secrets(variables: Mapping[str, str]) -> dict[str, str]:
+    """The first release stored any --var. The entry needs such a value until it is given again, and no copy does."""
+    return {
+        name: text for name, text in variables.items() if not is_secret_variable(name.removeprefix(ENV_PREFIX), text)
+    }
 
 
 def by_name(variables: Mapping[str, str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Attempt, Entry, Intent, Record, Registration
+from nomad_ci.ledger.supplied import without_secrets
 
 
 def _attempt_of(entry: Entry) -> Attempt:
@@ -44,6 +45,8 @@ def submitting(entry: Entry, attempt: Attempt, intent: Intent) -> Entry:
 def landed(entry: Entry, registration: Registration) -> Entry:
     """Nomad has what we submitted."""
     attempt = _attempt_of(entry)
+    if attempt.record.is_one_shot:
+        registration = replace(registration, secrets=attempt.record.secrets)
     record = replace(attempt.record, registration=registration)
     return replace(entry, state="watching", attempt=replace(attempt, record=record, intent=None))
 
@@ -111,3 +114,22 @@ def stopping(entry: Entry) -> Entry:
 def released(entry: Entry) -> Entry:
     """It is no longer ours. If it comes back, a one-shot job must not run again, and a --var must still hold."""
     return replace(entry, state="released")
+
+
+def without_copied_secrets(entry: Entry) -> Entry:
+    """Its state stays. Its records lose any secret --var that an earlier release copied into them."""
+
+    def cleaned(attempt: Attempt | None) -> Attempt | None:
+        if not attempt:
+            return None
+        intent = attempt.intent
+        if intent:
+            intent = replace(intent, old_attempt=cleaned(intent.old_attempt))
+        return replace(attempt, record=_with_public_vars(attempt.record), intent=intent)
+
+    deployed = _with_public_vars(entry.deployed) if entry.deployed else None
+    return replace(entry, deployed=deployed, attempt=cleaned(entry.attempt))
+
+
+def _with_public_vars(record: Record) -> Record:
+    return replace(record, vars=without_secrets(record.vars))

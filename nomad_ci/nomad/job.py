@@ -14,9 +14,22 @@ JobData = dict[str, Any]  # the whole of it, for sending, editing and comparing
 
 STAMP = "nomad_ci_run"  # the key in a job's meta by which we restart or rerun it
 
+_FETCHING = re.compile(r"(?<![\w.$])(nomadVar|secret|pkiCert|caLeaf|key|keyOrDefault|ls|safeLs|tree|safeTree|file)\b")
+
 
 class Template(View, frozen=True):
     text: str = field(default="", name="EmbeddedTmpl")
+    left_delim: str = ""
+    right_delim: str = ""
+
+    @property
+    def fetches_secrets(self) -> bool:
+        """Whether it reads from Vault, Consul or a Nomad Variable. One whose text is in a file may."""
+        if not self.text:
+            return True
+        left, right = re.escape(self.left_delim or "{{"), re.escape(self.right_delim or "}}")
+        actions = re.findall(f"{left}(.*?){right}", self.text, re.DOTALL)
+        return any(_FETCHING.search(re.sub(r'"(?:[^"\\]|\\.)*"', "", action)) for action in actions)
 
 
 class VolumeMount(View, frozen=True):
@@ -53,6 +66,13 @@ class Task(View, frozen=True):
     lifecycle: Lifecycle | None = None
     leader: bool = False
     resources: Resources = Resources()
+    secrets: tuple[Mapping[str, Any], ...] = ()
+
+    @property
+    def fetches_secrets(self) -> bool:
+        if self.vault is not None or self.secrets:
+            return True
+        return any(template.fetches_secrets for template in self.templates)
 
 
 class Volume(View, frozen=True):
@@ -184,6 +204,11 @@ class NomadJob(View, frozen=True):
     @property
     def tasks(self) -> list[Task]:
         return [task for group in self.groups for task in group.tasks]
+
+    @property
+    def fetches_secrets(self) -> bool:
+        """Whether its tasks are given secrets that the job itself does not hold."""
+        return any(task.fetches_secrets for task in self.tasks)
 
     @property
     def static_ports(self) -> set[int]:

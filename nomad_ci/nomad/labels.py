@@ -76,14 +76,14 @@ def duration(nanoseconds: int) -> str:
 
 
 def show(key: Key, value: Any) -> str:
-    if type(value) is int and _is_duration(key):
+    if type(value) is int and is_duration(key):
         return duration(value)
     if value == NAMING.empty_block:
         return NAMING.empty_block
     return json.dumps(value, ensure_ascii=False)
 
 
-def _is_duration(key: Key) -> bool:
+def is_duration(key: Key) -> bool:
     if is_free_form(key):
         return False
     return _DURATIONS.fullmatch(key[-1]) is not None or key[-2:-1] == ("wait",)

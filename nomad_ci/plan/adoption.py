@@ -50,6 +50,7 @@ class Adopter:
 
     def __init__(self, request: Request, ledger: Ledger, head: Inventory) -> None:
         self._request, self._ledger, self._cluster, self._head = request, ledger, ledger.cluster, head
+        self._live: dict[Address, NomadJob | None] = {}  # all that have been looked up
 
     def adopt(self) -> Adoption:
         if self._ledger.header:
@@ -98,7 +99,9 @@ class Adopter:
         """Each that has no entry and is within reach, with its live job."""
         unknown = [target for target in targets if target.address not in self._ledger.entries]
         reachable = [target for target in unknown if not self._cluster.outage_of(target.address.region)]
-        return order.side_by_side(lambda target: (target, self._cluster.job(target.address)), reachable)
+        found = order.side_by_side(lambda target: (target, self._cluster.job(target.address)), reachable)
+        self._live |= {target.address: live for target, live in found}
+        return found
 
     def _has_left_no_trace(self, target: Target, live: NomadJob | None) -> bool:
         is_in_head = target.address in self._head.targets or target.key in self._head.unreadable
@@ -112,6 +115,7 @@ class Adopter:
         if not looked_up:
             return []
         assumed = assumed_entries(self._request, inventory)
+        unstarted = self._unstarted(inventory)
 
         def adopt(pair: tuple[Target, NomadJob | None]) -> Adoptee | None:
             target, live = pair
@@ -119,9 +123,28 @@ class Adopter:
             takes_over = self._request.switches.adopt and target.address in self._head.targets
             if claim.rival_of(self._ledger.owner) and not takes_over:
                 return None
-            return Adoptee(self._entry(assumed[target.address].latest, target, live), claim)
+            entry = self._entry(assumed[target.address].latest, target, live)
+            if entry.latest.is_one_shot and target.address in unstarted:
+                entry = transitions.adopted_dormant(entry, entry.latest)
+            return Adoptee(entry, claim)
 
         return [adoptee for adoptee in order.side_by_side(adopt, looked_up) if adoptee]
+
+    def _unstarted(self, inventory: Inventory) -> set[Address]:
+        """The jobs that cannot have run and been collected since, for lack of any trace.
+
+        On a cluster that has none of the jobs, that is all of them. Otherwise it is each absent job that only absent
+        services depend on.
+        """
+        absent = {address for address, live in self._live.items() if not live}
+        if not self._ledger.entries and absent == self._live.keys():
+            return absent
+        followers: dict[Address, list[Address]] = {}
+        for address, target in inventory.targets.items():
+            if not target.job.apparent_shape.is_one_shot:
+                for earlier in inventory.prerequisites[address]:
+                    followers.setdefault(earlier, []).append(address)
+        return {address for address in absent & followers.keys() if absent.issuperset(followers[address])}
 
     def _entry(self, assumed: Record, target: Target, live: NomadJob | None) -> Entry:
         entry = with_settings(None, target, self._request)

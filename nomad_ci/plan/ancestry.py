@@ -1,9 +1,11 @@
 """Where this run's commit stands among those that have been deployed."""
 
 import threading
+from functools import cached_property
 
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import Header
+from nomad_ci.lock import diff
 from nomad_ci.plan.request import Request
 
 
@@ -12,8 +14,10 @@ class Ancestry:
 
     def __init__(self, request: Request, header: Header | None, *, fetches: bool) -> None:
         self._repository, self._ours = request.workspace.repository, request.origin.commit
+        self._request = request
         self._header, self._fetches = header or Header(), fetches
         self._answers: dict[str, bool | None] = {"": False, self._ours: False}
+        self._unmerged: dict[str, bool] = {}
         self._guard = threading.Lock()
 
     def is_later(self, commit: str) -> bool | None:
@@ -37,6 +41,28 @@ class Ancestry:
         if commit == self._ours or self.is_later(commit) or self._repository.is_shallow():
             return False
         return not self._precedes(commit, self._ours)
+
+    def is_unmerged(self, commit: str) -> bool:
+        """Whether it is outside our history. The last deployed one does not count: a force push has dropped that."""
+        if commit in (self._ours, self._header.commit) or self.is_later(commit):
+            return False
+        with self._guard:
+            if commit not in self._unmerged:
+                is_here = self._repository.obtain(commit)  # if not, it was never pushed
+                self._unmerged[commit] = not is_here or self._repository.is_ancestor(commit, self._ours) is False
+            return self._unmerged[commit]
+
+    def has_changed_since_last_deploy(self, key: str) -> bool:
+        """Whether git has changed a job since the whole environment was last deployed. True if that is not known."""
+        return self._changed_keys is None or key in self._changed_keys
+
+    @cached_property
+    def _changed_keys(self) -> set[str] | None:
+        request = self._request
+        if not self._repository.obtain(self._header.commit):
+            return None
+        before = request.workspace.earlier(self._header.commit, request.head)
+        return {item.job.key for item in diff.diff(before.lock, request.head.lock) if item.job.env == request.env}
 
     @property
     def going_back_from(self) -> str:

@@ -30,6 +30,17 @@ class Comparison:
         """An older commit never undoes a newer one, unless it is told to."""
         return not self.request.switches.allow_rollback and self.ancestry.is_ahead(entry)
 
+    def runs_hotfix(self, entry: Entry) -> bool:
+        """Whether the job was deployed by name from a branch that is not merged, and this run asks nothing of it."""
+        if self.request.named or not entry.named_at:
+            return False
+        target = self.inventory.targets.get(entry.address)
+        if target and target.fingerprint == entry.latest.fingerprint:
+            return False
+        if self.ancestry.has_changed_since_last_deploy(entry.key):
+            return False
+        return self.ancestry.is_unmerged(entry.named_at)
+
     def entry(self, target: Target) -> Entry | None:
         return self.entries.get(target.address)
 
@@ -53,7 +64,7 @@ class Comparison:
 
     def _supplied(self, target: Target) -> dict[str, Given]:
         entry, supplied = self.entry(target), condensed(target.supplied)
-        if entry and target.absent and not self.request.switches.force:
+        if entry and target.absent:
             supplied = {name: given for name, given in supplied.items() if group_of(name, given) not in target.absent}
             supplied |= {name: entry.latest.supplied[name] for name in target.absent}
         return supplied
@@ -73,11 +84,7 @@ class Comparison:
     def worth_a_look(self) -> set[Address]:
         """The jobs that may need something done, and those that they could trigger."""
         targets = self.inventory.targets.values()
-        chosen = {
-            target.address
-            for target in targets
-            if decide.is_worth_a_look(self.wanted(target), self.entry(target), self.switches(target))
-        }
+        chosen = {target.address for target in targets if self._is_worth_a_look(target, self.switches(target))}
         triggered = {
             target.address
             for target in targets
@@ -87,7 +94,12 @@ class Comparison:
         return chosen | triggered
 
     def is_behind(self, target: Target) -> bool:
-        return decide.is_worth_a_look(self.wanted(target), self.entry(target), Switches())
+        return self._is_worth_a_look(target, Switches())
+
+    def _is_worth_a_look(self, target: Target, switches: Switches) -> bool:
+        wanted = self.wanted(target)
+        is_triggered = bool(self.fired(target, wanted))
+        return decide.is_worth_a_look(wanted, self.entry(target), switches, is_triggered=is_triggered)
 
     def causes(self, target: Target, wanted: Record) -> tuple[Delta, tuple[str, ...]]:
         """Whether the job differs from its last attempt, and by which paths and settings."""

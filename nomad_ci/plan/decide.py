@@ -51,15 +51,14 @@ def has_same_inputs(wanted: Record, last: Record) -> bool:
     return wanted.fingerprint == last.fingerprint and wanted.supplied == last.supplied
 
 
-def is_worth_a_look(wanted: Record, entry: Entry | None, switches: Switches) -> bool:
+def is_worth_a_look(wanted: Record, entry: Entry | None, switches: Switches, *, is_triggered: bool) -> bool:
     """Whether the job should be rendered and looked up at all."""
-    if entry is None or entry.state not in ("deployed", "dormant"):
+    if entry is None or entry.state not in ("deployed", "dormant") or entry.has_never_run:
         return True
     last = entry.latest
-    if not has_same_inputs(wanted, last) or (wanted.run_key, wanted.trigger_contents) != (
-        last.run_key,
-        last.trigger_contents,
-    ):
+    if is_triggered or not has_same_inputs(wanted, last):
+        return True
+    if wanted.run_key == last.run_key and wanted.trigger_contents != last.trigger_contents:  # format 1 kept none
         return True
     return switches.force or switches.repair or switches.adopt or switches.rerun_if_dead
 
@@ -149,7 +148,17 @@ def _for_job_that_is_down(situation: Situation, entry: Entry, *, is_new_spec: bo
 def _leave_alone(situation: Situation, entry: Entry) -> Decision:
     if entry.has_failed:
         return Decision("hold", problems=(held_after_failure(entry, situation.commands),))
+    if entry.has_never_run and situation.switches.adopt:
+        return Decision("adopt")
+    if entry.has_never_run:
+        return Decision("hold", problems=(_never_run(situation.commands),))
     return Decision("nothing")
+
+
+def _never_run(commands: Commands) -> Problem:
+    run, count = commands.line("deploy", "--force"), commands.line("deploy", "--adopt")
+    message = "the job has not run: the first deploy found no sign of it, and runs only what has changed"
+    return warning("held", message, f"Run it with {run}. If its work is already done, say so with {count}.")
 
 
 def _submit(situation: Situation, *, is_new_spec: bool, runs_again: bool) -> Decision:

@@ -59,6 +59,14 @@ class Inventory:
         """Whether or not this commit still has the job."""
         return self.snapshot.config.options(entry.jobspec, self.env, entry.instance)
 
+    def leaves_out(self, jobspec: str, instance: str) -> bool:
+        """Whether the jobspec is there, and the config keeps it out of this environment."""
+        config = self.snapshot.config
+        if self.snapshot.tree.resolve(jobspec).kind != "file":
+            return False
+        envs = config.options(jobspec, self.env, instance).envs
+        return not config.selects(jobspec) or (envs is not None and self.env not in envs)
+
     def commands(self, target: Target | None = None) -> Commands:
         """For hints about one job, or without one about the whole environment."""
         env = commands_for(self.snapshot.config, self.env).env

@@ -16,6 +16,7 @@ from nomad_ci.nomad.labels import NAMING
 from nomad_ci.nomad.scheduling import DiffNode
 from nomad_ci.plan import submission
 from nomad_ci.render.renders import Render
+from nomad_ci.render.scrubbing import scrubbed
 
 _BLIND_SPOTS = re.compile(r"meta\.|spread|migrate\.|update\.stagger|service.*tags$|.*\(order\)")
 _NEVER_ADDED_BY_NOMAD = re.compile(r"meta\.|env\.|config\.|spread")
@@ -33,7 +34,8 @@ def matches_live(cluster: Cluster, render: Render, live: NomadJob) -> bool:
     except ClusterError as error:
         if error.is_refusal and error.problem.code == "nomad-refused":
             return False  # an invalid job is not the one that runs
-        raise
+        [problem] = scrubbed(render, [error.problem], job)
+        raise ClusterError(problem, is_refusal=error.is_refusal) from None
     if any(_BLIND_SPOTS.match(labels.name_of(key)) for key in differences(job, live)):
         return False
     return dry_run.diff.is_unchanged or _is_only_scaling_noise(dry_run.diff, render.job)

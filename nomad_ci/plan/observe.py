@@ -11,10 +11,10 @@ from nomad_ci.ledger import claims
 from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.ledger.supplied import ALL_FILES
+from nomad_ci.ledger.supplied import ALL_FILES, ALL_SECRETS, ENV_PREFIX
 from nomad_ci.nomad import evidence
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.plan import decide, drift, holding, matching
+from nomad_ci.plan import decide, drift, holding, matching, triggers
 from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.decide import Sighting, Situation
@@ -113,8 +113,9 @@ class Observer:
         if decision.launches and live and self._will_be_disabled(render, decision, live):
             decision = decide.without_launch(decision)  # Nomad would refuse
         if self._ledger:
-            decision = holding.held_back(decision, situation, target, self._ledger.holds.current)
-        situation = dataclasses.replace(situation, wanted=replace(situation.wanted, secrets=render.secrets_digest))
+            decision = holding.held_back(decision, situation, self._comparison, target, self._ledger.holds.current)
+        secrets = entry.latest.secrets if entry and target.absent else render.secrets_digest
+        situation = dataclasses.replace(situation, wanted=replace(situation.wanted, secrets=secrets))
         update = self._update(undecided, situation, decision)
         if self._baseline and live and decision.action == "submit" and len(self._seen) < _MOST_JOBS_KEPT:
             self._seen[target.address] = live
@@ -128,10 +129,12 @@ class Observer:
     def _update(self, undecided: Update, situation: Situation, decision: Decision) -> Update:
         entry, sighting, wanted = situation.entry, situation.sighting, situation.wanted
         has_runs = situation.shape.is_one_shot or situation.shape.is_parent
-        if has_runs and not situation.switches.force and self._comparison.ancestry.is_going_back(entry):
+        is_going_back = has_runs and not situation.switches.force and self._comparison.ancestry.is_going_back(entry)
+        if is_going_back:
             decision = decide.when_going_back(decision, situation)
-            if entry:  # so that going forward again fires nothing either
-                wanted = replace(wanted, run_key=entry.latest.run_key, trigger_contents=entry.latest.trigger_contents)
+        runs = situation.is_triggered or (decision.action == "submit" and not situation.shape.is_parent)
+        if entry and entry.is_known and (is_going_back or not runs):
+            wanted = triggers.as_of_last_run(wanted, entry.latest)
         return dataclasses.replace(
             undecided,
             wanted=_completed(wanted, entry, decision),
@@ -143,9 +146,10 @@ class Observer:
     def _from_render(self, render: Render, wanted: Record, entry: Entry | None) -> Situation:
         """The situation, as far as the job's files tell it."""
         switches = self._comparison.switches(render.target)
-        if not self._baseline and render.target.absent and not switches.force:
-            raise _missing(render.target, self._comparison.inventory.commands(render.target))
-        if entry and _is_as_recorded(wanted, entry):
+        is_a_restart = switches.force and entry is not None and is_as_recorded(wanted, entry)
+        if not self._baseline and render.target.absent and not is_a_restart:
+            raise missing_inputs(render.target, self._comparison.inventory.commands(render.target))
+        if entry and is_as_recorded(wanted, entry):
             last = entry.latest
             wanted = replace(wanted, shape=last.shape, spec=last.spec, public_spec=last.public_spec)
             return Situation(wanted, last.shape or Shape(), entry, None, switches, renders_as_recorded=True)
@@ -171,13 +175,9 @@ class Observer:
     def _sighting(self, ledger: Ledger, render: Render, situation: Situation, live: NomadJob) -> Sighting:
         entry = situation.entry
         is_drifted = drift.is_drifted(entry, live, render.target.options)
-        is_as_recorded = entry is not None and _is_as_recorded(situation.wanted, entry)
+        is_recorded = entry is not None and is_as_recorded(situation.wanted, entry)
         matches = False
-        if (
-            self.has_real_inputs(render)
-            and not is_as_recorded
-            and decide.needs_comparison(entry, is_drifted=is_drifted)
-        ):
+        if self.has_real_inputs(render) and not is_recorded and decide.needs_comparison(entry, is_drifted=is_drifted):
             matches = matching.matches_live(ledger.cluster, render, live)
         is_broken = False
         if situation.switches.repair and not live.is_stopped and not live.shape.is_one_shot:
@@ -190,7 +190,7 @@ class Observer:
         return live.is_disabled
 
 
-def _is_as_recorded(wanted: Record, entry: Entry) -> bool:
+def is_as_recorded(wanted: Record, entry: Entry) -> bool:
     """Whether the ledger already says what the job renders to."""
     return entry.is_known and entry.latest.spec is not None and decide.has_same_inputs(wanted, entry.latest)
 
@@ -220,12 +220,11 @@ def _completed(wanted: Record, entry: Entry | None, decision: Decision) -> Recor
     return replace(record, child=last.child, is_unproven=last.is_unproven)
 
 
-def absent_inputs(target: Target) -> str:
-    """As a message names them."""
-    return some_of("one of the run-time files" if name == ALL_FILES else f"`{name}`" for name in target.absent)
-
-
-def _missing(target: Target, commands: Commands) -> Failure:
-    names = absent_inputs(target)
-    hint = f"Supply it again. To go without, run {commands.line('deploy', '--force')} once."
+def missing_inputs(target: Target, commands: Commands) -> Failure:
+    """The error for a job that would be made without a run-time input which it had last time."""
+    names = some_of("one of the run-time files" if name == ALL_FILES else f"`{name}`" for name in target.absent)
+    flags = []
+    for name in target.absent:
+        flags += ["--drop-var", {ALL_FILES: "PATH", ALL_SECRETS: "NAME"}.get(name, name.removeprefix(ENV_PREFIX))]
+    hint = f"Supply it again. If the job is to go without it from now on, run {commands.line('deploy', *flags)}."
     return failure("missing-input", f"{names} was supplied last time, and is missing or empty now", hint)

@@ -16,6 +16,7 @@ from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.model import Change, Groundwork, Obstacle, Plan, PortClash, Removal, Update
 from nomad_ci.plan.observe import Observer
+from nomad_ci.plan.origin import Origin
 from nomad_ci.plan.request import Request
 from nomad_ci.plan.resources import needs
 from nomad_ci.plan.resources.observe import ResourceObserver, Sight
@@ -144,7 +145,7 @@ class Planner:
         base = self._baseline.base if self._baseline else None
         if not ledger:
             if base:  # offline, the base counts as deployed by us
-                at_base = replace(request.origin, commit=base.snapshot.tree.commit or "")
+                at_base = Origin(request.workspace.repository, base.snapshot.tree.commit or "")
                 self.entries |= assumed_entries(replace(request, origin=at_base), base)
             return Adoption([], [])
         return Adopter(request, ledger, self.inventory).adopt()

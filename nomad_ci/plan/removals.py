@@ -1,4 +1,4 @@
-"""What to do with jobs that the ledger has and HEAD does not. Pure."""
+"""What to do with jobs that the ledger has and HEAD does not."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -37,9 +37,7 @@ def _fate(inventory: Inventory, entry: Entry) -> Fate:
         return "renamed" if _says_where_it_moved(successor, entry) else "displaced"
     if inventory.snapshot.tree.resolve(jobspec).kind != "file":
         return "deleted"
-    envs = inventory.options_of(entry).envs
-    is_in_this_env = envs is None or inventory.env in envs
-    if not config.selects(jobspec) or not is_in_this_env:
+    if inventory.leaves_out(jobspec, entry.instance):
         return "deselected"
     return "emptied" if entry.instance in config.instances(jobspec) else "deleted"
 
@@ -80,10 +78,11 @@ def guarded(comparison: Comparison) -> list[Removal]:
         elif not (entry.latest.is_one_shot and comparison.ancestry.is_going_back(entry)):
             removals.append(removal)
     stops = sum(removal.action == "stop" for removal in removals)
-    return [_guard(request, inventory, removal, stops) for removal in removals]
+    return [_guard(comparison, removal, stops) for removal in removals]
 
 
-def _guard(request: Request, inventory: Inventory, removal: Removal, stops: int) -> Removal:
+def _guard(comparison: Comparison, removal: Removal, stops: int) -> Removal:
+    request, inventory = comparison.request, comparison.inventory
     if removal.action != "stop":
         return removal
     if inventory.unreadable:
@@ -91,19 +90,25 @@ def _guard(request: Request, inventory: Inventory, removal: Removal, stops: int)
         return held(removal, reason, "Fix that first.")
     if request.switches.allow_removals:
         return removal
-    suspicion = _suspicion(request, inventory, removal, stops)
+    suspicion = _suspicion(comparison, removal, stops)
     return held(removal, suspicion, _how_to_allow(inventory)) if suspicion else removal
 
 
-def _suspicion(request: Request, inventory: Inventory, removal: Removal, stops: int) -> str | None:
+def _suspicion(comparison: Comparison, removal: Removal, stops: int) -> str | None:
+    request, inventory = comparison.request, comparison.inventory
     if removal.fate == "emptied":
         return "its jobspec is still there but holds no job"
     if removal.fate == "displaced":
         return "only NOMAD_NAMESPACE, NOMAD_REGION, a variable or a default says where it now belongs"
-    if request.origin.is_foreign(removal.entry.repository):
-        return "it was deployed from another repository"
     if not removal.entry.repository:
         return "its jobspec was deleted before nomad-ci first deployed"
+    is_ours = request.origin.has_deployed([removal.entry])
+    if is_ours is None:
+        return "this shallow clone cannot fetch the history that would show that it deployed the job"
+    if not is_ours:
+        return "it was deployed from another repository"
+    if comparison.runs_hotfix(removal.entry):
+        return f"it was deployed by name from {removal.entry.named_at[:7]}, which has not been merged"
     if not inventory.targets:
         return "no job would remain"
     if stops > MOST_STOPS:
@@ -113,7 +118,9 @@ def _suspicion(request: Request, inventory: Inventory, removal: Removal, stops: 
 
 def unless_paused(removal: Removal, inventory: Inventory, holds: HoldList) -> Removal:
     pause = holds.pause_of(removal.address, removal.entry.key)
-    if not pause or removal.action != "stop":
+    if not pause or removal.action == "hold" or removal.fate == "deselected":
+        return removal
+    if removal.action == "release" and not pause.address:  # a freeze keeps the cluster as it is, and so does this
         return removal
     return replace(
         removal, action="hold", problem=holding.paused(pause, inventory.commands()._replace(job=removal.entry.id))

@@ -2,13 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from nomad_ci.hints import Commands
 from nomad_ci.ledger.owner import Actor
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.plan.inventory import commands_for
+from nomad_ci.plan.origin import Origin
 from nomad_ci.render.runtime import Runtime
+
+if TYPE_CHECKING:
+    from nomad_ci.ledger.store import Ledger
 
 
 @dataclass(frozen=True)
@@ -23,21 +28,6 @@ class Switches:
     allow_rollback: bool = False
     is_rerun: bool = False  # of a workflow: it retries what failed, but not what may have succeeded
     rerun_if_dead: bool = False  # the job's own option
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The commit that is being deployed, and its repository as `owner/name@root commit`."""
-
-    commit: str
-    repository: str
-
-    def is_foreign(self, recorded: str) -> bool:
-        """Whether `recorded` names another repository. Either part may be unknown, and one in common is enough."""
-        their_name, _, their_root = recorded.lower().rpartition("@")
-        our_name, _, our_root = self.repository.lower().rpartition("@")
-        pairs = [pair for pair in ((their_name, our_name), (their_root, our_root)) if all(pair)]
-        return bool(pairs) and all(theirs != ours for theirs, ours in pairs)
 
 
 @dataclass(frozen=True)
@@ -59,6 +49,12 @@ class Request:
     def commands(self) -> Commands:
         """For hints about the whole environment."""
         return commands_for(self.head.config, self.env)
+
+    def load(self, ledger: "Ledger") -> None:
+        """Reads a ledger, and refuses one that is another repository's."""
+        ledger.load()
+        if not self.switches.adopt:
+            self.origin.refuse_if_anothers(ledger, self.commands)
 
     def covers(self, key: str) -> bool:
         return not self.named or key in self.named

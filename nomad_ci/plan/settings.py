@@ -24,7 +24,7 @@ def with_settings(entry: Entry | None, target: Target, request: Request) -> Entr
         entry or transitions.first_seen(target.address, target.jobspec),
         jobspec=target.jobspec,
         instance=target.job.instance,
-        repository=request.origin.repository,
+        repository=request.origin.name_for(entry),
         vars=target.public_overrides,
         stop_options=stop_options(target.options),
         named_at=request.origin.commit if target.key in request.named else "",
@@ -51,11 +51,8 @@ def _brought_up_to_date(comparison: Comparison, entry: Entry, target: Target) ->
     if not request.covers(target.key) or comparison.is_superseded(entry):
         return entry
     updated = with_settings(entry, target, request)
-    if comparison.ancestry.is_ahead(entry):  # it stays so until the job itself has gone back
+    if comparison.ancestry.is_ahead(entry) or comparison.runs_hotfix(entry):  # until the job itself has moved
         updated = replace(updated, named_at=entry.named_at)
-    # Another name for our own repository, as a shallow clone gives, is not worth a write.
-    if entry.repository and not request.origin.is_foreign(entry.repository):
-        updated = replace(updated, repository=entry.repository)
     return updated
 
 

@@ -1,7 +1,7 @@
 """The jobs that someone names in order to act on what is deployed. They need not be readable, or at HEAD at all."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nomad_ci.address import Address, key_of
@@ -9,6 +9,7 @@ from nomad_ci.hints import Commands
 from nomad_ci.ledger.holds import HoldList
 from nomad_ci.plan.inventory import Entries, Inventory
 from nomad_ci.plan.resources.targets import ResourceTargets
+from nomad_ci.render.target import Target
 
 
 class Definition(NamedTuple):
@@ -24,12 +25,17 @@ class Definition(NamedTuple):
 
 @dataclass(frozen=True)
 class Subject:
-    """A job by its address. `source` is its jobspec at HEAD, if it has one: text that is known to be public."""
+    """A job by its address. `target` is the job as HEAD has it, if HEAD does."""
 
     address: Address
     definition: Definition
     commands: Commands
-    source: bytes = b""
+    target: Target | None = field(default=None, compare=False)
+
+    @property
+    def source(self) -> bytes:
+        """Its jobspec: text that is known to be public."""
+        return self.target.snapshot.tree.read(self.target.job.spec_file) if self.target else b""
 
 
 def known_jobs(inventory: Inventory, entries: Entries, holds: HoldList) -> dict[Address, Definition]:
@@ -56,8 +62,7 @@ def subjects_of(inventory: Inventory, jobs: Iterable[tuple[Address, Definition]]
     for address, definition in jobs:
         target = inventory.by_key.get(definition.key)
         if target and target.address.id == address.id:
-            source = target.snapshot.tree.read(target.job.spec_file)
-            subjects.append(Subject(address, definition, inventory.commands(target), source))
+            subjects.append(Subject(address, definition, inventory.commands(target), target))
         else:
             subjects.append(Subject(address, definition, inventory.commands()._replace(job=address.id)))
     return subjects

@@ -64,7 +64,7 @@ class Triggers:
         return before is None or _has_more(_contents_of(target.snapshot.lock, target.job), before)
 
     def _contents_in_git(self, record: Record) -> Sequence[str] | None:
-        key = (record.commit, record.run_key[FILES])
+        key = (record.run_commit or record.commit, record.run_key[FILES])
         with self._guard:
             if key not in self._from_git:
                 self._from_git[key] = self._look_in_git(*key)
@@ -93,6 +93,14 @@ class Triggers:
             if name in key:
                 key[name] = ",".join(sorted([*revisions[:-1], key[name]]))
         return transitions.refreshed(entry, replace(record, run_key=key, has_partial_run_key=False))
+
+
+def as_of_last_run(wanted: Record, last: Record) -> Record:
+    """The record for a job that does not run now. It remembers its last run, in case a trigger goes back to that."""
+    if wanted.run_key == last.run_key:
+        return wanted
+    commit = last.run_commit or last.commit
+    return replace(wanted, run_key=last.run_key, trigger_contents=last.trigger_contents, run_commit=commit)
 
 
 def _digest_of(lock: Lock, job: Job) -> str:

@@ -1,11 +1,10 @@
-"""Warnings for a change that undoes something unseen: a hotfix from a branch, a rollback, or a supplied secret."""
+"""Warnings for a change that undoes something unseen: a hotfix from a branch, or a rollback."""
 
 from collections.abc import Iterator
 
 from nomad_ci.ledger.holds import Pin
 from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.model import Update
-from nomad_ci.plan.observe import absent_inputs
 from nomad_ci.problems import Problem, some_of, warning
 from nomad_ci.render.target import Target
 
@@ -18,10 +17,6 @@ def warnings(comparison: Comparison, update: Update, named_at: str, pin: Pin | N
     if named_at and not request.named and comparison.ancestry.is_elsewhere(named_at):
         message = f"this replaces what was deployed by name from {named_at[:7]}, which is not in this commit's history"
         yield warning("undone", message, "If that was a fix, make sure that it has been merged.")
-    if target.absent and comparison.switches(target).force:
-        message = f"--force deploys it without {absent_inputs(target)}, which it was given last time"
-        again = comparison.inventory.commands(target).line("deploy")
-        yield warning("missing-input", message, f"If you did not mean to go without, supply it and run {again}.")
     if pin:
         yield from _variables_brought_back(comparison, target, update, pin)
 

@@ -12,14 +12,21 @@ from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION, Job
 
 @dataclass(frozen=True)
 class Override:
-    """One `--var`, or without a value one `--drop-var`. Without a job, it is for every job that has the variable."""
+    """One `--var`, or without a value one `--drop-var`. Without a job, it is for every job that has the variable.
+
+    What is dropped can also be a run-time file, by its path.
+    """
 
     job: str | None
     name: str
     value: str | None
 
     def applies_to(self, job: Job) -> bool:
-        return self.name in job.variables and self.job in (None, job.id, job.jobspec, job.key)
+        if self.job not in (None, job.id, job.jobspec, job.key):
+            return False
+        if self.name in job.variables:
+            return True
+        return self.value is None and bool(job.runtime_files) and globs.matcher(job.runtime_files)(self.name)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from nomad_ci import globs, links
 from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
@@ -142,7 +144,7 @@ class Target:
 
 def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> Target:
     options = snapshot.config.options(job.jobspec, job.env, job.instance)
-    had = entry.latest.supplied if entry else {}
+    had = _still_expected(entry.latest.supplied, job, runtime) if entry else {}
     if not had and _is_all_in_git(snapshot, job, runtime, entry):  # as most jobs are
         return Target(snapshot, job, job, options, _address(job, runtime, entry), {}, {}, {}, ())
     overrides = _overrides(job, runtime, entry)
@@ -169,10 +171,31 @@ def _is_all_in_git(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry 
     )
 
 
+def _still_expected(had: Mapping[str, Given], job: Job, runtime: Runtime) -> dict[str, Given]:
+    """The run-time inputs that the last attempt had, less those that --drop-var says to go without."""
+    expected = dict(had)
+    for name in {
+        override.name for override in runtime.overrides if override.value is None and override.applies_to(job)
+    }:
+        key, group = (ENV_PREFIX + name, ALL_SECRETS) if name in job.variables else (name, ALL_FILES)
+        if key in expected:
+            del expected[key]
+        elif group in expected:  # the ledger knows only their number
+            expected[group] = replace(expected[group], count=expected[group].count - 1)
+    return expected
+
+
+def _is_given_again(job: Job, runtime: Runtime, name: str, stored: str) -> bool:
+    """Whether a secret that the first release stored now comes as a NOMAD_VAR_*, and so need be kept no longer."""
+    is_the_same = job.variables[name].takes_environment and runtime.environment.get(name) == stored
+    return is_the_same and is_secret_variable(name, stored)
+
+
 def _overrides(job: Job, runtime: Runtime, entry: Entry | None) -> dict[str, str]:
     values = {}
-    if entry:
-        values = {name: value for name, value in entry.vars.items() if name in job.variables}
+    for name, value in entry.vars.items() if entry else ():
+        if name in job.variables and not _is_given_again(job, runtime, name, value):
+            values[name] = value
     for override in runtime.overrides:
         if not override.applies_to(job):
             continue

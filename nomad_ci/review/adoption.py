@@ -54,16 +54,17 @@ def _how_to_align(inventory: Inventory) -> str:
 
 def not_running(entries: Sequence[Entry], inventory: Inventory) -> Iterator[Problem]:
     known = [entry for entry in entries if entry.address in inventory.targets]
-    if skipped := [entry for entry in known if entry.vars and entry.latest.is_one_shot]:
+    done = [entry for entry in known if entry.latest.is_one_shot and not entry.has_never_run]
+    if skipped := [entry for entry in done if entry.vars]:
         message = f"adopted as done, and so not run with this run's --var: {_names(skipped)}"
         yield warning("not-running", message, f"To run one, force it: {_forcing(skipped[0], inventory)}.")
-    if dormant := [entry for entry in known if entry.state == "dormant"]:
+    if dormant := [entry for entry in known if entry.state == "dormant" and not entry.has_never_run]:
         repair = inventory.commands().line("deploy", "--repair")
         hint = f"Edits to them are held. Start them all with {repair}, or one with {_forcing(dormant[0], inventory)}."
-        if unproven := [entry for entry in known if entry.latest.is_unproven]:
-            names = [inventory.commands(inventory.targets[entry.address]).job or entry.id for entry in unproven]
+        if not_run := [entry for entry in known if entry.has_never_run]:
+            names = [inventory.commands(inventory.targets[entry.address]).job or entry.id for entry in not_run]
             first = inventory.commands().line("deploy", *names[:MOST_NAMES], "--force")
-            hint += f" On a new cluster, first run the one-shot jobs, with {first}."
+            hint += f" First run the one-shot jobs, with {first}."
         yield warning("not-running", f"adopted, but not running: {_names(dormant)}", hint)
 
 

@@ -1,6 +1,5 @@
 """What a job is serving and how well, apart from what was last tried."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nomad_ci.address import Address
@@ -10,8 +9,6 @@ from nomad_ci.nomad import evidence
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health, judge, up_in
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.results import HIDDEN
-from nomad_ci.secrecy import is_secret_variable
 
 _GOOD = ("healthy", "succeeded", "scheduled", "ready")
 
@@ -30,13 +27,8 @@ class Serving:
             return "nothing is serving"
         if not self.record or not self.record.commit:
             return f"serving a version that nomad-ci did not deploy, {self.health}"
-        variables = [f"{name}={value}" for name, value in shown_variables(self.record.vars).items()]
+        variables = [f"{name}={value}" for name, value in by_name(self.record.vars).items()]
         return f"serving {' '.join([self.record.commit[:7], *variables])}, {self.health}"
-
-
-def shown_variables(recorded: Mapping[str, str]) -> dict[str, str]:
-    """An earlier release may have recorded a secret."""
-    return {name: HIDDEN if is_secret_variable(name, text) else text for name, text in by_name(recorded).items()}
 
 
 def is_good(health: str) -> bool:
@@ -65,6 +57,8 @@ def _of_one_shot(cluster: Cluster, entry: Entry, live: NomadJob | None) -> str:
     if live and (health := evidence.health_now(cluster, entry.address, live)).state != "unknown":
         return _in_words(health, live)
     # Nomad has forgotten its run, and the ledger has not.
+    if entry.has_never_run:
+        return "not run"
     if entry.state != "deployed":
         return "unknown" if live else "absent"
     return "unknown" if entry.latest.is_unproven else "succeeded"

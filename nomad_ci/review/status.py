@@ -6,6 +6,7 @@ from nomad_ci import order
 from nomad_ci.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.store import Ledger
+from nomad_ci.ledger.supplied import by_name
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import drift, holding
 from nomad_ci.plan.ancestry import Ancestry
@@ -137,6 +138,4 @@ def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> 
     elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
         seconds = live.submit_seconds
     since = holding.moment(seconds) if seconds else None
-    return standing._replace(
-        serving_commit=found.record.commit, vars=serving.shown_variables(found.record.vars), since=since
-    )
+    return standing._replace(serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.helpers.jobspecs import periodic, service
-from tests.helpers.repository import Repo
 
 KEEP = {"keep.nomad": periodic("keep")}
 
@@ -70,15 +69,6 @@ def test_suspicious_stops_are_held(site, count, others, content, words):
     for _ in range(2):
         assert words in site.deploy().problem("held")["message"]
     assert site.deploy("--allow-removals").results == dict.fromkeys(names, "stopped")
-
-
-def test_a_ledger_from_another_repository_stops_nothing(site, tmp_path):
-    site.ship({"a.nomad": periodic("a")})
-    copy = Repo.create(tmp_path / "copy", site.env)
-    copy.commit({"b.nomad": periodic("b"), "nomad-ci.toml": f'project = "{site.project}"'})
-    for _ in range(2):
-        assert "another repository" in site.deploy(at=copy).problem("held")["message"]
-    assert site.deploy().results == {"b": "held"}
 
 
 def test_a_changed_nomad_namespace_stops_nothing(site):

@@ -203,9 +203,10 @@ def test_run_time_inputs_count_and_may_not_go_missing(site):
     )
     assert site.plan().jobs == {}
     assert site.versions() == {"a": 2}
-    assert "without `NOMAD_VAR_key`" in site.plan("a", "--force").problem("missing-input")["message"]
-    forced = site.deploy("a", "--force")
-    assert (forced.results, forced.problem("missing-input")["severity"]) == ({"a": "deployed"}, "warning")
+    hint = site.deploy(code=2).problem("missing-input")["hint"]
+    assert "`nomad-ci deploy a --drop-var key --drop-var key.pem`" in hint
+    assert site.deploy("a", "--drop-var", "key", "--drop-var", "key.pem").results == {"a": "deployed"}
+    assert site.job("a")["TaskGroups"][0]["Tasks"][0]["Env"] == {"A": "default", "B": ""}
     assert site.deploy().jobs == {}
 
 

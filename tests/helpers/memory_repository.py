@@ -25,7 +25,7 @@ class MemoryTree(Tree):
 class MemoryRepository:
     """In place of both a `Workspace` and its `Repository`. Its history is a straight line."""
 
-    root = "/nowhere"
+    root, origin_slug, root_commit = "/nowhere", "acme/infra", "root"
 
     def __init__(self, cache):
         self.repository, self._cache, self._snapshots = self, cache, {}
@@ -41,6 +41,9 @@ class MemoryRepository:
 
     def obtain(self, commit):
         return commit in self._snapshots
+
+    def find_commit(self, commit):
+        return commit if self.obtain(commit) else None
 
     def is_shallow(self):
         return False

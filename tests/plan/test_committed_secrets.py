@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from nomad_ci.render.scrubbing import Scrubber
+from nomad_ci.secrecy.scrubber import Scrubber
 from tests.helpers.jobspecs import env, periodic, service, template
 
 URL = "postgres://app:Zq8/marked@db/app"

@@ -27,7 +27,8 @@ from nomad_ci.ledger.entry import Entry, State
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.lock.cache import Cache
 from nomad_ci.plan import recovery
-from nomad_ci.plan.request import Origin, Request, Switches
+from nomad_ci.plan.origin import Origin
+from nomad_ci.plan.request import Request, Switches
 from nomad_ci.render.runtime import Runtime
 from nomad_ci.review.explain import review
 from tests.helpers.memory_cluster import Crash, Cut, MemoryCluster
@@ -246,7 +247,7 @@ class History(RuleBasedStateMachine):
 
     def request(self, switches, named, base=None):
         head = commit(self.repository, self.sources, self.detached)
-        origin = Origin(head.tree.commit, "acme/infra@root")
+        origin = Origin(self.repository, head.tree.commit)
         return Request(self.repository, head, base, "default", Runtime("global"), origin, JsonBinary(), switches, named)
 
     def deployer(self, request):

@@ -8,11 +8,11 @@ from nomad_ci import secrecy
 from nomad_ci.plan.resources.decide import Situation
 from nomad_ci.plan.resources.targets import ResourceTarget
 from nomad_ci.problems import Problem
-from nomad_ci.render.scrubbing import Scrubber
 from nomad_ci.resources import settings
 from nomad_ci.resources.fields import Data
 from nomad_ci.results import HIDDEN, DriftedField, FieldDiff, TextDiff
 from nomad_ci.review import line_diff
+from nomad_ci.secrecy.scrubber import Scrubber
 
 _RULES = "rules"
 _IDENTITY = ("id", "name", "namespace")

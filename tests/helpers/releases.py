@@ -1,17 +1,17 @@
-"""The code of the first release, which wrote ledgers in format 1, taken from this repository's history."""
+"""The code of earlier releases, taken from this repository's history."""
 
 import subprocess
 import sys
 
 from tests.helpers.repository import PROJECT
 
-COMMIT = "1a2c112"
+FIRST, PREVIOUS = "1a2c112", "a66719c"
 
 
-def unpack(folder):
+def unpack(folder, commit):
     """Returns the environment in which a new process runs that code."""
-    archive = subprocess.run(["git", "archive", COMMIT, "nomad_ci"], cwd=PROJECT, capture_output=True)
-    assert archive.returncode == 0, f"the upgrade tests need commit {COMMIT}; fetch the history: {archive.stderr}"
+    archive = subprocess.run(["git", "archive", commit, "nomad_ci"], cwd=PROJECT, capture_output=True)
+    assert archive.returncode == 0, f"the upgrade tests need commit {commit}; fetch the history: {archive.stderr}"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     env = {"PYTHONPATH": str(folder)}
     where = [sys.executable, "-c", "import nomad_ci; print(nomad_ci.__file__)"]
