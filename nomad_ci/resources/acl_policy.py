@@ -69,5 +69,5 @@ def refusal(spec: Spec, live: Live, changed: Collection[str]) -> Refusal | None:
 
 
 def write(spec: Spec, live: Live | None) -> Write:
-    description = live.data.get("Description", "") if live else ""  # no file holds it, so it is kept
-    return Write(path_to("acl/policy", spec.name), {**spec.data, "Description": description}, MANAGEMENT)
+    data = fields.with_other_keys(spec.data, live.data if live else {}, FIELDS)  # its description is one
+    return Write(path_to("acl/policy", spec.name), data, MANAGEMENT)

@@ -6,8 +6,8 @@ from nomad_ci.address import Address
 from nomad_ci.hcl.nodes import HclError
 from nomad_ci.hcl.version_1 import Body
 from nomad_ci.resources import fields, volumes
-from nomad_ci.resources.fields import CAPABILITY, Field, Fields
-from nomad_ci.resources.protocol import Binding, Live, Reader, Refusal, Spec, Write, path_to
+from nomad_ci.resources.fields import CAPABILITY, Data, Field, Fields
+from nomad_ci.resources.protocol import ONCE_UNUSED, Binding, Live, Reader, Refusal, Spec, Write, path_to
 
 _MOUNT_OPTIONS = {"fs_type": Field("FSType"), "mount_flags": Field("MountFlags", "texts", is_secret=True)}
 _TOPOLOGIES = {"topology": Field("", "blocks", {"segments": Field("Segments", "map")})}
@@ -59,12 +59,18 @@ def look(reader: Reader, address: Address, spec: Spec, nomad_id: str) -> Live | 
 
 
 def refusal(spec: Spec, live: Live, changed: Collection[str]) -> Refusal | None:
-    if live.is_in_use and "mount_options" in changed:
-        return Refusal("`mount_options` cannot change while it is in use", is_for_now=True)
+    drops_flags = _has_mount_flags(live.data) and not _has_mount_flags(spec.data)
+    if live.is_in_use and ("mount_options" in changed or drops_flags):
+        return Refusal("`mount_options` cannot change while it is in use", ONCE_UNUSED)
     mode = {field.api: live.data.get(field.api) for field in CAPABILITY.values()}
     if any(mode.values()) and mode not in spec.data["RequestedCapabilities"]:
-        return Refusal("it is mounted with a `capability` that the spec does not have", is_for_now=True)
+        return Refusal("it is mounted with a `capability` that the spec does not have", ONCE_UNUSED)
     return volumes.shrinking(spec.data.get("RequestedCapacityMax", 0), live.data.get("Capacity") or 0)
+
+
+def _has_mount_flags(volume: Data) -> bool:
+    options = volume.get("MountOptions") or {}
+    return bool(options.get("MountFlags"))
 
 
 def write(spec: Spec, live: Live | None) -> Write:
@@ -72,8 +78,25 @@ def write(spec: Spec, live: Live | None) -> Write:
     path, registers = path_to("volume/csi", spec.name), bool(spec.data.get("ExternalID"))
     if not registers:
         path += "/create"
-    volume = spec.data if live else {**spec.data, **spec.at_creation}
+    volume = _as_update(spec.data, live.data) if live else {**spec.data, **spec.at_creation}
     return Write(path, {"Volumes": [volume]}, "csi-write-volume and a `plugin` policy of read", registers=registers)
+
+
+def _as_update(wanted: Data, live: Data) -> Data:
+    """The spec, with the live values that Nomad would erase for being left out."""
+    volume = dict(wanted)
+    volume.setdefault("MountOptions", {})  # Nomad stores none as empty, and takes null for a change
+    if not volume.get("Context"):
+        volume["Context"] = live.get("Context")  # up to 1.9.5 Nomad does not keep it, and the plugin mounts by it
+
+    # The two capacities are replaced as a pair. One that no longer fits beside the other has to go.
+    least = volume.get("RequestedCapacityMin", 0)
+    most = volume.get("RequestedCapacityMax", 0)
+    if least and not most and live["RequestedCapacityMax"] >= max(least, live["Capacity"]):
+        volume["RequestedCapacityMax"] = live["RequestedCapacityMax"]
+    if most and not least and live["RequestedCapacityMin"] <= most:
+        volume["RequestedCapacityMin"] = live["RequestedCapacityMin"]
+    return volume
 
 
 def is_plugin_ready(reader: Reader, plugin_id: str) -> bool:

@@ -12,7 +12,7 @@ from nomad_ci.resources import units
 Data = dict[str, Any]
 Form = Literal["text", "texts", "map", "switch", "bytes", "duration", "block", "blocks"]
 
-_BOOKKEEPING = ("CreateIndex", "ModifyIndex", "Hash")  # in JSON that was saved from Nomad's own output
+_BOOKKEEPING = ("CreateIndex", "ModifyIndex", "Hash", "RulesJSON")  # in Nomad's answers, and in JSON saved from them
 
 
 class Field(NamedTuple):
@@ -25,6 +25,7 @@ class Field(NamedTuple):
     is_filled_in: bool = False  # where the spec leaves it out, Nomad picks a value or keeps the one that it has
     default: str = ""  # the value that Nomad stores where the spec leaves it out
     is_secret: bool = False  # Nomad never gives it back, and we never show it
+    is_meant_when_empty: bool = False  # to Nomad, an empty list is not the same as none
 
 
 Fields = Mapping[str, Field]
@@ -49,6 +50,25 @@ def read(body: Body, fields: Fields) -> Data:
         else:
             data[field.api] = value
     return data
+
+
+def with_other_keys(data: Data, live: Data, fields: Fields) -> Data:
+    """A spec's data, with all that the live resource has and no spec can say, such as a newer Nomad's settings.
+
+    Nomad replaces the whole resource with what it is sent.
+    """
+    known = {field.api: field for field in fields.values()}
+    merged = dict(data)
+    for key, value in live.items():
+        if key in _BOOKKEEPING or value is None:
+            continue
+        if key not in known:
+            merged[key] = value
+        elif known[key].form == "block":
+            block = with_other_keys(data.get(key, {}), value, known[key].inner)
+            if block:
+                merged[key] = block
+    return merged
 
 
 def field_for(item: Item, fields: Fields) -> Field:

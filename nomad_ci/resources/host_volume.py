@@ -8,7 +8,7 @@ from nomad_ci.hcl.version_1 import Body
 from nomad_ci.problems import failure
 from nomad_ci.resources import fields, volumes
 from nomad_ci.resources.fields import CAPABILITY, Data, Field, Fields
-from nomad_ci.resources.protocol import Binding, Live, Reader, Refusal, Spec, Write, path_to
+from nomad_ci.resources.protocol import ONCE_UNUSED, Binding, Live, Reader, Refusal, Spec, Write, path_to
 
 _READ = "host-volume-read"
 _NO_VOLUME = "00000000-0000-0000-0000-000000000000"
@@ -80,7 +80,7 @@ def look(reader: Reader, address: Address, spec: Spec, nomad_id: str) -> Live | 
 
 def refusal(spec: Spec, live: Live, changed: Collection[str]) -> Refusal | None:
     if live.is_in_use:
-        return Refusal("Nomad updates no host volume while it is in use", is_for_now=True)
+        return Refusal("Nomad updates no host volume while it is in use", ONCE_UNUSED)
     return volumes.shrinking(spec.data.get("RequestedCapacityMaxBytes", 0), live.data.get("CapacityBytes") or 0)
 
 
@@ -92,6 +92,8 @@ def write(spec: Spec, live: Live | None) -> Write:
     if live:
         data["ID"] = live.nomad_id
         data.setdefault("RequestedCapabilities", live.data.get("RequestedCapabilities"))  # or no job could mount it
+        if registers:
+            data.setdefault("CapacityBytes", live.data.get("CapacityBytes"))  # no plugin is there to say it again
         if live.data.get("PluginID") == "mkdir" and (data.get("Parameters") or None) != live.data.get("Parameters"):
             caveat = "Nomad stores the new `parameters`, but `mkdir` does not apply them to a folder that exists"
     return Write(f"volume/host/{verb}", {"Volume": data}, f"host-volume-{verb}", live is not None, registers, caveat)

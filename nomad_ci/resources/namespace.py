@@ -16,7 +16,7 @@ _CAPABILITIES = {
 }
 _CHOICE = {
     "default": Field("Default", default="default"),
-    "allowed": Field("Allowed", "texts"),
+    "allowed": Field("Allowed", "texts", is_meant_when_empty=True),  # then only the default is allowed
     "denied": Field("Denied", "texts"),
 }
 
@@ -29,6 +29,8 @@ FIELDS: Fields = {
     "vault": Field("VaultConfiguration", "block", _CHOICE),
     "consul": Field("ConsulConfiguration", "block", _CHOICE),
     "meta": Field("Meta", "map"),
+    "required_extra_claims": Field("RequiredExtraClaims", "map"),
+    "optional_extra_claims": Field("OptionalExtraClaims", "map"),
 }
 
 
@@ -58,4 +60,5 @@ def refusal(spec: Spec, live: Live, changed: Collection[str]) -> Refusal | None:
 
 
 def write(spec: Spec, live: Live | None) -> Write:
-    return Write("namespace", spec.data, MANAGEMENT)
+    data = fields.with_other_keys(spec.data, live.data if live else {}, FIELDS)
+    return Write("namespace", data, MANAGEMENT)

@@ -55,4 +55,5 @@ def refusal(spec: Spec, live: Live, changed: Collection[str]) -> Refusal | None:
 
 
 def write(spec: Spec, live: Live | None) -> Write:
-    return Write("node/pools", spec.data, f"`write` on the node pool `{spec.name}`")
+    data = fields.with_other_keys(spec.data, live.data if live else {}, FIELDS)
+    return Write("node/pools", data, f"`write` on the node pool `{spec.name}`")

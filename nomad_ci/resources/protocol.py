@@ -9,6 +9,7 @@ from nomad_ci.hcl.version_1 import Body
 from nomad_ci.resources.fields import Data, Fields
 
 MANAGEMENT = "a management token"
+ONCE_UNUSED = "The first deploy after they have stopped applies the change."
 
 
 class Binding(NamedTuple):
@@ -54,10 +55,10 @@ class Write(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    """Why Nomad cannot make a change in place."""
+    """Why a change is not made in place."""
 
     reason: str
-    is_for_now: bool = False  # it can once no job uses the resource
+    way_out: str = "Undo the edit, or write a second spec under a new name."
 
 
 class Reader(Protocol):

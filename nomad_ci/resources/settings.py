@@ -32,7 +32,7 @@ def differing(wanted: Settings, live: Settings, fields: Fields) -> list[str]:
 def _flattened(data: Data, fields: Fields, prefix: str) -> Iterator[tuple[str, str, bool]]:
     for name, field in fields.items():
         value, label = data.get(field.api), prefix + name
-        if not value and value is not False:
+        if value is None or not (value or _counts_when_empty(field)):
             continue
         if field.form == "map":
             yield from ((f"{label}.{key}", text, field.is_secret) for key, text in sorted(value.items()))
@@ -40,6 +40,10 @@ def _flattened(data: Data, fields: Fields, prefix: str) -> Iterator[tuple[str, s
             yield from _flattened(value, field.inner, f"{label}.")
         elif (text := _text(value, field)) != field.default:
             yield label, text, field.is_secret
+
+
+def _counts_when_empty(field: Field) -> bool:
+    return field.is_meant_when_empty or field.form == "switch"
 
 
 def _text(value: Any, field: Field) -> str:

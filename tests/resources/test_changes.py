@@ -1,5 +1,6 @@
 """Adopting, updating, holding, repairing and owning resources, on a real agent."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from support.agent import eventually
 from tests.helpers.jobspecs import env, periodic, service
 from tests.helpers.resources import config, delete_host_volume, host_volume, host_volumes, mounting, pool, unique
+from tests.helpers.servers import Proxy, serving
 
 VOLUME, POOL = "volumes/data.hcl", "pools/pool.hcl"
 ROLES = ("deploy", "deploy-host-volumes", "mount-host-volumes", "deploy-node-pools")
@@ -253,3 +255,41 @@ def test_a_cluster_that_is_too_old_for_host_volumes(any_site):
     assert "need Nomad 1.10" in site.plan(env=site.management, code=1).problem("old-nomad")["message"]
     run = site.deploy(env=site.management, code=1)
     assert run.outcomes == {VOLUME: "failed", "db": "blocked", "web": "deployed", POOL: "deployed"}
+
+
+def test_a_registered_volume_keeps_its_capacity(site, tmp_path):
+    name = unique("data")
+    spec = f'type = "host"\nname = "{name}"\nnode_id = "{site.node_id()}"\nhost_path = "{tmp_path}"\n'
+    site.commit({"nomad-ci.toml": config("volumes"), VOLUME: f'{spec}capacity = "1GiB"\n'})
+    site.deploy(env=site.management)
+    site.commit({VOLUME: f'{spec}parameters {{ tier = "fast" }}\n'})
+    assert site.deploy(env=site.management).outcomes == {VOLUME: "deployed"}
+    assert host_volumes(site, name)[0]["CapacityBytes"] == 2**30
+
+
+def test_a_namespace_of_a_newer_nomad(site):
+    """The proxy stores the namespace, since no agent that we can run has Enterprise's keys or those of 2.0.3."""
+    name, path = site.namespace, "namespaces/a.hcl"
+    stored = site.get(f"namespace/{name}")
+    stored |= {"NodePoolConfiguration": {"Default": "default", "Allowed": None, "Newer": 1}, "Newest": ["a"]}
+
+    def keep(request, forward):
+        if request.path.startswith("/v1/namespace?"):
+            indexes = {"CreateIndex": stored["CreateIndex"]}
+            stored.clear()
+            stored.update(json.loads(request.body) | indexes)
+        elif not request.path.startswith(f"/v1/namespace/{name}"):
+            return forward()
+        return 200, {"X-Nomad-Index": "1"}, stored
+
+    def ship(more):
+        site.commit({"nomad-ci.toml": config("namespaces"), path: f'name = "{name}"\n{more}'})
+        return site.deploy(env=site.management | {"NOMAD_ADDR": address}).outcomes[path]
+
+    with serving(Proxy(site.agent.address, keep)) as address:
+        assert ship("") == "adopted"
+        assert ship("node_pool_config {\nallowed = []\n}\n") == "deployed"
+        assert (stored["NodePoolConfiguration"], stored["Newest"]) == ({"Allowed": [], "Newer": 1}, ["a"])
+        assert ship('required_extra_claims {\na = "${job.id}"\n}\noptional_extra_claims {\nb = "c"\n}\n') == "deployed"
+    assert (stored["RequiredExtraClaims"], stored["OptionalExtraClaims"]) == ({"a": "${job.id}"}, {"b": "c"})
+    assert "Allowed" not in stored["NodePoolConfiguration"]

@@ -1,7 +1,12 @@
 """CSI volumes on a real agent, with a stand-in for the plugin. No raw_exec task can mount one, so none is mounted."""
 
+import json
+
+import pytest
+
 from tests.helpers.jobspecs import periodic
 from tests.helpers.resources import config, csi_volume, mounting, plugin_job, unique
+from tests.helpers.servers import Proxy, serving
 
 MADE, FOUND = "volumes/made.hcl", "volumes/found.hcl"
 
@@ -85,3 +90,41 @@ def test_a_volume_whose_plugin_is_missing_fails_alone(any_site):
     run = deploy(site, code=1)
     assert run.outcomes == {MADE: "failed", "db": "blocked", "web": "deployed"}
     assert "no CSI plugin named: absent" in run.problem("nomad-refused")["message"]
+
+
+@pytest.mark.parametrize("any_site", ["oldest_agent"], indirect=True)
+def test_an_update_erases_nothing_that_the_spec_leaves_out(any_site):
+    site, plugin = any_site, unique("plugin")
+    hidden = 'secrets {\npassword = "a"\n}\nmount_options {\nmount_flags = ["ro"]\n}\n'
+
+    def specs(size, more=""):
+        least = f'capacity_min = "{size}GiB"\n'
+        return {
+            MADE: csi_volume("made", plugin, least),
+            "volumes/plain.hcl": csi_volume("plain", plugin, least + more),
+            "volumes/hidden.hcl": csi_volume("hidden", plugin, least),
+        }
+
+    files = {"nomad-ci.toml": config("volumes"), "plugin.nomad": plugin_job(plugin, site.root.parent / "disks")}
+    site.commit(files | {MADE: specs(1)[MADE] + 'capacity_max = "4GiB"\n'}, lock=True)
+    deploy(site)
+    site.by_hand("volume", "create", "-", input=specs(1)["volumes/plain.hcl"].encode())
+    site.by_hand("volume", "create", "-", input=(specs(1)["volumes/hidden.hcl"] + hidden).encode())
+    site.commit(specs(1), lock=True)
+    deploy(site)
+
+    site.commit(specs(2, "secrets {}\n"), lock=True)
+    proxy = Proxy(site.agent.address)
+    with serving(proxy) as address:
+        run = site.deploy(env=site.management | {"NOMAD_ADDR": address})
+    assert run.outcomes == {MADE: "deployed", "volumes/plain.hcl": "deployed", "volumes/hidden.hcl": "held"}
+    assert "erase any `mount_options.mount_flags` and `secrets`" in run.problem("held")["message"]
+    grown = site.get("volume/csi/made")
+    assert (grown["Capacity"], grown["RequestedCapacityMax"], grown["Context"]) == (2**31, 2**32, {"zone": "a"})
+    # Nomad refuses any other value for a volume that is mounted, which no raw_exec task can do.
+    [update] = [request for request in proxy.requests if request.path.startswith("/v1/volume/csi/made/create")]
+    assert json.loads(update.body)["Volumes"][0]["MountOptions"] == {}
+
+    assert deploy(site, "--repair").outcomes == {"volumes/hidden.hcl": "held"}
+    assert site.get("volume/csi/hidden")["MountOptions"]["MountFlags"]
+    assert deploy(site, "hidden", "--repair").outcomes == {"volumes/hidden.hcl": "deployed"}

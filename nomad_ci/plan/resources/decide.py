@@ -27,6 +27,11 @@ class Situation:
     is_seen: bool = False
     rival: Owner | None = None
     project: str = ""
+    was_made_by_us: bool = False  # and not adopted
+
+    @property
+    def is_repaired_by_name(self) -> bool:
+        return self.is_named and self.switches.repair
 
     @property
     def has_existed(self) -> bool:
@@ -55,6 +60,21 @@ class Situation:
         return sorted(labels)
 
     @property
+    def secrets_at_risk(self) -> list[str]:
+        """The secret settings that it may have from someone else. They cannot be read, so a write would erase them."""
+        if not self.live:
+            return []
+        target = self.target
+        labels = list(settings.secret(self.live.data, target.driver.FIELDS))  # Nomad shows only that these are set
+        if not self.was_made_by_us:
+            for key, field in target.driver.FIELDS.items():
+                if field.is_secret and field.api not in target.spec.data:
+                    labels.append(key)
+        ours = {*target.secrets, *self.new_secrets}
+        ours |= set(map(settings.top_key, ours))
+        return [label for label in labels if label not in ours]
+
+    @property
     def is_replaced(self) -> bool:
         """Whether the host volume of its name is another than the one that was deployed."""
         known = self.entry.deployed.nomad_id if self.entry and self.entry.deployed else ""
@@ -79,7 +99,8 @@ class Situation:
             return []
         deployed, target = recorded_digests(self.entry.deployed), self.target
         labels = settings.differing(deployed, target.digests_of(self.live.data), target.driver.FIELDS)
-        if self.entry.is_in_doubt:  # our own write may be what changed it
+        # Our own write may be what changed it. And what an unchanged spec asks for is nobody's edit.
+        if self.entry.is_in_doubt or self.entry.deployed.fingerprint == target.record.fingerprint:
             return [label for label in labels if label in self.differences]
         return labels
 
@@ -105,7 +126,7 @@ def _for_ours(situation: Situation) -> Provision:
     if not situation.exists:
         return _for_absent(situation)
     labels = tuple(situation.differences)
-    if situation.is_named and situation.switches.repair:  # nothing shows whether Nomad has them
+    if situation.is_repaired_by_name:  # nothing shows whether Nomad has them
         labels = tuple(dict.fromkeys([*labels, *situation.target.secrets]))
     if not entry and not (situation.switches.repair and labels):
         return Provision(address, "adopt", labels)
@@ -147,7 +168,22 @@ def _refusal(situation: Situation) -> Refusal | None:
         fixed = [key for key in fixed if key in map(settings.top_key, recorded)]
     if fixed:
         return Refusal(f"Nomad cannot change {some_of(f'`{key}`' for key in fixed)} in place")
-    return target.driver.refusal(target.spec, live, keys) if live else None
+    if live and (refusal := target.driver.refusal(target.spec, live, keys)):
+        return refusal
+    return None if situation.is_repaired_by_name else _unasked_harm(situation)
+
+
+def _unasked_harm(situation: Situation) -> Refusal | None:
+    """What Nomad would do, and the spec's author may not have meant."""
+    repair = situation.target.commands.line("deploy", "--repair")
+    if labels := situation.secrets_at_risk:
+        names = " and ".join(f"`{label}`" for label in labels)
+        reason = f"an update would erase any {names} that it has, which Nomad does not show"
+        way_out = (
+            f"Put them in the spec, where `secrets {{}}` says that it has no secrets. To erase them, run {repair}."
+        )
+        return Refusal(reason, way_out)
+    return None
 
 
 def _bindings(labels: list[str]) -> list[str]:
@@ -155,10 +191,8 @@ def _bindings(labels: list[str]) -> list[str]:
 
 
 def _held(refusal: Refusal) -> Problem:
-    way_out = "Undo the edit, or write a second spec under a new name."
-    if refusal.is_for_now:
-        way_out = "The first deploy after they have stopped applies the change."
-    return warning("held", f"the change is held: {refusal.reason}", f"It stays as it is, and its jobs go on. {way_out}")
+    hint = f"It stays as it is, and its jobs go on. {refusal.way_out}"
+    return warning("held", f"the change is held: {refusal.reason}", hint)
 
 
 def _for_shared(situation: Situation, owner: Owner) -> Provision:

@@ -109,7 +109,11 @@ class ResourceObserver:
         live = target.driver.look(ResourceApi(ledger.cluster, target.address), target.address, target.spec, nomad_id)
         claim = claims.read_for_resource(ledger.cluster, target.address)
         rival, project = claim.rival_of(ledger.owner), ledger.owner.project
-        situation = replace(unseen, live=live, is_seen=True, rival=rival, project=project)
+        # A resource is claimed before it is created, and an adopted one only after.
+        was_made_by_us = live is not None and not rival and 0 < claim.index < live.data["CreateIndex"]
+        situation = replace(
+            unseen, live=live, is_seen=True, rival=rival, project=project, was_made_by_us=was_made_by_us
+        )
         return self._decided(ledger, situation, claim)
 
     def _decided(
