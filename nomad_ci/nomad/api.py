@@ -8,7 +8,7 @@ import json
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
@@ -20,6 +20,7 @@ from nomad.api.exceptions import BaseNomadException
 from nomad_ci.nomad import answers
 from nomad_ci.nomad.connection import Connection
 from nomad_ci.problems import Failure, Problem
+from nomad_ci.results import HIDDEN
 
 TIMEOUT_SECONDS = (10, 60)  # to connect, and to answer
 RETRY_PAUSES = (0.2, 0.5, 1.5)
@@ -61,6 +62,7 @@ _ENDPOINTS = (
     api.client.stream_logs,
     api.status.Leader,
 )
+_SHORTEST_TOKEN = 8  # a shorter one, such as a dev server's `root`, is as likely to be a word of Nomad's own
 _BAD_TOKEN = re.compile(r"token (not found|expired)|must be UUID", re.IGNORECASE)
 
 
@@ -102,6 +104,8 @@ class Api:
     def __init__(self, connection: Connection) -> None:
         self.address = connection.address
         self._has_token = bool(connection.token)
+        tokens = (connection.token, connection.consul_token, connection.vault_token)
+        self._tokens = [token for token in tokens if token and len(token) >= _SHORTEST_TOKEN]
         # Built one by one, since `nomad.Nomad` would read a namespace and region from the environment.
         settings = {"address": connection.base_url, "token": connection.token, "session": connection.session}
         self._endpoints = {kind.ENDPOINT: kind(**settings, verify=True, timeout=TIMEOUT_SECONDS) for kind in _ENDPOINTS}
@@ -121,9 +125,17 @@ class Api:
                     self._regions_down.add(call.place.region)
                 # After a first try with no answer, a refusal may be of the repeat alone.
                 is_refusal = kind in ("denied", "refused") and tries == 0
-                raise ClusterError(self._explain(call, answer, kind), is_refusal=is_refusal)
+                problem = self._without_tokens(self._explain(call, answer, kind))
+                raise ClusterError(problem, is_refusal=is_refusal)
             time.sleep(pauses[tries])
             tries += 1
+
+    def _without_tokens(self, problem: Problem) -> Problem:
+        """Nomad passes on the words of Vault and Consul, which may quote the token that they refuse."""
+        message = problem.message
+        for token in self._tokens:
+            message = message.replace(token, HIDDEN)
+        return replace(problem, message=message)
 
     def _try(self, call: Call) -> tuple[requests.Response | Exception, answers.Kind | None]:
         endpoint = next(name for name in self._endpoints if f"{call.path}/".startswith(f"{name}/"))

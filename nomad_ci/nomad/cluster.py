@@ -15,7 +15,7 @@ import requests
 
 from nomad_ci.address import Address
 from nomad_ci.lock.model import DEFAULT_REGION
-from nomad_ci.nomad import view
+from nomad_ci.nomad import edits, view
 from nomad_ci.nomad.allocation import Allocation
 from nomad_ci.nomad.api import Api, Call, ClusterError, Place
 from nomad_ci.nomad.connection import Connection
@@ -36,6 +36,10 @@ class Conflict(Exception):
 
 class Overtaken(ClusterError):
     """Nomad refused a job because someone else changed it first."""
+
+
+class NoVaultToken(ClusterError):
+    """Nomad refused a job that uses Vault, because the run has no token for Vault."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class Cluster:
 
     def __init__(self, connection: Connection, region: str | None = None) -> None:
         self.api = Api(connection)
+        self._connection = connection
         # A plan's token may have no rights in a namespace that is yet to be made, so nothing is asked about these.
         self.future_namespaces: set[str] = set()
         self._region = region
@@ -197,28 +202,46 @@ class Cluster:
         return int(self.api.send(_reading(absent)).headers["X-Nomad-Index"])
 
     def dry_run(self, job: Address, data: JobData, *, policy_override: bool) -> DryRun:
-        body = {"Job": data, "Diff": True, "PolicyOverride": policy_override}
+        """Consul's token is left out: a dry run does not check it, and would show it in its diff as a change."""
+        body = {"Job": self._with_vault_token(data), "Diff": True, "PolicyOverride": policy_override}
         also_needs = [_FOR_OVERRIDE] if policy_override else []
         call = Call(
             "post", _place(job), _job_path(job, "/plan"), "plan-job (or submit-job)", body, also_needs=also_needs
         )
-        return self._require(call, DryRun)
+        return self._send_job(call, DryRun)
 
     def register(self, job: Address, data: JobData, index: int, source: Submission, *, policy_override: bool) -> None:
         """Safe to repeat: once it has worked, the index no longer matches."""
+        sent = self._with_vault_token(data)
+        if self._connection.consul_token:
+            sent = sent | {"ConsulToken": self._connection.consul_token}
         body = {
-            "Job": data,
+            "Job": sent,
             "EnforceIndex": True,
             "JobModifyIndex": index,
             "Submission": msgspec.to_builtins(source),
             "PolicyOverride": policy_override,
         }
         also_needs = _further_rights(NomadJob.of(data), policy_override=policy_override)
+        self._send_job(Call("post", _place(job), "jobs", "submit-job", body, also_needs=also_needs), _Accepted)
+
+    def _with_vault_token(self, data: JobData) -> JobData:
+        token = self._connection.vault_token
+        if token and any(task.vault is not None for task in NomadJob.of(data).tasks):
+            return data | {"VaultToken": token}
+        return data
+
+    def _send_job(self, call: Call, kind: type[T]) -> T:
+        """Tells apart the refusals that are not for a fault in the job."""
         try:
-            self._require(Call("post", _place(job), "jobs", "submit-job", body, also_needs=also_needs), _Accepted)
+            return self._require(call, kind)
         except ClusterError as error:
             if error.is_refusal and "Enforcing job modify index" in error.problem.message:
                 raise Overtaken(error.problem, is_refusal=True) from None
+            if "missing Vault token" in error.problem.message:
+                message = "the cluster takes a job that uses Vault only with a Vault token, and none was given"
+                problem = Problem("forbidden", message, "Set VAULT_TOKEN to one that has the job's Vault policies.")
+                raise NoVaultToken(problem, is_refusal=True) from None
             raise
 
     def launch(self, job: Address) -> str:
@@ -309,9 +332,10 @@ class Cluster:
 
     def _as_job(self, reply: requests.Response, data: JobData) -> NomadJob:
         try:
-            return NomadJob.of(data)
+            job = NomadJob.of(data)
         except ValueError:
             raise self.api.not_nomad(reply) from None
+        return msgspec.structs.replace(job, data=edits.without_repeats(data))
 
 
 def _age_seconds(stored: _StoredVariable, reply: requests.Response) -> float:

@@ -4,7 +4,7 @@ import os
 import socket
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -25,7 +25,10 @@ class Connection:
     address: str  # as shown to people, without credentials
     base_url: str
     session: requests.Session
-    token: str | None
+    token: str | None = field(repr=False)
+    # Before 1.10, Nomad can check the submitter's own Consul and Vault tokens. It stores neither.
+    consul_token: str | None = field(repr=False)
+    vault_token: str | None = field(repr=False)
 
 
 def connect(environ: Mapping[str, str]) -> Connection:
@@ -54,7 +57,10 @@ def connect(environ: Mapping[str, str]) -> Connection:
     token = settings.get("NOMAD_TOKEN")
     if token and not (token.isascii() and token.isprintable()):
         raise failure("usage", "NOMAD_TOKEN holds characters that no token has", "Set it to the token's secret ID.")
-    return Connection(address, "http://nomad" if url.scheme == "unix" else address, session, token)
+    base_url = "http://nomad" if url.scheme == "unix" else address
+    consul_token = environ.get("CONSUL_HTTP_TOKEN", "").strip() or None
+    vault_token = environ.get("VAULT_TOKEN", "").strip() or None
+    return Connection(address, base_url, session, token, consul_token, vault_token)
 
 
 def _is_address(text: str) -> bool:

@@ -1,5 +1,6 @@
 """Edits to a job's JSON. Each returns a new job, and leaves the one that it was given as it was."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -14,6 +15,8 @@ _BOOKKEEPING = {
     "JobModifyIndex", "NomadTokenID", "Stop", "VersionTag", "ConsulToken", "VaultToken",
 }  # fmt: skip
 _SCALING_BOOKKEEPING = ("ID", "CreateIndex", "ModifyIndex", "Target", "Namespace")
+_IDENTITY_CONSTRAINT = ("${attr.nomad.version}", "semver", ">= 1.7.0-a")
+_CONSUL_PARTITION = re.compile(r"\$\{attr\.consul\.(.+\.)?partition\}")
 
 
 def _copy(job: JobData) -> JobData:
@@ -77,6 +80,42 @@ def without_bookkeeping(stored: JobData) -> JobData:
         for name in _SCALING_BOOKKEEPING:
             policy.pop(name, None)
     return job
+
+
+def without_repeats(stored: JobData) -> JobData:
+    """A stored job with one copy of each constraint that Nomad adds whether or not it is there.
+
+    It adds another each time that a stored job is sent back, as by `nomad job start` or `nomad job revert`.
+    """
+    job = _copy(stored)
+    for block in _constrained_blocks(job):
+        kept: list[JobData] = []
+        for constraint in block["Constraints"]:
+            if not _is_repeated_by_nomad(constraint) or constraint not in kept:
+                kept.append(constraint)
+        block["Constraints"] = kept
+    return job
+
+
+def with_repeats(stored: JobData, times: int) -> JobData:
+    """A job without repeats, as Nomad stores it once it has been sent back so many times."""
+    job = _copy(stored)
+    for block in _constrained_blocks(job):
+        block["Constraints"] += list(filter(_is_repeated_by_nomad, block["Constraints"])) * times
+    return job
+
+
+def _constrained_blocks(job: JobData) -> list[dict[str, Any]]:
+    blocks = [*_groups(job), *(task for _, task in _tasks(job))]
+    return [block for block in blocks if block.get("Constraints")]
+
+
+def _is_repeated_by_nomad(constraint: JobData) -> bool:
+    """Those for a workload identity and for a Consul partition."""
+    attribute = constraint["LTarget"]
+    if (attribute, constraint["Operand"], constraint["RTarget"]) == _IDENTITY_CONSTRAINT:
+        return True
+    return _CONSUL_PARTITION.fullmatch(attribute) is not None
 
 
 def without_sizes(job: JobData, counts_of: Collection[str], *, resources_too: bool) -> JobData:

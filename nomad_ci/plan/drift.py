@@ -3,6 +3,8 @@
 Nomad fills a stored job with defaults, so it can be compared exactly only with another stored job.
 """
 
+from collections.abc import Iterator
+
 from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.ledger import digests
@@ -11,6 +13,8 @@ from nomad_ci.nomad import edits, labels
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.fields import Key
 from nomad_ci.nomad.job import JobData, NomadJob
+
+_MOST_REPEATS = 20
 
 
 def groups_with_kept_counts(job: NomadJob, options: JobOptions) -> list[str]:
@@ -39,11 +43,24 @@ def is_still(record: Record, live: NomadJob, options: JobOptions) -> bool:
     if live.job_modify_index == registration.index:
         return True
     kept = groups_with_kept_counts(live, options)
-    # `preserve_meta` may have been set before the digests were taken, or after.
-    forms = (
-        [live, NomadJob.of(edits.without_meta(live.data, options.preserve_meta))] if options.preserve_meta else [live]
-    )
-    return not all(digests.differs(registration, job, kept, free_resources=options.preserve_resources) for job in forms)
+    for job in _forms(live, registration.version, options):
+        if not digests.differs(registration, job, kept, free_resources=options.preserve_resources):
+            return True
+    return False
+
+
+def _forms(live: NomadJob, version: int, options: JobOptions) -> Iterator[NomadJob]:
+    """Each way in which a job with these settings may have been digested, at that version."""
+    forms = [live.data]
+    if options.preserve_meta:  # it may have been set before the digests were taken, or after
+        forms.append(edits.without_meta(live.data, options.preserve_meta))
+    yield from map(NomadJob.of, forms)
+    if edits.with_repeats(live.data, 1) == live.data:
+        return
+    # The digests of 0.2.0 count Nomad's repeated constraints, of which each version can have added one.
+    for times in range(1, min(version, _MOST_REPEATS) + 1):
+        for data in forms:
+            yield NomadJob.of(edits.with_repeats(data, times))
 
 
 def fixed_part(job: JobData, live: NomadJob, options: JobOptions) -> JobData:

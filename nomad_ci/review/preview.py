@@ -7,7 +7,7 @@ from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.nomad import defaults
 from nomad_ci.nomad.api import ClusterError
-from nomad_ci.nomad.cluster import Cluster
+from nomad_ci.nomad.cluster import Cluster, NoVaultToken
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.nomad.scheduling import DryRun
 from nomad_ci.plan import drift, submission
@@ -112,6 +112,9 @@ class Preview:
         """Without a real job for the cluster to judge, the binary does. A jobspec that cannot render is an error."""
         if self._is_real and not awaiting.bars_dry_run(self._awaited):
             return []
+        return self._found_by_binary()
+
+    def _found_by_binary(self) -> list[Problem]:
         found = validation.validate(self._new)
         if errors := [problem for problem in found if problem.severity == "error" and problem.code != "invalid-job"]:
             raise Failure(*errors)
@@ -143,6 +146,12 @@ class Preview:
             return None
         try:
             dry_run = cluster.dry_run(target.address, sent, policy_override=target.options.policy_override)
+        except NoVaultToken:  # like a secret, it is for the deploy to have
+            message = "the plan has no Vault token, without which this cluster does not check the job"
+            self._problems.append(warning("not-checked", message, "The deploy needs VAULT_TOKEN."))
+            if self._is_real:  # otherwise it has judged already
+                self._problems += self._found_by_binary()
+            return None
         except ClusterError as error:
             doubt = "" if self._is_real else "A placeholder may be the cause."
             if awaiting.may_lift_refusal(self._awaited):

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import json
 import select
 import shutil
 import socket
@@ -168,3 +169,48 @@ def test_a_fault_gives_a_short_error_and_changes_nothing(site, tmp_path, fault):
         assert error.startswith("error: ")
         assert fix in hint
     assert (site.read("nomad-ci.lock"), site.versions(), site.job("a")["Stop"]) == (lock, {"a": 0}, False)
+
+
+def vault(request):
+    """A stand-in with what an older Nomad server asks of Vault. It knows each token that does not say it is wrong."""
+    if request.path.startswith("/v1/sys/"):
+        return 200, {}, {"initialized": True, "sealed": False, "data": {"capabilities": ["root"]}}
+    token = json.loads(request.body or "{}").get("token", "")
+    if "wrong" in token:
+        return 403, {}, {"errors": [f"bad token {token}"]}
+    return 200, {}, {"data": {"policies": ["root"], "ttl": 0, "creation_ttl": 0}}
+
+
+def test_a_cluster_that_checks_the_submitters_vault_token(tmp_path, oldest_nomad):
+    tokens = {"VAULT_TOKEN": "hunter2-vault", "CONSUL_HTTP_TOKEN": "hunter2-consul"}
+    source = periodic("a", task='vault {\npolicies = ["a"]\n}')
+    with contextlib.ExitStack() as stack:
+        address = stack.enter_context(serving(vault))
+        settings = f'vault {{\nenabled = true\naddress = "{address}"\ntoken = "own"\nallow_unauthenticated = false\n}}'
+        agent = stack.enter_context(running_agent(oldest_nomad, settings))
+        site = stack.enter_context(Site.open(tmp_path, agent))
+        site.commit({"a.nomad": source}, lock=True)
+        runs = [site.plan(env=tokens), site.plan(), site.deploy(code=1)]
+        assert [run.outcomes for run in runs] == [{"a": "future_runs"}, {"a": "future_runs"}, {"a": "failed"}]
+        assert "not-checked" not in runs[0].codes
+        assert "VAULT_TOKEN" in runs[1].problem("not-checked")["hint"]
+        assert "VAULT_TOKEN" in runs[2].problem("forbidden")["hint"]
+
+        for command in (site.plan, site.deploy):
+            runs.append(command(env={"VAULT_TOKEN": "hunter2-wrong"}, code=1))
+            assert "bad token (hidden)" in runs[-1].problem("nomad-refused")["message"]
+        runs.append(site.deploy(env=tokens))
+        assert runs[-1].outcomes == {"a": "deployed"}
+
+        # Adopting a job takes a dry run too, in which neither token may count as a difference.
+        assert (
+            site.execute(
+                "nomad", "job", "run", "-", input=source.replace('job "a"', 'job "b"').encode(), env=tokens
+            ).code
+            == 0
+        )
+        site.commit({"b.nomad": source.replace('job "a"', 'job "b"')}, lock=True)
+        runs.append(site.deploy(env=tokens))
+        assert site.versions() == {"a": 0, "b": 0}
+        stored = [site.ledger(), site.job("a"), site.get("job/a/submission", version="0")]
+    assert "hunter2" not in str([stored, *(run.out + run.err for run in runs)])

@@ -2,6 +2,12 @@
 
 import pytest
 
+from nomad_ci.config.settings import JobOptions
+from nomad_ci.ledger import digests
+from nomad_ci.ledger.entry import Record
+from nomad_ci.nomad import edits
+from nomad_ci.nomad.job import NomadJob
+from nomad_ci.plan import drift
 from tests.helpers.jobspecs import jobspec
 
 SPREAD = 'spread {\nattribute = "${node.class}"\n}\n'
@@ -71,3 +77,29 @@ def test_defaults_are_not_drift(any_site):
 )
 def test_other_values_are_still_drift(any_site, old, new):
     assert drift_after_adopting(any_site, RICH.replace(old, new, 1))
+
+
+def test_stop_then_start_is_not_drift(site):
+    """Nomad adds the constraints for an identity and for a Consul partition each time that it is sent the job."""
+    partition = 'consul {\npartition = "a"\n}\n'
+    task = f'{TASK}{partition}identity {{\nname = "other"\naud = ["a"]\nttl = "1h"\n}}\n'
+    group = GROUP.replace("scaling { max = 3 }", partition)
+    source = jobspec("web", job='datacenters = ["nowhere"]', group=group, task=task)
+    site.run_by_hand(source)
+    site.deploy("--base", site.commit({"web.nomad": source}))
+    first = site.job("web")
+    for _ in range(2):
+        site.by_hand("job", "stop", "-detach", "web")
+        site.by_hand("job", "start", "-detach", "web")
+    started = site.job("web")
+    assert len(started["TaskGroups"][0]["Constraints"]) == len(first["TaskGroups"][0]["Constraints"]) + 4
+    assert site.status("--check").jobs["web"]["drift"] is None
+
+    # As 0.2.0 recorded a job that had the repeats already, and whose index has moved since.
+    record = Record(registration=digests.registration_of(NomadJob.of(started)))
+    assert drift.is_still(record, NomadJob.of(edits.without_repeats(started) | {"JobModifyIndex": 1}), JobOptions())
+
+    started["TaskGroups"][0]["Constraints"].append({"LTarget": "${meta.rack}", "Operand": "=", "RTarget": "a"})
+    site.agent.call("POST", "jobs", {"Job": started}, namespace=site.namespace)
+    drifted = site.status("web").jobs["web"]["drifted"]
+    assert sorted(field["name"].rpartition(".")[2] for field in drifted) == ["attribute", "operator", "value"]
