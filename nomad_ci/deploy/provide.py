@@ -19,7 +19,7 @@ from nomad_ci.plan.request import Request
 from nomad_ci.plan.resources.observe import ResourceObserver, Sight
 from nomad_ci.plan.resources.targets import recorded_digests
 from nomad_ci.problems import Problem, failure, some_of
-from nomad_ci.resources import csi_volume, settings
+from nomad_ci.resources import acl_policy, csi_volume, settings
 from nomad_ci.resources.protocol import Live
 from nomad_ci.results import Outcome
 from nomad_ci.review.resources import rows
@@ -117,6 +117,9 @@ class Provider:
         if entry.is_in_doubt:  # what that run sent has arrived by now, or never will
             entry = transitions.never_sent(entry)
         self._claim()
+        if live and self.sight.situation.outgoing_job:
+            self._ledger.before_write()
+            self._api.send(acl_policy.write_copy(live))
         sent = transitions.submitting(entry, Attempt(target.record), Intent(int(time.time())))
         self._ledger.record(sent)
         self._context.progress.update(target.address.name, "updating" if live else "creating")
@@ -129,7 +132,8 @@ class Provider:
                 raise
             if live or not self._look():  # otherwise it arrived in spite of the error
                 raise
-        return self._conclude(sent, "updated" if live else "created")
+        detail = "updated" if live else "created"
+        return self._conclude(sent, rows.with_kept_copy(detail, self.sight.situation))
 
     def _before_the_refusal(self, sent: Entry) -> Entry:
         """An earlier write that was in doubt stays so, or what it made would pass for someone else's."""

@@ -86,7 +86,7 @@ def _identified(tree: Tree, config: Config, cache: Cache, resource: Resource, op
     if options.kind == "acl_policy":
         name = options.name or posixpath.basename(resource.path).partition(".")[0]
         resource = resource._replace(kind="acl_policy", name=name, job=options.job, group=options.group)
-        resource = resource._replace(task=options.task, namespace=options.namespace if options.job else None)
+        resource = resource._replace(task=options.task, namespace=_bound_namespace(config, resource.path, options))
     try:
         _check_options(config, resource.path, options)
         if tree.resolve(resource.path).kind != "file":
@@ -108,6 +108,14 @@ def _identified(tree: Tree, config: Config, cache: Cache, resource: Resource, op
         return (_as_it_seems(tree, resource, options) or unnamed)._replace(problems=error.problems)
     kind, name, namespace = cache.get(key)
     return _placed(resource._replace(kind=kind, name=name), namespace, options)
+
+
+def _bound_namespace(config: Config, path: str, options: ResourceOptions) -> str | None:
+    """Only a policy's own table can bind it to a whole namespace. One from `[defaults]` or `[envs]` does not."""
+    tables = [config.data["resources"][name] for name, matches in config.resource_matchers.items() if matches(path)]
+    if options.job or any("namespace" in table for table in tables):
+        return options.namespace
+    return None
 
 
 def _as_it_seems(tree: Tree, resource: Resource, options: ResourceOptions) -> Resource | None:

@@ -47,6 +47,7 @@ _ENDPOINTS = (
     _StorageList,
     _StoragePlugin,
     api.Acl,
+    api.Agent,
     api.Allocations,
     api.Deployment,
     api.Evaluation,

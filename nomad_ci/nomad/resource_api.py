@@ -1,5 +1,6 @@
 """The requests for resources. What to ask and to send is each kind's own business."""
 
+import re
 from typing import Any
 
 from nomad_ci.address import Address
@@ -34,6 +35,18 @@ class ResourceApi:
             raise self._cluster.api.not_nomad(reply)
         volumes: list[dict[str, Any]] = self._cluster.api.json_of(reply, list[dict[str, Any]])
         return volumes
+
+    def oldest_server_version(self, needs: str) -> tuple[int, ...]:
+        """In any region, since each gets a copy of every policy."""
+        reply = self._cluster.api.send(Call("get", self._place, "agent/members", needs, is_indexed=False))
+        versions = []
+        for member in self._cluster.api.json_of(reply, Data).get("Members") or ():
+            if member["Status"] == "alive":
+                numbers = re.findall(r"\d+", member["Tags"]["build"])
+                versions.append(tuple(map(int, numbers[:3])))
+        if not versions:
+            raise self._cluster.api.not_nomad(reply)
+        return min(versions)
 
     def send(self, write: Write) -> None:
         call = Call("put", self._place, write.path, write.needs, write.body, is_repeatable=write.is_repeatable)

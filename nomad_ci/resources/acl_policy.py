@@ -3,11 +3,17 @@
 from collections.abc import Collection
 
 from nomad_ci.address import Address
+from nomad_ci.digests import digest
 from nomad_ci.hcl.nodes import HclError
 from nomad_ci.hcl.version_1 import Body
+from nomad_ci.problems import failure
 from nomad_ci.resources import fields, syntax
 from nomad_ci.resources.fields import Field, Fields
 from nomad_ci.resources.protocol import MANAGEMENT, Binding, Live, Reader, Refusal, Spec, Write, path_to
+
+_BINDS_NAMESPACES_SINCE = (1, 10, 2)
+_TOO_OLD = "a policy for a whole namespace needs Nomad 1.10.2, and this cluster is older"
+_FOR_OLDER_NOMAD = "In nomad-ci.toml, give it a `job`, or take its `namespace` out to leave it unbound."
 
 _WORKLOAD = {"namespace": Field("Namespace"), "job": Field("JobID"), "group": Field("Group"), "task": Field("Task")}
 
@@ -44,7 +50,7 @@ def read(source: str, binding: Binding) -> Spec:
     if binding.name == "self":
         raise HclError("Nomad's API cannot reach a policy named `self`", None, "Choose another name.")
     data: fields.Data = {"Name": binding.name, "Rules": source}
-    if not binding.job:
+    if not binding.job and not binding.namespace:
         return Spec("acl_policy", binding.name, data)
     data["JobACL"] = {field.api: getattr(binding, name) for name, field in _WORKLOAD.items()}
     return Spec("acl_policy", binding.name, data, needs=(("namespace", binding.namespace),))
@@ -61,13 +67,38 @@ def _check_keys(body: Body, allowed: Fields) -> None:
 
 def look(reader: Reader, address: Address, spec: Spec, nomad_id: str) -> Live | None:
     data = reader.one(path_to("acl/policy", spec.name), MANAGEMENT)
-    return Live(data) if data else None
+    is_too_old = False
+    if binds_a_namespace(spec.data):
+        is_too_old = reader.oldest_server_version(MANAGEMENT) < _BINDS_NAMESPACES_SINCE
+    if data:
+        return Live(data, is_too_old=is_too_old)
+    if is_too_old:
+        raise failure("old-nomad", _TOO_OLD, _FOR_OLDER_NOMAD)
+    return None
+
+
+def binds_a_namespace(policy: fields.Data) -> bool:
+    """Whether every task in a namespace has the policy's rights."""
+    workload = policy.get("JobACL") or {}
+    return bool(workload.get("Namespace")) and not workload.get("JobID")
 
 
 def refusal(spec: Spec, live: Live, changed: Collection[str]) -> Refusal | None:
-    return None
+    return Refusal(_TOO_OLD, _FOR_OLDER_NOMAD) if live.is_too_old else None
 
 
 def write(spec: Spec, live: Live | None) -> Write:
     data = fields.with_other_keys(spec.data, live.data if live else {}, FIELDS)  # its description is one
     return Write(path_to("acl/policy", spec.name), data, MANAGEMENT)
+
+
+def write_copy(live: Live) -> Write:
+    """A second policy with the live one's rules and binding. A policy is bound to one job, and two may need it."""
+    original, workload = live.data["Name"], live.data["JobACL"]
+    name = f"{original[:100]}-kept-{digest([original, workload], 8)}"
+    data = {"Name": name, "Description": _describe_copy(original), "Rules": live.data["Rules"], "JobACL": workload}
+    return Write(path_to("acl/policy", name), data, MANAGEMENT)
+
+
+def _describe_copy(original: str) -> str:
+    return f"Kept by nomad-ci for the workload that the policy {original} was bound to before."

@@ -41,6 +41,7 @@ class Live(NamedTuple):
     health: str = "ready"
     is_in_use: bool = False
     nomad_id: str = ""  # where Nomad picks one
+    is_too_old: bool = False  # the cluster cannot store what the spec asks for
 
 
 class Write(NamedTuple):
@@ -67,6 +68,8 @@ class Reader(Protocol):
     def one(self, path: str, needs: str) -> Data | None: ...
 
     def host_volumes(self, prefix: str, needs: str) -> list[dict[str, Any]]: ...
+
+    def oldest_server_version(self, needs: str) -> tuple[int, ...]: ...
 
 
 class Driver(Protocol):

@@ -140,6 +140,7 @@ CASES = {
     "a node pool": ("node_pool", POOL, "node pool apply"),
     "a node pool in JSON": ("node_pool", '{"Name": "a", "Description": "b"}', "node pool apply -json"),
     "a policy": ("acl_policy", RULES, "acl policy apply web"),
+    "a namespace's policy": ("acl_policy", RULES, "acl policy apply -namespace prod web"),
     "a bound policy": ("acl_policy", RULES, f"acl policy apply {' '.join(BOUND)} web"),
 }
 
@@ -167,7 +168,7 @@ def test_we_send_what_the_cli_sends(repo, case):
         run = repo.write({"spec.hcl": text}).execute("nomad", *command.split(), "spec.hcl", env={"NOMAD_ADDR": address})
     assert "recorded" in run.err
     [theirs] = recorded
-    binding = Binding("web", "prod", "web", "g", "t") if "-job" in command else Binding("web")
+    binding = Binding("web", *(value for value, flag in zip(BOUND[1::2], BOUND[::2], strict=True) if flag in command))
     spec = read_spec("spec.hcl", text, kind, binding)
     ours = DRIVERS[spec.kind].write(spec, None)
     assert ("PUT", unquote(f"/v1/{ours.path}")) == (theirs.method, unquote(theirs.path.partition("?")[0]))

@@ -1,4 +1,6 @@
-"""ACL policies that are bound to a job."""
+"""ACL policies that are bound to a job or a namespace."""
+
+import pytest
 
 from tests.helpers.jobspecs import periodic
 from tests.helpers.resources import config, unique
@@ -36,3 +38,63 @@ def test_one_environment_never_takes_it_from_anothers_job(site):
     site.replace(f"policies/{name}.hcl", "read", "write").commit(lock=True)
     assert "bound to another" in site.deploy("--env", "prod", env=site.management).problem("held")["message"]
     assert site.get(f"acl/policy/{name}")["JobACL"]["JobID"] == "other"
+
+
+def rules_by_job(site, name):
+    policies = [site.get(f"acl/policy/{item['Name']}") for item in site.get("acl/policies", prefix=name)]
+    return {policy["JobACL"]["JobID"]: policy["Rules"] for policy in policies}
+
+
+def test_a_renamed_job_keeps_its_policy_while_it_serves(site):
+    name, wider = unique("web"), RULES.replace("read", "write")
+    path = f"policies/{name}.hcl"
+    site.commit(bound_policy(name) | {"web.nomad": periodic("web")}, lock=True)
+    site.deploy(env=site.management)
+
+    refused = periodic("shop", job='node_pool = "absent"')
+    site.commit(bound_policy(name, "shop") | {"web.nomad": refused, path: wider}, lock=True)
+    assert "web keeps a copy" in site.plan(code=1).resources[path]["effect"]["summary"]
+    run = site.deploy(env=site.management, code=1)
+    assert run.outcomes == {path: "deployed", "shop": "failed", "web": "held"}
+    assert rules_by_job(site, name) == {"web": RULES, "shop": wider}
+
+
+def test_a_namespace_alone_binds_it_only_from_its_own_table(site):
+    bound, unbound = unique("all"), unique("tokens")
+    path = f"policies/{unbound}.hcl"
+
+    def settings(pattern):
+        namespace = f'namespace = "{site.namespace}"\n'
+        return {
+            "nomad-ci.toml": config("policies", more=f'[defaults]\n{namespace}[resources."{pattern}"]\n{namespace}')
+        }
+
+    files = {f"policies/{bound}.hcl": RULES, path: RULES, "web.nomad": periodic("web")}
+    site.commit(files | settings("policies/all*"), lock=True)
+    site.deploy(env=site.management)
+    policy = site.get(f"acl/policy/{bound}")
+    assert policy["JobACL"] == {"Namespace": site.namespace, "JobID": "", "Group": "", "Task": ""}
+    assert policy["CreateIndex"] < site.job("web")["CreateIndex"]
+
+    # The ledger now has what 0.2.0 left of a policy with `namespace` alone. No task gains its rights unasked.
+    site.commit(settings("policies/*.hcl") | {"web.nomad": periodic("web", script="false")}, lock=True)
+    plan = site.plan()
+    assert [field["name"] for field in plan.resources[path]["fields"]] == ["workload.namespace"]
+    assert "every task" in plan.problem("held")["message"]
+    assert site.deploy().outcomes == {path: "held", "web": "deployed"}
+    assert site.deploy("--repair", env=site.management).outcomes == {path: "held"}
+    assert site.get(f"acl/policy/{unbound}")["JobACL"] is None
+    assert site.deploy(path, "--repair", env=site.management).outcomes == {path: "deployed"}
+    assert site.get(f"acl/policy/{unbound}")["JobACL"] == policy["JobACL"]
+
+
+@pytest.mark.parametrize("any_site", ["oldest_agent"], indirect=True)
+def test_an_older_nomad_cannot_bind_a_namespace(any_site):
+    site, new, old = any_site, unique("new"), unique("old")
+    site.commit({"nomad-ci.toml": config("policies"), f"policies/{old}.hcl": RULES})
+    site.deploy(env=site.management)
+    site.commit({"nomad-ci.toml": config("policies", more='namespace = "default"\n'), f"policies/{new}.hcl": RULES})
+    run = site.deploy(env=site.management, code=1)
+    assert run.outcomes == {f"policies/{new}.hcl": "failed", f"policies/{old}.hcl": "held"}
+    assert all("needs Nomad 1.10.2" in run.problem(code)["message"] for code in ("old-nomad", "held"))
+    assert site.get(f"acl/policy/{new}") is None

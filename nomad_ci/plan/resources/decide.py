@@ -1,8 +1,9 @@
 """What to do with one resource. Pure, and shared by `plan` and `deploy`. No decision deletes or replaces one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from nomad_ci.address import NOUNS, VOLUME_KINDS
+from nomad_ci.address import NOUNS, VOLUME_KINDS, Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.holds import HoldList
 from nomad_ci.ledger.owner import Owner, owned_elsewhere
@@ -11,7 +12,7 @@ from nomad_ci.plan.model import Provision
 from nomad_ci.plan.request import Switches
 from nomad_ci.plan.resources.targets import ResourceTarget, recorded_digests
 from nomad_ci.problems import Problem, some_of, warning
-from nomad_ci.resources import settings
+from nomad_ci.resources import acl_policy, settings
 from nomad_ci.resources.protocol import Live, Refusal
 
 
@@ -28,6 +29,7 @@ class Situation:
     rival: Owner | None = None
     project: str = ""
     was_made_by_us: bool = False  # and not adopted
+    departing_jobs: tuple[Address, ...] = ()  # for a policy, the jobs that the ledger has and HEAD does not
 
     @property
     def is_repaired_by_name(self) -> bool:
@@ -85,12 +87,32 @@ class Situation:
     def differences(self) -> list[str]:
         """The settings in which it is not as its spec has it."""
         target = self.target
-        if self.live:
-            found = target.digests_of(self.live.data)
-        else:
-            found = dict(recorded_digests(self.entry.deployed if self.entry else None))
-        labels = settings.differing(recorded_digests(target.record), found, target.driver.FIELDS)
+        labels = settings.differing(recorded_digests(target.record), self.present_digests, target.driver.FIELDS)
         return [*labels, *self.new_secrets]
+
+    @property
+    def present_digests(self) -> Mapping[str, str]:
+        """Its settings as they are now. By the ledger, where it was not seen."""
+        if self.live:
+            return self.target.digests_of(self.live.data)
+        return recorded_digests(self.entry.deployed if self.entry else None)
+
+    @property
+    def opens_to_a_namespace(self) -> bool:
+        """Whether it is a policy that exists unbound, and that its table binds to a whole namespace."""
+        is_unbound = self.exists and not _bindings(list(self.present_digests))
+        return is_unbound and acl_policy.binds_a_namespace(self.target.spec.data)
+
+    @property
+    def outgoing_job(self) -> Address | None:
+        """The job that a write would take this policy from, though it serves until its replacement is healthy."""
+        if not _bindings(self.differences):
+            return None
+        for job in self.departing_jobs:
+            binding = self.target.digests_of({"JobACL": {"Namespace": job.namespace, "JobID": job.id}})
+            if binding.items() <= self.present_digests.items():
+                return job
+        return None
 
     @property
     def live_edits(self) -> list[str]:
@@ -183,6 +205,10 @@ def _unasked_harm(situation: Situation) -> Refusal | None:
             f"Put them in the spec, where `secrets {{}}` says that it has no secrets. To erase them, run {repair}."
         )
         return Refusal(reason, way_out)
+    if situation.opens_to_a_namespace:
+        namespace = situation.target.resource.namespace
+        reason = f"it is bound to no workload now, and its `namespace` gives its rights to every task in `{namespace}`"
+        return Refusal(reason, f"If that is meant, run {repair}. If not, take `namespace` out of its table.")
     return None
 
 

@@ -41,7 +41,7 @@ def _needs(address: Address, job: NomadJob | None, target: ResourceTarget) -> bo
         case "node_pool":
             return job is not None and resource.id == job.node_pool
         case "acl_policy":
-            return (target.resource.namespace, target.resource.job) == (address.namespace, address.id)
+            return target.resource.namespace == address.namespace and target.resource.job in ("", address.id)
     if not job or (resource.region, resource.namespace) != (address.region, address.namespace):
         return False
     return any(is_mounted(resource, job, group.name) for group in job.groups)

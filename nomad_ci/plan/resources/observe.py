@@ -81,6 +81,8 @@ class ResourceObserver:
         switches = self._request.switches if self._request.covers(target.path) else Switches()
         is_named = target.path in self._request.named
         unseen = Situation(target, entry if entry and entry.is_known else None, switches, is_named)
+        if target.address.kind == "acl_policy":
+            unseen = replace(unseen, departing_jobs=self._departing_jobs())
         if target.resource.problems:
             return Sight(Provision(target.node, "fail", problems=target.resource.problems), unseen)
         if entry and self._is_ahead(entry):
@@ -96,10 +98,22 @@ class ResourceObserver:
         except Failure as error:
             if self._serves_plan and self._ledger.cluster.is_down(error, target.address):
                 raise
-            problem, has_work = error.problems[0], unseen.is_edited or (switches.repair and is_named)
+            problem = error.problems[0]
+            has_work = unseen.is_repaired_by_name or (unseen.is_edited and not unseen.opens_to_a_namespace)
             if problem.code == "forbidden" and (self._serves_plan or not has_work):
                 return self._decided(self._ledger, unseen, blindness=problem)
             return Sight(Provision(target.node, "fail", problems=error.problems), unseen)
+
+    def _departing_jobs(self) -> tuple[Address, ...]:
+        if not self._ledger:
+            return ()
+        request = self._request
+        jobs = [job for job in request.head.lock.jobs if job.env == request.env]
+        staying = {(job.namespace or request.runtime.namespace, job.id) for job in jobs}
+        entries = list(self._ledger.entries.values())  # a deploy's other threads add to them
+        return tuple(
+            entry.address for entry in entries if entry.is_known and (entry.namespace, entry.id) not in staying
+        )
 
     def _look_in(self, ledger: Ledger, unseen: Situation) -> Sight:
         target, entry = unseen.target, unseen.entry

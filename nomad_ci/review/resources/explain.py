@@ -140,6 +140,8 @@ class ResourceExplanation:
 
 def _effect(provision: Provision, situation: Situation) -> Effect:
     effect, target = _EFFECTS[provision.action], situation.target
+    if provision.action == "update":
+        return effect._replace(summary=rows.with_kept_copy(effect.summary, situation))
     if provision.action != "create":
         return effect
     words = "is registered" if target.driver.write(target.spec, None).registers else "is created"

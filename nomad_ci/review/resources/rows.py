@@ -29,6 +29,13 @@ def for_release(release: Release, env: str, turn: int) -> JobReport:
     return replace(row, change="removed", because=(entry.jobspec,), turn=turn)
 
 
+def with_kept_copy(words: str, situation: Situation) -> str:
+    """What is said of a write, and of the copy that comes with one which takes a policy from a job."""
+    if job := situation.outgoing_job:
+        return f"{words}; {job.name} keeps a copy while it runs"
+    return words
+
+
 def warnings(provision: Provision, situation: Situation) -> Iterator[Problem]:
     """What the change leaves undone, or undoes."""
     target = situation.target
