@@ -104,20 +104,37 @@ def test_a_var_with_a_password_in_it_is_stored_nowhere(site):
     assert_clean(json.dumps([stored, *(run.out + run.err for run in runs)]))
 
 
-def test_a_password_that_the_first_release_stored_is_kept_and_hidden(site, old_code):
+@pytest.mark.parametrize("given_as", ["flag", "environment"])
+def test_a_password_that_the_first_release_stored_is_kept_once_until_it_is_given_again(
+    site, old_code, previous_code, given_as
+):
     def version(number):
         values = env(DB="base64encode(var.database_url)", N=number)
         return {"web.nomad": periodic("web", top='variable "database_url" {}', task=values)}
 
+    def copies():
+        paths = [item["Path"] for item in site.get("vars", prefix="nomad-ci/", namespace="default")]
+        ours = [path for path in paths if site.namespace in path]
+        return json.dumps([site.get(f"var/{path}", namespace="default") for path in ours]).count(URL)
+
     site.commit(version(1))
     site.deploy("--var", f"database_url={URL}", env=old_code)
-    assert site.deploy().jobs == {}
+    if given_as == "flag":  # 0.2.0 copied it into the entry's records, the history and a rollback's hold
+        site.ship(version(0), env=previous_code)
+        site.operate("rollback", "web", env=previous_code)
+        assert copies() > 3
+    site.deploy()
+    assert copies() == 1
     site.commit(version(2))
     runs = [site.plan(), site.deploy(), site.status(), site.operate("history")]
     assert base64.b64decode(site.job("web")["TaskGroups"][0]["Tasks"][0]["Env"]["DB"]).decode() == URL
     assert_clean("".join(run.out for run in runs), URL)
-    site.deploy("--var", f"database_url={URL}")
-    assert_clean(json.dumps(site.ledger()))
+    assert copies() == 1
+    if given_as == "flag":
+        again = site.deploy("--var", f"database_url={URL}")
+    else:
+        again = site.deploy(env={"NOMAD_VAR_database_url": URL})
+    assert (again.results, copies()) == ({"web": "unchanged"}, 0)
 
 
 def test_no_piece_of_a_secret_is_in_a_placement_message(site):
@@ -134,3 +151,20 @@ def test_no_piece_of_a_secret_is_in_a_placement_message(site):
 def test_short_pieces_of_a_secret_are_scrubbed(quoted):
     scrub = Scrubber(["Zq8-long1secret-ab"], [], ["job web"])
     assert scrub(f"no node has {quoted}, for web") == "no node has (hidden), for web"
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("dsn?pw%3Dhunter2xyz&a=1", "dsn?(hidden)&a=1"),
+        (r"line\nhunter2xyz", "(hidden)"),
+        ("cut off: nter2xyz", "cut off: (hidden)"),
+        ("Basic dXNlcjpodW50ZXIyeHl6", "Basic (hidden)"),
+        ("0x68756e7465723278797a", "0x(hidden)"),
+        ("p%40ss%20w0rd", "(hidden)"),
+        ("web: connection refused on port 8080", "web: connection refused on port 8080"),
+    ],
+)
+def test_what_only_the_live_job_holds_is_scrubbed_in_any_form(said, shown):
+    scrub = Scrubber([], ["hunter2xyz", "p@ss w0rd", "port 8080"], ["job web, port 8080"])
+    assert scrub(said) == shown
