@@ -13,6 +13,7 @@ from nomad_ci.commands.session import Session
 from nomad_ci.deploy.reviewed import Review
 from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.github import links, oidc, ownership, runner
+from nomad_ci.github.connection import Connection
 from nomad_ci.github.event import Event, read_event
 from nomad_ci.github.publish import Publisher
 from nomad_ci.github.reviews import PullRequestPlans
@@ -41,6 +42,8 @@ _COMMANDS: dict[str, ReportKind] = {
     "resume": "resume",
 }
 _OPERATIONS = ("history", "rollback", "reject", "pause", "resume")
+_CHANGING_THE_CLUSTER = ("deploy", "promote", "rollback", "reject", "pause", "resume")
+_NO_TOKEN_NOTE = "The cluster has ACLs on, so a plan that asks it needs a planning token."
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,8 @@ class _Run:
 
     def __init__(self, event: Event) -> None:
         self._event, self._token = event, runner.text_input("github-token")
-        self._publisher = Publisher(event, self._token)
+        self._github = Connection(event.environ)
+        self._publisher = Publisher(event, self._github, self._token)
         self._commit = event.environ.get("GITHUB_SHA")
 
     @cached_property
@@ -165,16 +169,30 @@ class _Run:
         try:
             _enter_working_directory()
             return self._perform(command)
-        except Failure as error:  # an earlier comment must not go on looking current
-            env = runner.text_input("env") or None
-            report = Report(_COMMANDS[command], general=error.problems, env=env, commit=self._commit)
-            return self._publisher.publish(report) if env else self._publisher.publish_to_others(report)
+        except Failure as error:
+            return self._failed(command, *error.problems)
+        except OSError as error:
+            hint = "Check that path, and the disk's space and permissions, then run again."
+            path = os.path.relpath(os.fsdecode(error.filename)) if error.filename else None
+            return self._failed(command, Problem("io", error.strerror or str(error), hint, path))
+        except Exception:
+            _handed_to_runner(self._failed(command, Problem("bug", "nomad-ci hit a bug", "The step's log says where.")))
+            raise
+
+    def _failed(self, command: str, *problems: Problem) -> Report:
+        """An earlier comment must not go on looking current."""
+        env = runner.text_input("env") or None
+        report = Report(_COMMANDS[command], general=problems, env=env, commit=self._commit)
+        return self._publisher.publish(report) if env else self._publisher.publish_to_others(report)
 
     def _perform(self, command: str) -> Report:
         event = self._event
         with Workspace() as workspace:
             # For every command: in a sparse checkout, any that reads a file may have to fetch it.
             workspace.repository.env |= event.fetch_credentials(workspace.repository, self._token)
+            self._publisher.repository = workspace.repository
+            if command in _CHANGING_THE_CLUSTER:
+                event.require_merged(command, workspace.repository)
             if command == "lock":
                 return _refresh_lock(workspace.working_copy())
             head_commit, base_commit = event.commits(workspace.repository)
@@ -200,11 +218,14 @@ class _Run:
             if command == "status":
                 return session.status(self._cluster(), checks=True)
             if command == "promote":
-                return self._published(deploying.promote(session, self._cluster()), session)
-            return self._published(deploying.deploy(session, self._cluster(), self._review(head)), session)
+                report = deploying.promote(session, self._cluster())
+            else:
+                report = deploying.deploy(session, self._cluster(), self._review(head))
+            is_whole = not self._options.jobs
+            return self._publisher.publish_deploy(self._linked(report, session), workspace, head, is_whole=is_whole)
 
-    def _published(self, report: Report, session: Session) -> Report:
-        return self._publisher.publish(links.with_causes(report, self._event, session.head, session.base))
+    def _linked(self, report: Report, session: Session) -> Report:
+        return links.with_causes(report, self._event, session.head, session.base)
 
     def _review(self, head: Snapshot) -> Review | None:
         """A merge is held against the plans on its pull requests. Any other deploy is, only if that is required."""
@@ -222,7 +243,7 @@ class _Run:
             raise failure("usage", "NOMAD_ADDR is not set", "Set it in the `env` of the step, job or workflow.")
         if not (method := runner.text_input("auth-method")):
             return inputs.open_cluster()
-        jwt = oidc.identity_token(os.environ, runner.text_input("auth-audience") or "nomad-ci")
+        jwt = oidc.identity_token(self._github, runner.text_input("auth-audience") or "nomad-ci")
         runner.mask(jwt)
         token = inputs.open_cluster({**os.environ, "NOMAD_TOKEN": ""}).log_in(method, jwt)
         runner.mask(token)
@@ -230,18 +251,35 @@ class _Run:
 
     def _plan(self, session: Session, head: Snapshot) -> Report:
         extra = _caused_staleness(session.base, head) if runner.flag_input("require-fresh-lock") else []
-        is_offline = self._event.is_untrusted or not os.environ.get("NOMAD_ADDR", "").strip()
         try:
-            reports = session.plans(None if is_offline else self._cluster())
+            reports = self._plans(session)
         except ClusterError as error:  # the diffs are still worth having
             if not session.base:
                 raise
             reports, extra = session.plans(None), [*extra, *error.problems]
-        report = results.combine([self._published(_with_errors(report, extra), session) for report in reports])
+        reports = [self._linked(_with_errors(report, extra), session) for report in reports]
+        report = results.combine([self._publisher.publish(report) for report in reports])
         if not self._options.env and session.base and session.base.config.envs != head.config.envs:
             note = "The config no longer has this environment. Its jobs are left as they are."
             self._publisher.publish_to_others(Report("plan", notes=(note,), commit=report.commit), head.config.envs)
         return report
+
+    def _plans(self, session: Session) -> list[Report]:
+        """A pull request need not have a token. Only the cluster can say whether it takes one."""
+        if self._event.is_untrusted or not os.environ.get("NOMAD_ADDR", "").strip():
+            return session.plans(None)
+        has_token = bool(os.environ.get("NOMAD_TOKEN", "").strip() or runner.text_input("auth-method"))
+        if has_token or not self._event.is_unmerged or not session.base:
+            return session.plans(self._cluster())
+        try:
+            reports = session.plans(self._cluster())
+        except ClusterError as error:
+            if error.problem.code != "forbidden":
+                raise
+        else:
+            if not any(problem.code == "forbidden" for report in reports for problem in report.problems):
+                return reports
+        return [replace(report, notes=(*report.notes, _NO_TOKEN_NOTE)) for report in session.plans(None)]
 
 
 def _with_errors(report: Report, errors: list[Problem]) -> Report:

@@ -56,10 +56,13 @@ class Receipt:
         )
 
     def _earlier_commits(self) -> tuple[str, ...]:
-        """Those whose receipts this run may have outdated. A job that was held or blocked leaves no attempt."""
+        """Those whose receipts this run may have outdated, starting with the last one deployed.
+
+        That one always counts, since a job that was held or blocked leaves no attempt.
+        """
         entries = [self._before[address] for address in self._rows if address in self._before]
         tried = [entry.latest.commit for entry in entries if entry.attempt or self._kind != "deploy"]
-        return tuple(filter(None, dict.fromkeys([*tried, self._last_commit])))
+        return tuple(filter(None, dict.fromkeys([self._last_commit, *tried])))
 
     @property
     def results(self) -> dict[Address, Result | None]:

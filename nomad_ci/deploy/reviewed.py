@@ -1,17 +1,18 @@
 """Holding what a deploy is about to do against the plans that people saw."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
+from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.plan import drift, saved
 from nomad_ci.plan.model import Removal
 from nomad_ci.plan.observe import Observation
 from nomad_ci.plan.resources.decide import Situation
 from nomad_ci.plan.saved import SavedPlan, Step
-from nomad_ci.problems import Problem
+from nomad_ci.problems import Failure, Problem
 from nomad_ci.render.target import Target
 
 _NOT_SHOWN = "it is not in the plan"
@@ -59,6 +60,16 @@ class Review:
         return self._verdict(actual, removal.entry, difference_from, commands)
 
     def _verdict(
+        self, actual: Step, entry: Entry | None, difference_from: Callable[[Step], str | None], commands: Commands
+    ) -> Problem | None:
+        try:
+            return self._difference(actual, entry, difference_from, commands)
+        except ClusterError:
+            raise
+        except Failure as error:  # a plan that cannot be read is no sign that there was none
+            return replace(error.problems[0], severity="error" if self.is_binding else "warning")
+
+    def _difference(
         self, actual: Step, entry: Entry | None, difference_from: Callable[[Step], str | None], commands: Commands
     ) -> Problem | None:
         reasons = []

@@ -119,6 +119,34 @@ class Repository:
         header = self.run("cat-file", "commit", commit).partition(b"\n\n")[0].decode(errors="replace")
         return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
 
+    def subject(self, commit: str) -> str:
+        """Empty for a commit that is not here."""
+        return self.ask("log", "-1", "--no-show-signature", "--format=%s", "--end-of-options", commit, "--") or ""
+
+    def remote_tip(self, branch: str) -> str | None:
+        """The commit that a branch is at on `origin` now. None if it is gone, or `origin` does not answer."""
+        listing = self.ask("ls-remote", "origin", f"refs/heads/{branch}")
+        return listing.split()[0] if listing else None
+
+    def merged(self, ours: str, theirs: str, base: str) -> str | None:
+        """A new commit that merges the two, or None if they conflict. The checkout and its index stay as they are."""
+        import tempfile  # a hook is spared it
+
+        with tempfile.TemporaryDirectory() as folder:
+            os.mkdir(f"{folder}/files")
+            scratch = {"GIT_DIR": self.git_dir, "GIT_INDEX_FILE": f"{folder}/index", "GIT_WORK_TREE": f"{folder}/files"}
+            whole = ("-C", f"{folder}/files", "-c", "core.sparseCheckout=false")
+            self.run(*whole, "read-tree", ours, env=scratch)
+            merge = _run(self.root, self.env | scratch, *whole, "merge-recursive", base, "--", ours, theirs)
+            if merge.returncode == 1:
+                return None
+            if merge.returncode:
+                raise failure("git", f"git cannot make a test merge: {_complaint(merge)}", "Update the branch.")
+            tree = self.run(*whole, "write-tree", env=scratch).decode().strip()
+        identity = ("-c", "user.name=nomad-ci", "-c", "user.email=nomad-ci")
+        parents = ("-p", ours, "-p", theirs)
+        return self.run(*identity, "commit-tree", "--no-gpg-sign", *parents, "-m", "Test merge", tree).decode().strip()
+
     def is_shallow(self) -> bool:
         return self.ask("rev-parse", "--is-shallow-repository") == "true"
 

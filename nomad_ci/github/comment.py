@@ -3,20 +3,18 @@
 import base64
 import contextlib
 import re
-import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import requests
 from github import Auth, Github, GithubException
 from github.IssueComment import IssueComment
 
 from nomad_ci import limits
+from nomad_ci.github.connection import Connection, Refusal
 from nomad_ci.github.event import Event
-from nomad_ci.problems import failure
 from nomad_ci.report.markdown import COMMENT_LIMIT, comment_length
 
 T = TypeVar("T")
@@ -28,9 +26,9 @@ _PLAN_FOLD = "\n<!-- nomad-ci plan -->\n<details><summary>The plan, before the m
 _SAVED_PLAN = re.compile(r"\n<!-- nomad-ci saved=([A-Za-z0-9+/=]*) -->\Z")
 _ROWS = re.compile(r"\n<!-- nomad-ci rows=([A-Za-z0-9+/=]*) -->\Z")
 _FOLD_END = "\n</details>\n"
-_PAUSES = (0.5, 2.0)
-_RATE_LIMIT_PAUSE = 60  # what GitHub asks for where it names no time
-_PATIENCE_SECONDS = 90  # for all the pauses of a run
+_SHORTEST_LIMIT = COMMENT_LIMIT // 16
+_PERMISSION = "pull-requests: write"
+_LAG_PAUSES = (2, 4, 8, 16, 30)
 
 
 @dataclass(frozen=True)
@@ -51,12 +49,16 @@ class Posted:
             return self.text
         return self.text.partition(_PLAN_FOLD)[2].removesuffix(_FOLD_END.rstrip())
 
+    @property
+    def saved_plan(self) -> str:
+        return _unpacked(self.packed_plan)
+
 
 class Comments:
     """Our comments on one repository's pull requests."""
 
-    def __init__(self, event: Event, token: str) -> None:
-        self._event = event
+    def __init__(self, event: Event, connection: Connection, token: str) -> None:
+        self._event, self._connection = event, connection
         # PyGithub's own retry repeats a POST, which doubles the comment, and sleeps for as long as a rate limit lasts.
         self._github = Github(
             base_url=(event.environ.get("GITHUB_API_URL") or "https://api.github.com").rstrip("/"),
@@ -64,13 +66,15 @@ class Comments:
             lazy=True,
             per_page=100,
             retry=None,
+            verify=connection.authorities,
             seconds_between_requests=None,
             seconds_between_writes=None,
         )
         self._repository = self._github.get_repo(event.environ.get("GITHUB_REPOSITORY", ""))
         self._listed: dict[int, list[IssueComment]] = {}
         self._limit = COMMENT_LIMIT
-        self._patience: float = _PATIENCE_SECONDS
+        self._merged_by: dict[str, int] = {}
+        self._lag_pauses = iter(_LAG_PAUSES)
 
     def post_plan(self, number: int, env: str, body: Body, saved_plan: str, *, creates: bool) -> None:
         """Without `creates`, only corrects a comment that is already there."""
@@ -85,15 +89,12 @@ class Comments:
                 ending = self._ending(_packed(saved_plan))
                 self._write(number, existing, marker + body(self._limit - len(marker) - len(ending)) + ending)
 
-        self._persistently(post)
+        self._posting(post)
 
-    def post_receipt(self, commit: str, env: str, make: Callable[[Posted | None], Receipt | None]) -> None:
+    def post_receipt(self, number: int, env: str, commit: str, make: Callable[[Posted | None], Receipt | None]) -> None:
         """`make` is given the comment that is there. If it returns None, that stays as it is."""
 
         def post() -> None:
-            number = self._merged_pull_request(commit)
-            if not number:
-                return
             existing = self._find(number, env)
             if made := make(existing):
                 body, rows = made
@@ -104,26 +105,20 @@ class Comments:
                 receipt = marker + body(room - len(marker))
                 self._write(number, existing, self._with_plan(receipt, existing, room) + ending)
 
-        self._persistently(post)
+        self._posting(post)
 
     def environments(self, number: int) -> list[str]:
         """Those that have a comment on the pull request."""
-        return self._persistently(lambda: list(dict.fromkeys(marker["env"] for _, marker in self._ours(number))))
+        return self._reading(lambda: list(dict.fromkeys(marker["env"] for _, marker in self._ours(number))))
 
-    def merged_pull_request(self, commit: str) -> int | None:
-        return self._persistently(lambda: self._merged_pull_request(commit))
+    def find(self, number: int, env: str) -> Posted | None:
+        return self._reading(lambda: self._find(number, env))
 
-    def saved_plan(self, commit: str, env: str) -> tuple[int, str] | None:
-        """The pull request that merged a commit, and the plan that our comment on it carries, if it has one."""
-
-        def read() -> tuple[int, str] | None:
-            number = self._merged_pull_request(commit)
-            if not number:
-                return None
-            ours = self._find(number, env)
-            return number, _unpacked(ours.packed_plan) if ours else ""
-
-        return self._persistently(read)
+    def merged_pull_request(self, commit: str, named: int | None) -> int | None:
+        """The pull request that merged a commit. `named` is the one that the commit's subject names."""
+        if commit not in self._merged_by and (number := self._reading(lambda: self._look_up(commit, named))):
+            self._merged_by[commit] = number
+        return self._merged_by.get(commit)
 
     def _ending(self, packed_plan: str) -> str:
         """Always the last line, so that nothing which a plan quotes can pass for it."""
@@ -146,22 +141,38 @@ class Comments:
     def _marker(self, env: str, kind: str, head: str) -> str:
         return f"<!-- nomad-ci env={env} kind={kind} run={self._event.run_id} head={head} -->\n"
 
-    def _merged_pull_request(self, commit: str) -> int | None:
+    def _look_up(self, commit: str, named: int | None) -> int | None:
+        """GitHub lists a commit's pull requests only some time after the merge. They themselves know it sooner."""
+        listed = self._get(f"commits/{commit}/pulls", {"per_page": 100})
+        if listed is None:  # a commit that GitHub never had, or a server without this endpoint
+            return None
+        merged = [pull for pull in listed if pull.get("merged_at")]
+        if merged:
+            return _merged_as(commit, merged) or int(merged[0]["number"])
+        if named and (number := _merged_as(commit, self._once_closed(named))):
+            return number
+        return _merged_as(commit, self._lately_closed)
+
+    def _once_closed(self, number: int) -> list[Any]:
+        """The pull request, if there is one. A merge queue pushes first, and marks it as merged afterwards."""
+        while pull := self._get(f"pulls/{number}"):
+            pause = next(self._lag_pauses, None) if pull["state"] == "open" else None
+            if not pause or not self._connection.wait(pause):
+                return [pull]
+        return []
+
+    @cached_property
+    def _lately_closed(self) -> list[Any]:
+        return self._get("pulls", {"state": "closed", "sort": "updated", "direction": "desc", "per_page": 30}) or []
+
+    def _get(self, path: str, query: dict[str, Any] | None = None) -> Any:
+        """None if there is no such thing. PyGithub's objects would fetch each item again for a field that it lacks."""
         try:
-            # PyGithub's objects would fetch each pull request again for a field that the listing lacks.
-            url = f"{self._repository.url}/commits/{commit}/pulls"
-            listed = self._github.requester.requestJsonAndCheck("GET", url, {"per_page": 100})[1]
+            return self._github.requester.requestJsonAndCheck("GET", f"{self._repository.url}/{path}", query)[1]
         except GithubException as error:
-            if error.status == 404:  # a server without this endpoint
+            if error.status in (404, 422):
                 return None
             raise
-        merged = [pull for pull in listed if pull.get("merged_at")]
-        for pull in merged:
-            if pull.get("merge_commit_sha") == commit:
-                return int(pull["number"])
-        if merged:
-            return int(merged[0]["number"])
-        return None
 
     def _ours(self, number: int) -> Iterator[tuple[IssueComment, re.Match[str]]]:
         if number not in self._listed:
@@ -187,27 +198,28 @@ class Comments:
         try:
             return (self._github.get_user().login,)
         except GithubException as error:
-            if error.status not in (401, 403, 404) or _pause_for(error, 0) is not None:
+            if error.status not in (401, 403, 404) or _refusal(error).is_temporary:
                 raise
         try:
             login = self._github.requester.graphql_query("query { viewer { login } }", {})[1]["data"]["viewer"]["login"]
         except (GithubException, KeyError, TypeError) as error:
-            if isinstance(error, GithubException) and _pause_for(error, 0) is not None:
+            if isinstance(error, GithubException) and _refusal(error).is_temporary:
                 raise
             return ("github-actions[bot]", "gitea-actions")
         return (f"{login.removesuffix('[bot]')}[bot]",)
 
     def _is_newer(self, existing: Posted, number: int, head: str) -> bool:
-        if existing.kind == "receipt":
+        if existing.kind == "receipt" or existing.run > self._event.run_id:
             return True
-        if existing.run != self._event.run_id or existing.head == head:
-            return existing.run > self._event.run_id
-        try:
-            return self._repository.get_pull(number).head.sha == existing.head
-        except GithubException as error:
-            if _is_rate_limit(error):
-                raise
+        is_of_another_head = existing.run == self._event.run_id and existing.head != head
+        if not is_of_another_head and not self._event.is_rerun:
             return False
+        pull = self._get(f"pulls/{number}")
+        if not pull:
+            return False
+        if pull.get("merged_at"):  # the deploy goes by the plan that people saw before the merge
+            return True
+        return is_of_another_head and pull["head"]["sha"] == existing.head
 
     def _write(self, number: int, existing: Posted | None, text: str) -> None:
         issue = self._repository.get_issue(number)
@@ -218,22 +230,27 @@ class Comments:
         if self._event.name != "pull_request":  # a run may come to one pull request by several of its commits
             del self._listed[number]
 
-    def _persistently(self, work: Callable[[], T]) -> T:
-        """Each try looks again first, since a write that seemed to fail may have landed."""
-        for default_pause in (*_PAUSES, None):
-            try:
-                return work()
-            except (GithubException, requests.RequestException) as error:
-                self._listed.clear()
-                pause = _pause_for(error, default_pause or 0)
-                if isinstance(error, GithubException) and error.status == 422 and "too long" in str(error.data):
-                    self._limit //= 4
-                    pause = 0
-                if default_pause is None or pause is None or pause > self._patience:
-                    raise _explained(error) from None
-                self._patience -= pause
-                time.sleep(pause)
-        raise AssertionError("the last try returns or raises")
+    def _reading(self, work: Callable[[], T]) -> T:
+        otherwise = "the pull request cannot be read"
+        return self._connection.persist(lambda: self._try(work), otherwise=otherwise, permission=_PERMISSION)
+
+    def _posting(self, work: Callable[[], None]) -> None:
+        otherwise = "the comment was not posted"
+        self._connection.persist(lambda: self._try(work), otherwise=otherwise, permission=_PERMISSION)
+
+    def _try(self, work: Callable[[], T]) -> T:
+        """After a failure the comments are listed again, since a write that seemed to fail may have landed."""
+        try:
+            return work()
+        except GithubException as error:
+            self._listed.clear()
+            if error.status == 422 and "too long" in str(error.data) and self._limit > _SHORTEST_LIMIT:
+                self._limit //= 4
+                return self._try(work)
+            raise _refusal(error) from None
+        except OSError:
+            self._listed.clear()
+            raise
 
 
 def _posted(comment: IssueComment, marker: re.Match[str]) -> Posted:
@@ -258,36 +275,13 @@ def _unpacked(packed: str) -> str:
         return ""
 
 
-def _pause_for(error: Exception, default: float) -> float | None:
-    """How long to wait before another try. None if one would not help."""
-    if not isinstance(error, GithubException):
-        return default
-    headers = {name.lower(): value for name, value in (error.headers or {}).items()}
-    if headers.get("retry-after", "").isdecimal():
-        return float(headers["retry-after"])
-    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
-        return max(float(headers["x-ratelimit-reset"]) - time.time(), default)
-    if _is_rate_limit(error):
-        return _RATE_LIMIT_PAUSE
-    if error.status >= 500:
-        return default
+def _merged_as(commit: str, pulls: list[Any]) -> int | None:
+    for pull in pulls:
+        if pull.get("merged_at") and pull.get("merge_commit_sha") == commit:
+            return int(pull["number"])
     return None
 
 
-def _is_rate_limit(error: GithubException) -> bool:
-    """A secondary limit can come as a 403 that only its words tell from a missing permission."""
-    return error.status == 429 or bool(re.search(r"rate limit|abuse detection", str(error.data), re.IGNORECASE))
-
-
-def _explained(error: Exception) -> Exception:
-    hint = "The job summary has the report."
-    if not isinstance(error, GithubException):
-        return failure("github", f"GitHub cannot be reached ({type(error).__name__})", hint)
-    said = ""
-    if isinstance(error.data, dict):
-        said = error.data.get("message", "")
-    if _is_rate_limit(error):
-        hint = f"The token has reached one of GitHub's rate limits. Run the workflow again later. {hint}"
-    elif error.status in (401, 403, 404) and _pause_for(error, 0) is None:
-        hint = f"Give the job `pull-requests: write`. {hint}"
-    return failure("github", f"the comment was not posted: GitHub answered {error.status} {said}".strip(), hint)
+def _refusal(error: GithubException) -> Refusal:
+    message = error.data.get("message", "") if isinstance(error.data, dict) else ""
+    return Refusal(error.status, error.headers or {}, str(message))

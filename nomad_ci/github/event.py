@@ -8,10 +8,14 @@ from typing import Any
 from urllib.parse import quote
 
 from nomad_ci import disk
+from nomad_ci.git import branches
 from nomad_ci.git.repository import Repository
 from nomad_ci.problems import failure
 
 _DEPENDABOT = "dependabot[bot]"
+_UNMERGED_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment", "merge_group")
+_UNMERGED_REFS = ("refs/pull/", "refs/heads/gh-readonly-queue/")
+_DELIBERATE_EVENTS = ("push", "workflow_dispatch", "schedule", "release")  # someone with write access chose the commit
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,20 @@ class Event:
         return is_fork or _DEPENDABOT in (self.environ.get("GITHUB_ACTOR"), self.field("pull_request.user.login"))
 
     @property
+    def is_unmerged(self) -> bool:
+        """Whether the run is a pull request's or a merge queue's."""
+        return self.name in _UNMERGED_EVENTS or self._ref.startswith(_UNMERGED_REFS)
+
+    @property
+    def _ref(self) -> str:
+        return str(self.field("ref") or self.environ.get("GITHUB_REF", ""))
+
+    @property
+    def before(self) -> str:
+        """Where the branch was before a push."""
+        return str(self.field("before") or "")
+
+    @property
     def is_rerun(self) -> bool:
         return self.environ.get("GITHUB_RUN_ATTEMPT", "1") not in ("", "1")
 
@@ -74,23 +92,38 @@ class Event:
     def default_command(self) -> str | None:
         """None for an event that asks for nothing."""
         if self.name == "push":
-            ref = self.field("ref") or self.environ.get("GITHUB_REF")
-            if ref == f"refs/heads/{self.field('repository.default_branch')}":
+            if self._ref == f"refs/heads/{self.field('repository.default_branch')}":
                 return "deploy"
             return None
         if command := {"pull_request": "plan", "merge_group": "plan", "schedule": "status"}.get(self.name):
             return command
         raise failure("usage", f"the `{self.name}` event does not say what to do", "Set the Action's `command` input.")
 
+    def require_merged(self, command: str, repository: Repository) -> None:
+        """Refuses a command that changes the cluster, if the checkout is or may be a pull request's code."""
+        hint = "Run it on `push` or `workflow_dispatch`. For a pull request, use `command: plan`."
+        if self.is_unmerged:
+            message = f"`{command}` changes the cluster, so it is refused in a pull request's or a merge queue's run"
+            raise failure("usage", message, hint)
+        cause = self.field("workflow_run.event") if self.name == "workflow_run" else self.name
+        is_queued = f"refs/heads/{self.field('workflow_run.head_branch')}".startswith(_UNMERGED_REFS)
+        if cause in _DELIBERATE_EVENTS and not is_queued:
+            return
+        # A comment or a check starts on the default branch, but its workflow can check out any pull request.
+        commit, branch = repository.commit("HEAD"), str(self.field("repository.default_branch"))
+        if not branches.is_on(repository, commit, branch):
+            message = f"on `{self.name}`, `{command}` is refused unless the checkout is merged into `{branch}`"
+            raise failure("usage", f"{message}, and {commit[:7]} is not", hint)
+
     def commits(self, repository: Repository) -> tuple[str, str | None]:
         """The head and the base, fetched if the checkout lacks them."""
         head = repository.commit("HEAD")
         if self.name == "pull_request":
-            return self._pull_request_commits(repository, head)
+            return self._on_current_base(repository, *self._pull_request_commits(repository, head))
         if self.name == "merge_group":
             base = self.field("merge_group.base_sha")
         else:
-            base = self.field("before")
+            base = self.before
         if repository.obtain(str(base)):
             return head, base
         if self.name == "merge_group":
@@ -112,6 +145,20 @@ class Event:
         if repository.obtain(base) and (fork_point := repository.ask("merge-base", base, checkout)):
             return checkout, fork_point
         raise _no_base()
+
+    def _on_current_base(self, repository: Repository, head: str, base: str) -> tuple[str, str]:
+        """A re-run keeps its first test merge, and GitHub does not make a new one each time that the base moves."""
+        branch = self.field("pull_request.base.ref")
+        tip = repository.remote_tip(branch) if branch else None
+        if not tip or tip == base:
+            return head, base
+        if not repository.obtain(tip):
+            raise _no_base()
+        merge = repository.merged(tip, head, base)
+        if not merge:
+            message = f"the pull request no longer merges cleanly into `{branch}`, which is now at {tip[:7]}"
+            raise failure("git", message, f"Merge `{branch}` into its branch, or rebase it, and push.")
+        return merge, tip
 
     def fetch_credentials(self, repository: Repository, token: str) -> dict[str, str]:
         """Git settings, as variables that leave nothing on disk, for a checkout that kept no credentials."""

@@ -37,11 +37,17 @@ class _Receipt(msgspec.Struct):
 
     rows: list[_Row]
     general: tuple[Problem, ...] = ()
+    since: str = ""  # if its deploy covered several pull requests, the commit that the first of them landed on
 
 
-def write(report: Report) -> str:
+def write(report: Report, since: str = "") -> str:
     rows = [_Row(**{name: getattr(job, name) for name in _Row.__struct_fields__}) for job in report.jobs]
-    return msgspec.json.encode(_Receipt(rows, report.general)).decode()
+    return msgspec.json.encode(_Receipt(rows, report.general, since)).decode()
+
+
+def covered_since(carried: str) -> str:
+    receipt = _read(carried)
+    return receipt.since if receipt else ""
 
 
 def _has_failed(report: Report | _Receipt) -> bool:

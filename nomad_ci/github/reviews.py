@@ -4,11 +4,10 @@ import threading
 from collections.abc import Callable, Iterator
 
 from nomad_ci.git.repository import Repository
+from nomad_ci.github.merges import MOST_COMMITS
 from nomad_ci.plan import saved
 from nomad_ci.plan.saved import SavedPlan
-from nomad_ci.problems import Failure
-
-_MOST_COMMITS = 50
+from nomad_ci.problems import Failure, failure
 
 Lookup = Callable[[str], tuple[int, str] | None]  # for a commit, its pull request and the plan saved in our comment
 
@@ -20,13 +19,17 @@ class PullRequestPlans:
         self._repository, self._head, self._env, self._look_up = repository, head, env, look_up
         self._found: dict[str, tuple[int, str] | None] = {}
         self._parents: dict[str, str | None] = {}
+        self._failures: dict[str, Failure] = {}
         self._guard = threading.Lock()
 
     def since(self, deployed: str) -> Iterator[SavedPlan]:
-        """Newest first, back to that commit. A pull request with no plan that can be read gives an empty one."""
+        """Newest first, back to that commit. Raises `Failure` where GitHub cannot say.
+
+        A pull request whose plan is missing or damaged gives an empty one.
+        """
         commit: str | None = self._head
         numbers = set()
-        for _ in range(_MOST_COMMITS):
+        for _ in range(MOST_COMMITS):
             if not commit:
                 return
             found, parent = self._at(commit)
@@ -38,15 +41,22 @@ class PullRequestPlans:
 
     def _at(self, commit: str) -> tuple[tuple[int, str] | None, str | None]:
         with self._guard:
-            if commit not in self._found:
+            if commit not in self._found and commit not in self._failures:
                 try:
+                    self._parents[commit] = self._first_parent(commit)
                     self._found[commit] = self._look_up(commit)
-                    parents = self._repository.parents(commit) if self._repository.obtain(commit) else []
-                except Failure:  # GitHub is not asked again
-                    self._found.setdefault(commit, None)
-                    parents = []
-                self._parents[commit] = parents[0] if parents else None
+                except Failure as error:  # kept, so that each job does not wait for GitHub in its turn
+                    self._failures[commit] = error
+            if commit in self._failures:
+                raise self._failures[commit]
             return self._found[commit], self._parents[commit]
+
+    def _first_parent(self, commit: str) -> str | None:
+        if not self._repository.obtain(commit):
+            message = f"the commit {commit[:7]} cannot be fetched from GitHub, to find its pull request's plan"
+            raise failure("github", message, "Check that the job has `contents: read`, and run the workflow again.")
+        parents = self._repository.parents(commit)
+        return parents[0] if parents else None
 
     def _read(self, text: str) -> SavedPlan:
         try:

@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,18 @@ FILES = {
     "api.nomad": periodic("api"),
 }
 
+# Run at start-up, so that a pause for GitHub moves the stand-in's clock and takes no time.
+CLOCK = """
+import pathlib, time, types
+from nomad_ci.github import connection
+
+def sleep(seconds):
+    with pathlib.Path(__file__).with_name("pauses").open("a") as pauses:
+        print(seconds, file=pauses)
+
+connection.time = types.SimpleNamespace(sleep=sleep, time=time.time)
+"""
+
 
 class Workflows:
     """Plays GitHub's part: makes each event's commits and depth-1 checkout, and runs `nomad-ci action` there."""
@@ -25,6 +38,16 @@ class Workflows:
         self.site, self.github, self._folder = site, github, folder
         self._numbers = itertools.count(1)
         site.git("config", "uploadpack.allowAnySHA1InWant", "true")
+        github.has_commit = lambda commit: site.execute("git", "cat-file", "-e", commit).code == 0
+
+    def stopped_clock(self):
+        """Sets GitHub's clock to zero. Returns the `env` for runs that have to wait for it."""
+        folder = self._folder / "clock"
+        folder.mkdir(exist_ok=True)
+        (folder / "sitecustomize.py").write_text(CLOCK)
+        (folder / "pauses").write_text("")
+        self.github.clock = lambda: sum(map(float, (folder / "pauses").read_text().split()))
+        return {"PYTHONPATH": os.pathsep.join([str(folder), str(PROJECT)])}
 
     def on_branch(self, files, *, lock=True, number=1):
         """Adds a commit to the pull request's branch. Returns the event."""
@@ -45,7 +68,7 @@ class Workflows:
                 "pull_request": {
                     "number": number,
                     "head": side | {"sha": self.github.head},
-                    "base": side | {"sha": stale_base},
+                    "base": side | {"sha": stale_base, "ref": "main"},
                 }
             },
         )
@@ -53,7 +76,7 @@ class Workflows:
     def merge(self, number):
         """Merges the pull request, and deletes its branch. Returns the event."""
         before = self.site.git("rev-parse", "main")
-        self.site.git("merge", "-q", "--no-ff", "--no-edit", "topic")
+        self.site.git("merge", "-q", "--no-ff", "-m", f"Merge pull request #{number} from acme/topic", "topic")
         self.site.git("branch", "-q", "-D", "topic")
         push = self.push(before)
         self.github.merged[push[1]] = [(number, TIME)]

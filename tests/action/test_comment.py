@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from nomad_ci.github import comment
+from nomad_ci.github import comment, connection
 from nomad_ci.github.event import Event
 from nomad_ci.problems import Failure
 from tests.helpers.github import REPOSITORY, error
@@ -105,9 +105,11 @@ def test_a_short_rate_limit_is_waited_out_and_a_long_one_is_not(workflows, githu
 @pytest.mark.parametrize(
     ("status", "path"), [(403, "/user"), (403, "/graphql"), (403, "/1/comments"), (429, "/1/comments")]
 )
-def test_a_secondary_rate_limit_that_names_no_time_gets_one_minute_and_is_then_named(github, monkeypatch, status, path):
+def test_a_secondary_rate_limit_that_names_no_time_gets_one_minute_and_is_then_named(
+    github, monkeypatch, tmp_path, status, path
+):
     pauses = []
-    monkeypatch.setattr(comment, "time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr(connection, "time", SimpleNamespace(sleep=pauses.append))
     refusal = error(status, "You have exceeded a secondary rate limit.", x_ratelimit_remaining=900)
     event = Event("pull_request", {}, {"GITHUB_API_URL": f"{github.address}/api/v3", "GITHUB_REPOSITORY": REPOSITORY})
 
@@ -115,7 +117,9 @@ def test_a_secondary_rate_limit_that_names_no_time_gets_one_minute_and_is_then_n
         return request.path.partition("?")[0].endswith(path)
 
     def post(text):
-        comment.Comments(event, "app").post_plan(1, "default", lambda _: text, "", creates=True)
+        comment.Comments(event, connection.Connection({"RUNNER_TEMP": tmp_path}), "app").post_plan(
+            1, "default", lambda _: text, "", creates=True
+        )
 
     github.add_comment("deployer[bot]", "<!-- nomad-ci env=default kind=plan run=0 head= -->\nfirst")
     github.interfere = lambda request, answer: refusal if is_refused(request) and not pauses else answer()
@@ -173,8 +177,9 @@ def test_a_fault_at_github_never_changes_a_deploy(workflows, github, fault):
     before = workflows.site.git("rev-parse", "HEAD")
     workflows.site.commit(EDIT, lock=True)
     github.interfere = fault
-    report = workflows.run(workflows.push(before)).report
-    assert (report.results, report.codes) == ({"web": "deployed"}, ["github"])
+    report = workflows.run(workflows.push(before), env=workflows.stopped_clock()).report
+    assert (report.results, set(report.codes)) == ({"web": "deployed"}, {"github"})
+    assert github.clock() <= 90
 
 
 def test_a_plan_that_cannot_be_made_replaces_the_last_one(workflows, github):

@@ -3,10 +3,12 @@ import re
 import pytest
 import yaml
 
-from support.agent import free_ports
+from support.agent import free_ports, running_agent
+from tests.action.conftest import FILES, Workflows
 from tests.helpers.jobspecs import env, periodic, reading
 from tests.helpers.repository import PROJECT
 from tests.helpers.resources import config, pool
+from tests.helpers.site import Site
 
 EDIT = {"web.yml": "workers: 8\n"}
 
@@ -144,6 +146,57 @@ def test_pull_request_target_is_refused(workflows, github):
     _, commit, payload = workflows.on_branch(EDIT)
     assert "refused" in workflows.run(("pull_request_target", commit, payload), command="plan", code=2).err
     assert github.requests == []
+
+
+def test_nothing_changes_the_cluster_from_unmerged_code(workflows):
+    site, token = workflows.site, workflows.site.token("deploy")
+    main = site.git("rev-parse", "main")
+    _, merge, payload = workflows.on_branch(EDIT)
+    payload |= {"repository": {"default_branch": "main"}}
+    before = site.ledger()
+
+    def refusal(name, commit=merge, command="deploy", **fields):
+        event = (name, commit, payload | fields)
+        return workflows.run(event, env=token, command=command, jobs="web", reason="why", code=2).report.codes
+
+    for command in ("deploy", "promote", "rollback", "reject", "pause", "resume"):
+        assert refusal("pull_request", command=command) == ["usage"]
+    for name in ("pull_request_review", "pull_request_review_comment", "merge_group", "issue_comment"):
+        assert refusal(name) == ["usage"]
+    assert refusal("pull_request", main) == ["usage"]
+    assert refusal("workflow_run", workflow_run={"event": "pull_request"}) == ["usage"]
+    assert refusal("push", ref="refs/heads/gh-readonly-queue/main/pr-1") == ["usage"]
+    assert (site.versions(), site.ledger()) == ({"api": 0, "web": 0}, before)
+
+    merged = workflows.merge(1)[1]
+    site.commit({"README.md": "main has moved on"})
+    assert workflows.run(("issue_comment", merged, payload), command="deploy").report.results == {"web": "deployed"}
+
+
+def test_a_pull_request_without_a_token_gets_the_offline_plan(workflows, github):
+    event = workflows.on_branch(EDIT)
+    assert workflows.run(event, env={"NOMAD_TOKEN": ""}).report.codes == []
+    assert all(words in github.ours[0] for words in ("+workers: 8", "Offline plan", "planning token"))
+    expired = {"NOMAD_TOKEN": "00000000-0000-0000-0000-000000000001"}
+    assert workflows.run(event, env=expired, code=1).report.codes == ["forbidden"]
+    report = workflows.run(workflows.merge(1), require_reviewed_plan="true").report
+    assert (report.results, report.codes) == ({"web": "deployed"}, [])
+
+
+def test_a_cluster_without_acls_needs_no_token(nomad, github, tmp_path):
+    with running_agent(nomad, acls=False) as agent, Site.open(tmp_path, agent) as site:
+        site.ship(FILES | {"nomad-ci.toml": f'project = "{site.project}"\n'})
+        workflows = Workflows(site, github, tmp_path)
+        step = workflows.run(workflows.on_branch(EDIT), env={"NOMAD_TOKEN": ""})
+        assert (step.report.effects, "Offline" in step.summary) == ({"web": "future_runs"}, False)
+
+
+def test_a_file_that_cannot_be_written_fails_like_anything_else(workflows, github, tmp_path):
+    event = workflows.on_branch(EDIT)
+    workflows.run(event)
+    step = workflows.run(event, out=str(tmp_path), code=1)
+    assert (step.report.codes, step.outputs["changed"]) == (["io"], "false")
+    assert all("Is a directory" in text for text in (step.summary, github.ours[0]))
 
 
 def test_every_input_is_handed_over_and_none_is_put_in_a_script():

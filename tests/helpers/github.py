@@ -54,11 +54,17 @@ def error(status, message, **headers):
 
 
 class GitHub:
-    """Serves under /api/v3, as Enterprise Server does. A token's kind is its text."""
+    """Serves under /api/v3, as Enterprise Server does. A token's kind is its text.
+
+    Its clock counts the seconds that runs have waited for it. Until `listed_at` a commit has no pull requests, until
+    `closed_at` the merged ones still read as open, and until `down_until` every answer is a 502.
+    """
 
     def __init__(self):
         self.address, self.requests, self.comments = None, [], []
         self.head, self.merged, self.limit = "", {}, 65_536
+        self.clock, self.has_commit = lambda: 0, lambda commit: True
+        self.listed_at = self.closed_at = self.down_until = 0
         self.interfere = lambda request, answer: answer()
         self._ids, self._pulls = itertools.count(1), {}
 
@@ -75,8 +81,13 @@ class GitHub:
     def ours(self):
         return [comment["body"] for comment in self.comments if comment["user"]["login"] in LOGINS.values()]
 
+    def on(self, pull):
+        return [comment["body"] for comment in self.comments if self._pulls[comment["id"]] == pull]
+
     def __call__(self, request):
         self.requests.append(request)
+        if self.clock() < self.down_until:
+            return error(502, "Bad Gateway")
         return self.interfere(request, lambda: self._answer(request))
 
     def _answer(self, request):
@@ -100,17 +111,15 @@ class GitHub:
             return self._page(url, [item for item in self.comments if self._pulls[item["id"]] == int(found[1])])
         if found := re.fullmatch(r"POST /issues/(\d+)/comments", route):
             return 201, {}, self.add_comment(LOGINS[kind], body, int(found[1]))
-        if route == "GET /pulls/1":
-            return 200, {}, reply(models.PullRequest, number=1, head={"sha": self.head})
+        if found := re.fullmatch(r"GET /pulls/(\d+)", route):
+            return 200, {}, self._pull(models.PullRequest, int(found[1]))
+        if route == "GET /pulls":
+            return 200, {}, [self._pull(models.PullRequestSimple, number) for number in self._closed()]
         if found := re.fullmatch(r"GET /commits/(\w+)/pulls", route):
-            return (
-                200,
-                {},
-                [
-                    reply(models.PullRequestSimple, number=number, merged_at=at)
-                    for number, at in self.merged.get(found[1], ())
-                ],
-            )
+            if not self.has_commit(found[1]):
+                return error(422, f"No commit found for SHA: {found[1]}")
+            listed = self.merged.get(found[1], ()) if self.clock() >= self.listed_at else ()
+            return 200, {}, [self._pull(models.PullRequestSimple, number) for number, _ in listed]
         if found := re.fullmatch(r"(PATCH|DELETE) /issues/comments/(\d+)", route):
             [comment] = [comment for comment in self.comments if comment["id"] == int(found[2])]
             if found[1] == "DELETE":
@@ -119,6 +128,18 @@ class GitHub:
             comment["body"] = body
             return 200, {}, comment
         return error(404, "Not Found")
+
+    def _closed(self):
+        """The commit that each merged pull request ended at."""
+        if self.clock() < self.closed_at:
+            return {}
+        return {number: commit for commit, pulls in self.merged.items() for number, at in pulls if at}
+
+    def _pull(self, model, number):
+        commit = self._closed().get(number)
+        state = {"state": "closed", "merged_at": TIME} if commit else {"state": "open", "merged_at": None}
+        pull = reply(model, number=number, head={"sha": self.head}, **state)
+        return pull | {"merge_commit_sha": commit}  # the models are of a later API version than GitHub's default
 
     def _page(self, url, comments):
         query = parse_qs(url.query)

@@ -22,7 +22,7 @@ class Request:
 
 
 @contextlib.contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     """`answer` takes a Request and returns (status, headers, body), or None to hang up. Yields the address."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -45,9 +45,11 @@ def serving(answer):
 
     ThreadingHTTPServer.request_queue_size = 128
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
