@@ -15,6 +15,8 @@ concurrency: release
 jobs:
   release:
     runs-on: ubuntu-latest
+    # JOBS_REPOSITORY_TOKEN can start a deploy. Keep it in this environment, and limit that to main.
+    environment: production
     steps:
       - uses: actions/checkout@v7
         with:

@@ -25,6 +25,7 @@ concurrency: deploy-tag-${{ inputs.job }}
 jobs:
   deploy:
     runs-on: ubuntu-latest
+    environment: production # which holds NOMAD_TOKEN
     steps:
       - name: Check the inputs, which come from another repository
         env:

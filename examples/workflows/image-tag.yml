@@ -37,6 +37,7 @@ jobs:
   deploy:
     needs: build
     runs-on: ubuntu-latest
+    environment: production # which holds NOMAD_TOKEN
     steps:
       - uses: actions/checkout@v7
         with:

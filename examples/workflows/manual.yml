@@ -34,7 +34,7 @@ permissions:
 jobs:
   nomad:
     runs-on: ubuntu-latest
-    environment: ${{ inputs.env }}
+    environment: ${{ inputs.env == 'default' && 'production' || inputs.env }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -50,4 +50,4 @@ jobs:
         env:
           NOMAD_ADDR: ${{ vars.NOMAD_ADDR }}
           NOMAD_TOKEN: ${{ secrets.NOMAD_TOKEN }}
-          # Repeat each NOMAD_VAR_* of your main workflow here. With `force`, a missing one gets its default.
+          # Repeat each NOMAD_VAR_* of your main workflow here.

@@ -1,4 +1,5 @@
 # Fails when a job was edited, stopped or removed in the cluster.
+# If that has ACLs, it needs a planning token: see docs/security.md.
 name: Nomad drift
 
 on:

@@ -1,8 +1,8 @@
 # Plans both environments, deploys staging, and deploys production once staging is sound and someone approves.
 # Give the GitHub environment "production" required reviewers, and each environment its own NOMAD_TOKEN.
 # Limit both environments to the branch main, or a pull request could name one and get its token.
-# In the repository, set the variables NOMAD_ADDR_STAGING and NOMAD_ADDR_PRODUCTION, and the secrets
-# NOMAD_PLAN_TOKEN_STAGING and NOMAD_PLAN_TOKEN_PRODUCTION.
+# In the repository, set the variables NOMAD_ADDR_STAGING and NOMAD_ADDR_PRODUCTION, and for plans that ask
+# the cluster, the secrets NOMAD_PLAN_TOKEN_STAGING and NOMAD_PLAN_TOKEN_PRODUCTION.
 name: Nomad
 
 on:

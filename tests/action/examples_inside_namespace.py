@@ -175,3 +175,10 @@ def test_bots(fresh, act):
     assert added == [[], *[["github-actions[bot]", "nomad-ci.lock"]] * 2]
     site.git("switch", "-q", "topic")
     site.run("lock", "--check")
+
+
+def test_a_merge_that_starts_no_push_run(workflows, github, act):
+    workflows.run(workflows.on_branch({"web.yml": "workers: 8\n"}))
+    act("bot-merges.yml", ("schedule", workflows.merge(1)[1], {}))
+    assert workflows.site.versions() == {"api": 0, "web": 1}
+    assert "1 job deployed" in github.ours[0]

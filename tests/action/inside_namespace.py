@@ -34,7 +34,7 @@ class Act:
         nested = re.findall(r"uses: (\S+/(\S+)@\S+)", (PROJECT / "action.yml").read_text())
         self._actions = {"OWNER/nomad-ci@REF": self._action} | {uses: self._stand_ins / name for uses, name in nested}
 
-    def run(self, name, commit, payload, role, *, has_tools=True):
+    def run(self, name, commit, payload, *, has_tools=True):
         self._runs += 1
         site, gitea, folder = self._site, self._gitea, self._folder / f"run-{self._runs}"
         checkout = Repo.create(folder / "checkout", site.env)
@@ -59,7 +59,9 @@ class Act:
             "NOMAD_CI_RELEASES_URL": self._releases,
         }
         variables |= {"NOMAD_NAMESPACE": site.namespace, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": os.environ["WHEELS"]}
-        secrets = {"GITHUB_TOKEN": gitea.token} | site.token(role)
+        secrets = {"GITHUB_TOKEN": gitea.token, "NOMAD_PLAN_TOKEN": site.token("plan")["NOMAD_TOKEN"]}
+        if name == "push":  # act has no environments to keep it in
+            secrets |= site.token("deploy")
         command = act_command(
             name, folder, secrets=secrets, vars={"NOMAD_ADDR": site.agent.address}, env=variables, actions=self._actions
         )
@@ -91,7 +93,8 @@ def test_pull_request_to_deploy(tmp_path, nomad):
         remote = f"{gitea.address}/{REPOSITORY}.git".replace("//", f"//acme:{gitea.token}@")
         example = PROJECT / "examples/infra"
         site.write({str(path.relative_to(example)): path.read_bytes() for path in example.rglob("*") if path.is_file()})
-        workflow = (PROJECT / "examples/workflows/basic.yml").read_text() + AFTERWARDS
+        workflow = (PROJECT / "examples/workflows/basic.yml").read_text()
+        workflow = workflow.replace("\n  deploy:", f"{AFTERWARDS}\n  deploy:") + AFTERWARDS
         base = site.commit({".github/workflows/nomad.yml": workflow, "github.py": "raise SystemExit(9)"}, lock=True)
         site.git("push", "-q", remote, "main")
         site.deploy()
@@ -113,7 +116,7 @@ def test_pull_request_to_deploy(tmp_path, nomad):
                 "the push",
             )
             event = {"number": 1, "pull_request": pull}
-            assert 'jobs=["web"]' in act.run("pull_request", head, event, "plan", has_tools=not seen)
+            assert 'jobs=["web"]' in act.run("pull_request", head, event, has_tools=not seen)
             [comment] = gitea.call("GET", f"repos/{REPOSITORY}/issues/1/comments")
             assert f"-  workers: 4\n+  workers: {workers}" in comment["body"]
             assert "replaces 2 allocations, one at a time, after 1 canary" in comment["body"]
@@ -122,7 +125,5 @@ def test_pull_request_to_deploy(tmp_path, nomad):
 
         eventually(lambda: tolerantly(gitea.call, "POST", f"{pulls}/1/merge", Do="merge"), "the merge")
         merge = gitea.call("GET", f"{pulls}/1")["merge_commit_sha"]
-        assert 'jobs=["web"]' in act.run(
-            "push", merge, {"before": base, "after": merge, "ref": "refs/heads/main"}, "deploy"
-        )
+        assert 'jobs=["web"]' in act.run("push", merge, {"before": base, "after": merge, "ref": "refs/heads/main"})
         assert site.versions() == {"web": 1, "worker": 0, "migrate": 0}

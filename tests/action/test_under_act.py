@@ -1,6 +1,8 @@
 """`action.yml` itself, under act. That always dials out once, so it runs only in a namespace with nothing but lo."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 
@@ -54,3 +56,14 @@ def test_an_example_that_plans_or_deploys_may_write_its_comment(example):
         usual = "status" if "schedule" in workflow[True] else "plan"  # YAML reads the key `on` as true
         comments = any(step.get("with", {}).get("command", usual) not in ("lock", "status") for step in steps)
         assert not comments or job.get("permissions", workflow["permissions"]).get("pull-requests") == "write"
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_no_example_gives_a_pull_request_a_token_that_deploys(example):
+    workflow = yaml.safe_load(example.read_text())
+    assert "secrets" not in json.dumps(workflow.get("env"))
+    for job in workflow["jobs"].values():
+        if re.search(r"secrets\.(NOMAD|JOBS_REPOSITORY)_TOKEN", json.dumps(job)):
+            assert "environment" in job
+            conditions = [job.get("if"), workflow["jobs"].get(job.get("needs"), {}).get("if")]
+            assert "pull_request" not in workflow[True] or "github.event_name == 'push'" in conditions

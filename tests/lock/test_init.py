@@ -30,6 +30,16 @@ def test_a_messy_repository_ends_up_with_a_true_lock(repo):
     ]
 
 
+def test_the_workflow_keeps_the_deploy_token_from_pull_requests(repo):
+    repo.run("init", *SOURCE)
+    jobs = yaml.safe_load(repo.read(WORKFLOW))["jobs"].values()
+    assert [(job["if"], job.get("environment"), job["steps"][-1]["env"]["NOMAD_TOKEN"]) for job in jobs] == [
+        ("github.event_name != 'push'", None, "${{ secrets.NOMAD_PLAN_TOKEN }}"),
+        ("github.event_name == 'push'", "production", "${{ secrets.NOMAD_TOKEN }}"),
+    ]
+    assert repo.read(WORKFLOW).count("uses: tools/nomad-ci@v1") == 2
+
+
 def test_overwrites_nothing(repo):
     mine = {"nomad-ci.toml": "# mine\n", WORKFLOW: "# mine\n", HOOKS: "repos: []\n"}
     assert repo.write(mine | {"a.nomad": jobspec("a")}).ask("init", *SOURCE).codes == ["setup"]
