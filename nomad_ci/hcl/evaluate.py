@@ -53,10 +53,11 @@ _OPERATORS: dict[tuple[str, int], Callable[..., Value]] = {
 
 
 class Surroundings(Protocol):
-    """What lies outside the expression: variables and the file system."""
+    """What lies outside the expression: variables and the file system. `local` may replace a local's value."""
 
     def variable_names(self) -> list[str]: ...
     def variable(self, name: str) -> Value: ...
+    def local(self, name: str, value: Value) -> Value: ...
     def call(self, name: str, *arguments: Value) -> Value: ...
 
 
@@ -163,7 +164,8 @@ class Evaluator:
             try:
                 if len(self._in_progress) > limits.NESTING:
                     raise LimitError(f"locals refer to each other more than {limits.NESTING} deep")
-                self._local_values[name] = self.evaluate(self._locals[name], {})
+                assert self._surroundings
+                self._local_values[name] = self._surroundings.local(name, self.evaluate(self._locals[name], {}))
             finally:
                 self._in_progress.pop()
         return self._local_values[name]

@@ -1,6 +1,7 @@
 """From a jobspec's outline and options to its job: identity, working directory and inputs."""
 
 import posixpath
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nomad_ci import globs
 from nomad_ci.config.settings import SourceOptions
+from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Resolved, Tree
 from nomad_ci.hcl import values
 from nomad_ci.hcl.evaluate import Evaluator
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     from nomad_ci.hcl.terraform.variants import Variant
     from nomad_ci.lock.template import Template
     from nomad_ci.lock.terraform_files import TerraformFiles
+
+_PLAIN_NAME = r"[a-z0-9./_-]+"  # never refused, even if it starts as some token does
 
 
 class Filling(NamedTuple):
@@ -96,6 +100,9 @@ class _Attempt:
     def variable(self, name: str) -> Value:
         return self._variables.value(name)
 
+    def local(self, name: str, value: Value) -> Value:
+        return self._variables.as_seen(name, value)
+
     def call(self, name: str, *arguments: Value) -> Value:
         return self.access.value(name, *arguments)
 
@@ -135,7 +142,7 @@ class Analyser:
         if outline.syntax != "api-json" or options.template:
             var_files = self.var_files
         overrides = {**options.vars, **self._supplied.overrides}
-        variables = Variables(outline.variables, overrides, list(var_files.values()), self._supplied.environment)
+        variables = Variables(outline.variables, overrides, list(var_files.values()), self._supplied)
         with explained("evaluation", self._jobspec, outline.source):
             workdir, attempt = self._best_attempt(outline, variables)
             self._warnings += self._settle(outline, attempt)
@@ -174,7 +181,23 @@ class Analyser:
             source=spec.path if spec.links else None,
         )
         _require_writable(job)
+        self._refuse_secret_names(job, outline)
         return Analysis(job, (*outline.warnings, *self._warnings), variables, outline, var_files)
+
+    def _refuse_secret_names(self, job: Job, outline: Outline) -> None:
+        """Apart from the paths of files that git has, these are the only evaluated values in the lock."""
+        if self._supplied != Supplied():  # no lock is written from it
+            return
+        written = (*self._options.runtime_files, self._options.namespace, self._options.region)
+        for name in filter(None, (job.id, job.namespace, job.region, *job.runtime_files)):
+            if name in written or re.fullmatch(_PLAIN_NAME, name):
+                continue
+            from nomad_ci import secrecy  # few hooks need it
+
+            if secrecy.holds_secret(name):
+                message = "the job's ID, namespace or region, or the path of a run-time file, holds a secret"
+                hint = "The lock would show it. Check which values that name is made from."
+                raise failure("evaluation", message, hint, self._jobspec, line_at(outline.source, outline.job.offset))
 
     def _add_computed(self, inputs: Inputs, names: set[str]) -> None:
         """Even a value that a later var file outranks counts, since that file may be known only at run time."""
@@ -205,6 +228,8 @@ class Analyser:
         return path, read_var_file(path, known.get(path, b""))
 
     def _committed_var_file(self, path: str, content: bytes) -> Mapping[str, Value]:
+        if self._supplied.concealer:
+            content = self._supplied.concealer.var_file(path, content)
         if (path, content) in self.read_var_files:
             return self.read_var_files[path, content]
         if not calls_functions(path, content):
@@ -216,7 +241,7 @@ class Analyser:
         from nomad_ci.lock.terraform_files import TerraformFiles  # most jobs are spared Terraform's functions
 
         if self._supplied.stand_ins is not None:  # what a private file gives has a stand-in, so the file needs none
-            return TerraformFiles(self._tree, folder, self._options, Supplied())
+            return TerraformFiles(self._tree, folder, self._options, Supplied(concealer=self._supplied.concealer))
         return TerraformFiles(self._tree, folder, self._options, self._supplied)
 
     def named_workdir(self) -> str:
@@ -233,7 +258,7 @@ class Analyser:
         """The jobspec's own folder, unless only the root makes its paths resolve."""
 
         def attempt(folder: str) -> _Attempt:
-            access = FileAccess(self._tree, folder, self._options, self._supplied.files)
+            access = FileAccess(self._tree, folder, self._options, self._supplied)
             return _Attempt(outline, access, variables, lenient=bool(self._options.extra_files))
 
         folder = posixpath.dirname(self._jobspec)
@@ -331,12 +356,42 @@ def analyse_one(tree: Tree, job: Job, options: SourceOptions, supplied: Supplied
     content = tree.read(job.spec_file)
     if job.files or job.runtime_files:  # otherwise the lock had nothing to detect a folder by
         options = replace(options, workdir=job.workdir)
+    parsed: Outline | Template | None
     if job.template:
         from nomad_ci.lock.template import read_template
+
+        parsed = read_template(job.jobspec, content)
+    else:
+        parsed = read_outline(job.jobspec, content, plain=True)
+    assert parsed
+    return analyse_parsed(ObservedTree(tree), job.jobspec, parsed, options, supplied, job.env)
+
+
+def analyse_parsed(
+    tree: ObservedTree, jobspec: str, parsed: "Outline | Template", options: SourceOptions, supplied: Supplied, env: str
+) -> Analysis:
+    """Every analysis starts here, so that no error or warning quotes a value that may be secret."""
+
+    def analyse(given: Supplied) -> Analysis:
+        if isinstance(parsed, Outline):
+            return Analyser(tree, jobspec, options, given).analyse(parsed, env)
         from nomad_ci.lock.template_analysis import TemplateAnalyser
 
-        analyser = TemplateAnalyser(ObservedTree(tree), job.jobspec, options, supplied)
-        return analyser.analyse(read_template(job.jobspec, content), job.env)
-    outline = read_outline(job.jobspec, content, plain=True)
-    assert outline
-    return Analyser(ObservedTree(tree), job.jobspec, options, supplied).analyse(outline, job.env)
+        return TemplateAnalyser(tree, jobspec, options, given).analyse(parsed, env)
+
+    def screened(problems: tuple[Problem, ...]) -> tuple[Problem, ...]:
+        from nomad_ci.lock import screening  # a sound job is spared the rules for secrets
+
+        return screening.screened(problems, analyse, jobspec, options, supplied)
+
+    try:
+        analysis = analyse(supplied)
+    except GitError:
+        raise
+    except Failure as error:
+        problems = error.problems
+    else:
+        if not analysis.warnings:
+            return analysis
+        return replace(analysis, warnings=screened(analysis.warnings))
+    raise Failure(*screened(problems))  # out here, so that no traceback has the first error as its context

@@ -11,10 +11,11 @@ from nomad_ci.config.settings import SourceOptions
 from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
 from nomad_ci.hcl import grammar
-from nomad_ci.lock.analysis import Analyser, Analysis
+from nomad_ci.lock.analysis import Analysis, analyse_parsed
 from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.observations import Observation, ObservedTree
 from nomad_ci.lock.outline import Outline, read_outline
+from nomad_ci.lock.supplied import Supplied
 from nomad_ci.problems import Failure
 
 if TYPE_CHECKING:
@@ -62,11 +63,7 @@ def _analysed(tree: ObservedTree, jobspec: str, options: SourceOptions, parsed: 
     if parsed is None or isinstance(parsed, Failure):
         return parsed
     try:
-        if isinstance(parsed, Outline):
-            return Analyser(tree, jobspec, options).analyse(parsed, "")
-        from nomad_ci.lock.template_analysis import TemplateAnalyser
-
-        return TemplateAnalyser(tree, jobspec, options).analyse(parsed, "")
+        return analyse_parsed(tree, jobspec, parsed, options, Supplied(), "")
     except GitError:
         raise
     except Failure as error:

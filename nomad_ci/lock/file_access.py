@@ -4,7 +4,7 @@ import base64
 import posixpath
 import re
 import unicodedata
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from nomad_ci import globs
@@ -16,6 +16,7 @@ from nomad_ci.hcl.reach import Certainty, Reached
 from nomad_ci.hcl.values import UNKNOWN, Unknown, Value
 from nomad_ci.lock import absolute_paths
 from nomad_ci.lock.observations import ObservedTree
+from nomad_ci.lock.supplied import Supplied
 from nomad_ci.problems import Code, Problem, Severity
 
 _RUNTIME_HINT = "If it exists only at deploy time, list it in `runtime_files`."
@@ -66,14 +67,13 @@ def explain_absence(resolved: Resolved, subject: str) -> Problem:
 class FileAccess:
     """The file system as a jobspec sees it from one working directory, with a record of what it reads.
 
-    `runtime` holds the run-time files once they are known, at deploy time.
+    `supplied` holds the run-time files once they are known, at deploy time.
     """
 
-    def __init__(
-        self, tree: ObservedTree, workdir: str, options: SourceOptions, runtime: Mapping[str, bytes] | None
-    ) -> None:
+    def __init__(self, tree: ObservedTree, workdir: str, options: SourceOptions, supplied: Supplied) -> None:
         self.inputs = Inputs()
-        self._tree, self._workdir, self._options, self._runtime = tree, workdir, options, runtime
+        self._tree, self._workdir, self._options, self._runtime = tree, workdir, options, supplied.files
+        self._concealer = supplied.concealer
         self._is_runtime = globs.matcher(options.runtime_files)
 
     def _from_root(self, path: str) -> str:
@@ -99,11 +99,17 @@ class FileAccess:
             return resolved.path
         return resolved
 
+    def _read(self, path: str) -> bytes | None:
+        content = self._tree.read(path)
+        if self._concealer and content is not None:
+            return self._concealer.content(path, content)
+        return content
+
     def _glob(self, pattern: str) -> dict[str, Resolved]:
         try:
             return self._tree.glob(pattern)
         except globs.GlobError as error:
-            raise LimitError(f"the pattern `{pattern}` cannot be used: {error}") from None
+            raise LimitError(f"this pattern cannot be used: {_without_pattern(error)}") from None
 
     def _fileset_pattern(self, folder: str, pattern: str) -> str:
         path = unicodedata.normalize("NFC", f"{folder or '.'}/{pattern}")
@@ -145,7 +151,7 @@ class FileAccess:
             return supplied.get(found), True
         if found.kind != "file":
             raise HclError(explain_absence(found, "the job reads").message)
-        committed = self._tree.read(found.path)
+        committed = self._read(found.path)
         return supplied.get(found.path, committed), committed is None
 
     def record_inner_template(self, reached: Reached) -> None:
@@ -168,7 +174,7 @@ class FileAccess:
             return found.kind == "file"
         if found.kind != "file":
             raise HclError(explain_absence(found, "the job reads").message)
-        content = self._tree.read(found.path)
+        content = self._read(found.path)
         if content is None and self._runtime:  # it is behind a git filter
             content = self._runtime.get(found.path)
         return _content_value(function, content)
@@ -301,6 +307,13 @@ class FileAccess:
 
     def _report(self, reached: Reached, code: Code, message: str, hint: str, severity: Severity = "error") -> None:
         self.inputs.problems.append((Problem(code, message, hint, severity=severity), reached.call.offset))
+
+
+def _without_pattern(error: globs.GlobError) -> str:
+    """What is wrong with a pattern that could be made from a secret."""
+    if isinstance(error.__cause__, re.error):
+        return "it has a bad character class"
+    return str(error)
 
 
 def _check_count(function: str, arguments: "tuple[Value, ...] | list[Value]") -> None:

@@ -78,10 +78,32 @@ def explained(code: Code, path: str, source: str, hint: str = "") -> Iterator[No
         if error.offset is not None:
             line = line_at(source, error.offset)
         hint = error.hint or hint or _general_hint(code, source, error.offset)
-        raise failure(code, error.message, hint, path, line) from None
+        message = error.message
+        if code != "limit" and _could_quote_a_secret(code, path, source, error.offset):
+            message = "this is not valid here; the details are hidden, as the line may hold a secret"
+            hint = (
+                "Put text in double quotes, with a backslash before each quote or backslash in it, and `$${` for `${`."
+            )
+        raise failure(code, message, hint, path, line) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
         raise failure("limit", message, _HINTS["limit"], path) from None
+
+
+def _could_quote_a_secret(code: Code, path: str, source: str, offset: int | None) -> bool:
+    """A secret that lacks its quotes, or breaks out of them, is taken for names and tokens, which errors quote."""
+    from nomad_ci import secrecy
+
+    if offset is None:
+        return False
+    is_bare_word = re.compile(r"[\w-]++(?![(.\[])").match(source, offset) is not None
+    if code != "syntax" and not is_bare_word:
+        return False
+    if secrecy.is_secret_file(path, disk.encode(source)):
+        return True
+    lines = source.split("\n")
+    number = line_at(source, offset) - 1
+    return secrecy.mask_lines(lines)[number] != lines[number]
 
 
 def _general_hint(code: Code, source: str, offset: int | None) -> str:
@@ -153,9 +175,11 @@ def _refuse_misspelt_job(path: str, file: Block) -> None:
 
 
 def _templated(path: str, source: str, sign: templating.Sign, alternative: str) -> Problem:
+    from nomad_ci import secrecy
+
     return Problem(
         "templated",
-        f"this looks like a {sign.tool} template: Nomad would not fill in `{sign.text[:80]}`",
+        f"this looks like a {sign.tool} template: Nomad would not fill in `{secrecy.mask_line(sign.text)[:80]}`",
         f"{_UNTEMPLATING[sign.tool]}, or exclude the file in nomad-ci.toml.{alternative}",
         path,
         line_at(source, sign.offset),

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nomad_ci.lock.screening import Concealer
 
 
 @dataclass(frozen=True)
@@ -15,3 +18,4 @@ class Supplied:
     # The rest is for templates and computed var files.
     stand_ins: Mapping[str, Any] | None = None  # for a redacted render: values that outrank every other source
     has_every_file: bool = False  # whether a run-time file that is not in `files` is missing, rather than unknown
+    concealer: "Concealer | None" = None  # for an analysis that is to see no secret

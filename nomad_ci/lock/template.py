@@ -46,8 +46,8 @@ class TemplateVariables(Variables):
     def __init__(
         self, template: Template, options: SourceOptions, var_files: Sequence[VarFile], supplied: Supplied
     ) -> None:
-        self._template, self._options, self._supplied = template, options, supplied
-        super().__init__({}, {**options.vars, **supplied.overrides}, var_files, supplied.environment)
+        self._template, self._options = template, options
+        super().__init__({}, {**options.vars, **supplied.overrides}, var_files, supplied)
 
     def declare(self, committed_files: Sequence[Mapping[str, Value]]) -> None:
         """A committed value shows a variable's type better than its use does."""
@@ -73,7 +73,7 @@ class TemplateVariables(Variables):
 
     def value(self, name: str) -> Value:
         if name not in self._values:
-            value = self._value(name)
+            value = self.as_seen(name, self._value(name))
             # An unknown of its own, so that two conditions on it are seen to agree.
             self._values[name] = values.Unknown() if value is values.UNKNOWN else value
         return self._values[name]

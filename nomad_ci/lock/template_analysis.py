@@ -169,7 +169,7 @@ class TemplateAnalyser:
                 hint = "To switch a job off, set `envs = []` for it."
                 raise failure("syntax", "once filled, the template holds no `job` block", hint, self._jobspec)
             return outline
-        raise Failure(_without_values(problem, template))
+        raise Failure(_once_filled(problem, variant))
 
     def _traced(self, problems: Iterable[Problem], variant: Variant) -> tuple[Problem, ...]:
         """Problems of the filled text, at the template's lines."""
@@ -213,13 +213,11 @@ def _is_late(texts: list[str | None]) -> bool:
     return len(set(texts)) > 1 or gaps.is_in(texts[0] or "")
 
 
-def _without_values(problem: Problem, template: Template) -> Problem:
-    """A syntax error quotes the text around it, which may be a piece of a secret that was filled in."""
+def _once_filled(problem: Problem, variant: Variant) -> Problem:
     if problem.code != "syntax":
         return problem
-    quoted = re.search(r"`(.*)`", problem.message, re.DOTALL)
-    if quoted and quoted[1] not in template.source:
-        return replace(problem, message="once filled, the template is not valid HCL here", hint=_QUOTING_HINT)
+    if gaps.is_in(variant.text):  # the parser's words could quote a gap, which the user never wrote
+        return replace(problem, message="once the template is filled, it is not valid HCL here", hint=_QUOTING_HINT)
     return replace(problem, message=f"once the template is filled, {problem.message}", hint=_QUOTING_HINT)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nomad_ci.config.settings import SourceOptions
+from nomad_ci.hcl.nodes import UnsupportedError
 from nomad_ci.hcl.reach import Reached
 from nomad_ci.hcl.terraform.evaluator import TerraformEvaluator
 from nomad_ci.hcl.values import Value
@@ -17,10 +18,10 @@ class TerraformFiles:
     """The files from one folder, with an evaluator that reads them, and in `inputs` a record of what it may read."""
 
     def __init__(self, tree: ObservedTree, folder: str, options: SourceOptions, supplied: Supplied) -> None:
-        self._access = FileAccess(tree, folder, options, supplied.files)
+        self._access = FileAccess(tree, folder, options, supplied)
         self._has_every_file = supplied.has_every_file
         self.inputs = self._access.inputs
-        self.evaluator = TerraformEvaluator(self, on_file_call=self._record)
+        self.evaluator = TerraformEvaluator(self, on_file_call=self._record, functions={"sensitive": _refuse_sensitive})
         self.has_private_content = False  # from a run-time or filtered file, whether or not it is at hand
 
     def read(self, path: str) -> bytes | None:
@@ -43,3 +44,8 @@ class TerraformFiles:
         """At their lines in the file that made the calls. A missing file stays in `path`, for the caller to look at."""
         for problem, offset in dict.fromkeys(self.inputs.problems):
             yield replace(problem, path=problem.path or path, line=line_at(source, offset))
+
+
+def _refuse_sensitive(value: Value) -> Value:
+    hint = "Remove the call. To keep the value hidden, give it as NOMAD_VAR_NAME, or a name such as `db_password`."
+    raise UnsupportedError("nomad-ci cannot mark a value, and a plan could show it", hint=hint)

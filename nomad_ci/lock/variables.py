@@ -11,6 +11,7 @@ from nomad_ci.hcl.values import UNKNOWN, Value
 from nomad_ci.lock import discovery
 from nomad_ci.lock.model import Variable
 from nomad_ci.lock.outline import Declaration, explained
+from nomad_ci.lock.supplied import Supplied
 from nomad_ci.problems import failure, suggestion
 
 VarFile = Mapping[str, Value] | None  # None: its content is not known yet, so it could set anything
@@ -69,11 +70,12 @@ class Variables:
         declared: Mapping[str, Declaration],
         overrides: Mapping[str, str],
         files: Sequence[VarFile],
-        environment: Mapping[str, str],
+        supplied: Supplied,
     ) -> None:
         self.declared = declared
         self.consulted: set[str] = set()
-        self._overrides, self._files, self._environment = overrides, files, environment
+        self._overrides, self._files, self._supplied = overrides, files, supplied
+        self._environment = supplied.environment
         self._values: dict[str, Value] = {}
 
     def summary(self) -> dict[str, Variable]:
@@ -92,11 +94,18 @@ class Variables:
         if name not in self._values:
             constraint = constraint_of(self.declared[name])
             try:
-                self._values[name] = types.convert(self._given(name, constraint), constraint)
+                value = types.convert(self._given(name, constraint), constraint)
             except HclError as error:
                 message = f"the value of `var.{name}` does not fit its type"
                 raise type(error)(message, self.declared[name].offset, "Correct its value or its `type`.") from None
+            self._values[name] = self.as_seen(name, value)
         return self._values[name]
+
+    def as_seen(self, name: str, value: Value) -> Value:
+        """The value of a variable or a local, as this analysis may see it."""
+        if self._supplied.concealer:
+            return self._supplied.concealer.value(name, value)
+        return value
 
     def _given(self, name: str, constraint: Expression | None) -> Value:
         if name in self._overrides:

@@ -234,7 +234,7 @@ class TerraformEvaluator(Evaluator):
         try:
             result = for_each_option(function, *arguments)
         except HclError as error:
-            raise type(error)(f"in `{name}`, {error.message}") from None
+            raise type(error)(f"in `{name}`, {error.message}", hint=error.hint) from None
         if values.is_open(result) and name in FUNCTIONS and not any(map(values.is_open, given)):
             raise UnsupportedError(f"nomad-ci cannot work out `{name}` for these arguments", hint=_WORK_IT_OUT)
         return result
