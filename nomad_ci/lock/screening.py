@@ -70,7 +70,8 @@ class Concealer:
         return Supplied(overrides, environment, files, given.stand_ins, has_every_file, self)
 
     def _variables(self, given: Mapping[str, str], public_names: set[str]) -> dict[str, str]:
-        kept = {name: text for name, text in given.items() if name in public_names and not _is_secret(name, text)}
+        named = {name: text for name, text in given.items() if name in public_names and not secrecy.looks_secret(name)}
+        kept = {name: text for name, text in named.items() if not secrecy.holds_secret(text)}
         if self.with_text:
             return dict.fromkeys(given, HIDDEN) | kept
         return kept
