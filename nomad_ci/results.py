@@ -184,7 +184,7 @@ class Report:
     saved_plan: str = ""  # as `plan --out` writes it
     adopted: tuple[str, ...] = ()  # the jobs that a plan would adopt, which have no rows
     run_url: str = ""
-    # A deploy can settle what the receipts of earlier commits left open.
+    # A deploy can settle what the receipts of earlier commits left open. The last deployed one comes first.
     earlier_commits: tuple[str, ...] = ()
     succeeded: Mapping[str, str] = field(default_factory=dict)  # each such job's fingerprint, by name
 

@@ -1,5 +1,5 @@
 # For pull requests. Repeat the block for each namespace that holds jobs or the ledger.
-# Before Nomad 1.11.2 there is no plan-job; use submit-job, which also lets the token deploy.
+# Before Nomad 1.11.2 there is no plan-job, and a token that can plan can deploy. Give pull requests none.
 namespace "default" {
   capabilities = ["plan-job", "read-job"]
 

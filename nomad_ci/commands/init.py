@@ -8,6 +8,7 @@ from nomad_ci.commands.setup.progress import Setup
 from nomad_ci.commands.setup.proposal import Proposal
 from nomad_ci.commands.source import find_source
 from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.git.repository import full_name
 from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.lock.writing import write_lock
@@ -30,7 +31,10 @@ def run(options: Options) -> Report:
         setup = Setup(repository.root)
         had_config = os.path.lexists(os.path.join(setup.root, CONFIG_FILE))
         findings, proposed = _propose(setup, workspace)
-        setup.create(CONFIG_FILE, config_text.whole_file(proposed, repository.origin_slug))
+        # One that has a lock may have a ledger, under the name that a project has by default.
+        has_lock = os.path.lexists(os.path.join(setup.root, LOCK_FILE))
+        project = repository.origin_slug if has_lock else full_name(repository.origin_url)
+        setup.create(CONFIG_FILE, config_text.whole_file(proposed, project))
         snapshot = workspace.working_copy()
         if not exit_code(snapshot.lock.problems):
             write_lock(snapshot)

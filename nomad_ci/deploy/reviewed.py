@@ -115,16 +115,22 @@ class _UpdateCheck:
 
     def difference_from(self, step: Step) -> str | None:
         actual, entry = self.actual, self._entry
-        if step.inputs != actual.inputs or not step.environment.items() <= actual.environment.items():
+        inputs, before = actual.inputs, saved.last_fingerprint(entry)
+        if step.inputs != inputs and entry and self._has_only_deployed_vars(entry):
+            inputs, before = saved.without_vars(self._target, entry)  # as a plan without the cluster has them
+        if step.inputs != inputs or not step.environment.items() <= actual.environment.items():
             return "its files or variables have changed since the plan"
         is_own_attempt = entry is not None and entry.latest.fingerprint == self._target.fingerprint
-        if saved.last_fingerprint(entry) not in step.before and not is_own_attempt:
+        if before not in step.before and not is_own_attempt:
             return "another version of it has been deployed since the plan"
         if actual.edited_index and not self._shows_the_live_edits(step):
             return "it has been edited in the cluster since the plan"
         if not self._has_same_action(step):
             return "the plan had another action for it"
         return None
+
+    def _has_only_deployed_vars(self, entry: Entry) -> bool:
+        return bool(entry.vars) and self._seen.update.wanted.vars == entry.latest.vars
 
     def _has_same_action(self, step: Step) -> bool:
         actual, wanted = self.actual, self._seen.update.wanted

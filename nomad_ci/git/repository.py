@@ -65,6 +65,7 @@ class Repository:
         self.root, self.git_dir, self.index_file, self.objects_dir, *head = os.fsdecode(found.stdout).splitlines()
         self.head = head[0] if head else None  # as it was when the repository was opened; None before the first commit
         self.attributes_file = f"{self.objects_dir}/../info/attributes"
+        self._root_commit: str | None = None
         self.read_errors: list[Problem] = []  # kept, since some callers carry on without a file
 
     def run(self, *args: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
@@ -168,11 +169,8 @@ class Repository:
         """None when the history that would tell cannot be had."""
         if newer in self.parents(older):
             return False
-        if self.is_shallow():
-            if not self.fetch("--unshallow", "origin", newer):
-                self.fetch("--unshallow", "origin")
-        elif not self.obtain(newer):
-            self.fetch("origin")
+        if self.is_shallow() or not self.obtain(newer):
+            self.fetch_history(newer)
         if not self.find_commit(newer):
             return None
         if self.ask("merge-base", "--is-ancestor", older, newer) is not None:
@@ -181,18 +179,42 @@ class Repository:
             return None
         return False
 
-    @cached_property
-    def origin_slug(self) -> str:
-        return slug(self.ask("config", "--get", "remote.origin.url") or "")
+    def fetch_history(self, commit: str) -> None:
+        """Fetches what `origin` has that is not here. A shallow clone gets all that leads to the commit."""
+        if not self.is_shallow():
+            self.fetch("origin")
+        elif not self.fetch("--unshallow", "origin", commit):
+            self.fetch("--unshallow", "origin")
+        self._root_commit = None
 
     @cached_property
+    def origin_url(self) -> str:
+        return self.ask("config", "--get", "remote.origin.url") or ""
+
+    @property
+    def origin_slug(self) -> str:
+        return slug(self.origin_url)
+
+    @property
     def root_commit(self) -> str:
-        if self.is_shallow():
-            return ""
-        return (self.ask("rev-list", "--first-parent", "--max-parents=0", "HEAD") or "")[:12]
+        """The start of the first commit's ID. Empty in a shallow clone."""
+        if self._root_commit is None:
+            found = None if self.is_shallow() else self.ask("rev-list", "--first-parent", "--max-parents=0", "HEAD")
+            self._root_commit = (found or "")[:12]
+        return self._root_commit
 
 
 def slug(url: str) -> str:
     """`owner/name`, whichever way the remote is written; never the credentials in it."""
+    return "/".join(_path_in(url)[-2:])
+
+
+def full_name(url: str) -> str:
+    """As `slug`, with every group that the repository is in on its server."""
+    is_on_a_server = re.match(r"\w+://[^/]|[^/:]{2,}:(?!//)", url)
+    return "/".join(_path_in(url)) if is_on_a_server else slug(url)
+
+
+def _path_in(url: str) -> list[str]:
     path = re.sub(r"^(\w+://[^/]*|[^/]*:)", "", url).rstrip("/").removesuffix(".git")
-    return "/".join([part for part in path.split("/") if part][-2:])
+    return [part for part in path.split("/") if part]

@@ -60,14 +60,9 @@ class Origin:
         return bool(self.commit) and not set(repository.parents(self.commit)).isdisjoint(commits)
 
     def _fetch_history(self) -> None:
-        repository = self._repository
-        if self._has_fetched_history:
-            return
-        self._has_fetched_history = True
-        if not repository.is_shallow():
-            repository.fetch("origin")
-        elif repository.fetch("--unshallow", "origin", self.commit) or repository.fetch("--unshallow", "origin"):
-            vars(repository).pop("root_commit", None)
+        if not self._has_fetched_history:
+            self._has_fetched_history = True
+            self._repository.fetch_history(self.commit)
 
     def learn_root(self, entries: Collection[Entry]) -> None:
         """Deepens a shallow clone if no entry names the first commit yet. That one outlasts any force push."""

@@ -117,6 +117,16 @@ def step_for_stop(removal: Removal) -> Step:
     return Step(removal.entry.id, removal.entry.key, "stop", purges=removal.purges)
 
 
+def without_vars(target: Target, entry: Entry) -> tuple[str, str]:
+    """A step's `inputs`, and the fingerprint before it, for a plan that did not know the job's --var values."""
+    locked = target.snapshot.lock.inputs(target.job, None)
+    inputs = {name: digest([target.job.id, text], 16) for name, text in locked.items()}
+    given = {f"vars.{name}" for name in entry.vars}
+    before = {name: text for name, text in entry.latest.inputs.items() if name not in given}
+    before |= {name: inputs[name] for name in given & inputs.keys()}
+    return digest(inputs, _DIGEST_LENGTH), digest(before, _DIGEST_LENGTH)
+
+
 def last_fingerprint(entry: Entry | None) -> str:
     return entry.latest.fingerprint[:_DIGEST_LENGTH] if entry and entry.is_known else ""
 

@@ -78,7 +78,7 @@ def by_variables(old: Render, new: Render, commands: Commands) -> Iterator[Probl
     was, now = _committed_values(old.target, outranking), _committed_values(target, outranking)
     for name in (name for name in now if name in was and was[name] != now[name]):
         given = f"`{ENV_PREFIX}{name}`"
-        hint = f"To use git's value, unset it and run {commands.line('deploy', '--force')} once."
+        hint = f"To use git's value, unset it and run {commands.line('deploy', '--drop-var', name)}."
         if name in target.overrides:
             given = f"`--var {name}={target.shown_overrides.get(name, HIDDEN)}`"
             scoped = f"{commands.job}:{name}"

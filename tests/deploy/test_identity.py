@@ -81,3 +81,19 @@ def test_a_shallow_clone_that_cannot_fetch_deploys_and_holds_a_stop_that_it_cann
     run = site.deploy(at=shallow)
     assert run.results == {"keep": "deployed", "a": "held"}
     assert "this shallow clone" in run.problem("held")["message"]
+
+
+@pytest.mark.parametrize(
+    ("url", "has_lock", "project"),
+    [
+        ("git@git.example:acme/shop/platform/infra.git", False, "acme/shop/platform/infra"),
+        ("https://user:pw@git.example/acme/data/platform/infra", False, "acme/data/platform/infra"),
+        ("https://git.example/acme/data/platform/infra", True, "platform/infra"),
+        ("file:///srv/git/acme/infra.git", False, "acme/infra"),
+    ],
+)
+def test_init_names_a_new_project_in_full(repo, url, has_lock, project):
+    repo.git("remote", "add", "origin", url)
+    repo.commit(KEEP, lock=has_lock)
+    repo.run("init", "--source", "acme/nomad-ci@v1")
+    assert f'project = "{project}"' in repo.read("nomad-ci.toml")

@@ -7,6 +7,7 @@ import pytest
 from support.agent import eventually
 from tests.helpers.jobspecs import env, periodic, service
 from tests.helpers.repository import finish
+from tests.helpers.resources import config, pool, unique
 from tests.helpers.servers import Proxy, serving
 
 WITH_DEFAULT = {"top": 'variable "pw" {\ndefault = "dev-only"\n}', "task": env(PW="var.pw")}
@@ -84,9 +85,9 @@ def test_a_pause_keeps_a_canary_from_being_promoted(site):
     eventually(is_promoted, "the promotion")
 
 
-@pytest.mark.parametrize("config", ["", "[defaults]\nderegister_on_destroy = false"], ids=["stopped", "released"])
-def test_a_paused_job_whose_file_and_id_are_renamed_gets_no_second_copy(site, config):
-    site.ship({"web.nomad": periodic("web"), "keep.nomad": periodic("keep"), "nomad-ci.toml": config})
+@pytest.mark.parametrize("settings", ["", "[defaults]\nderegister_on_destroy = false"], ids=["stopped", "released"])
+def test_a_paused_job_whose_file_and_id_are_renamed_gets_no_second_copy(site, settings):
+    site.ship({"web.nomad": periodic("web"), "keep.nomad": periodic("keep"), "nomad-ci.toml": settings})
     site.operate("pause", "web", "--reason", "incident")
     site.commit({"web.nomad": None, "shop.nomad": periodic("shop"), "keep.nomad": periodic("keep", memory=11)})
     assert site.plan().effects == {"web": "held", "shop": "held", "keep": "future_runs"}
@@ -95,7 +96,7 @@ def test_a_paused_job_whose_file_and_id_are_renamed_gets_no_second_copy(site, co
     assert "`nomad-ci resume web`" in run.problem("paused")["hint"]
     assert site.job("shop") is None
     site.operate("resume", "web")
-    assert site.deploy().results == {"web": "released" if config else "stopped", "shop": "deployed"}
+    assert site.deploy().results == {"web": "released" if settings else "stopped", "shop": "deployed"}
 
 
 def test_a_paused_job_that_is_only_excluded_holds_no_new_job(site):
@@ -164,3 +165,26 @@ def test_a_merge_that_does_not_touch_a_hotfix_leaves_it(site):
 
     assert site.ship(fix | {"relief.nomad": periodic("relief")}) == {}  # as a squash merge has it
     assert site.ship({"web.nomad": periodic("web")}) == {"web": "deployed"}
+
+
+def test_a_paused_resource_whose_file_and_name_are_renamed_gets_no_second_copy(site):
+    old, new = unique("pool"), unique("pool")
+    site.ship({"pools/old.hcl": pool(old), "nomad-ci.toml": config("pools")}, env=site.management)
+    site.operate("pause", old, "--reason", "incident")
+    site.commit({"pools/old.hcl": None, "pools/new.hcl": pool(new)})
+    assert site.deploy(env=site.management).outcomes["pools/new.hcl"] == "held"
+    site.operate("resume", old)
+    assert site.deploy(env=site.management).outcomes == {"pools/new.hcl": "deployed"}
+
+
+def test_a_plan_that_could_not_know_a_deployed_tag_still_stands(site, tmp_path):
+    def web(memory):
+        return {"web.nomad": periodic("web", top='variables {\ntag = "1"\n}', task=env(TAG="var.tag"), memory=memory)}
+
+    base, saved = site.commit(web(10)), str(tmp_path / "plan")
+    site.deploy("--var", "tag=2")
+    site.commit(web(11))
+    site.run("plan", "--offline", "--base", base, "--out", saved)
+    assert site.deploy("--plan", saved).results == {"web": "deployed"}
+    site.commit(web(12))
+    assert site.deploy("--plan", saved, code=1).results == {"web": "held"}

@@ -134,18 +134,17 @@ def test_hotfix(site):
     site.git("merge", "--squash", "hotfix")
     site.commit()
     site.deploy()
-    reader.follow()
     assert site.versions() == {"web": 1, "report": 1}
     assert site.status("--strict").codes == []
     assert reader.is_done
 
-    site.git("switch", "-c", "not-paused")
+    site.git("switch", "-c", "second-fix")
     assert site.ship({WEB: edition(3)}, "web") == {"web": "deployed"}
     site.git("switch", "main")
-    site.commit({"notes.txt": "touches no job"})
+    site.commit({WEB: edition(4)})
     for run in (site.plan(), site.deploy()):
         assert "which is not in this commit's history" in run.problem("undone")["message"]
-    assert live(site) == "2"
+    assert live(site) == "4"
 
 
 def test_freeze(site):

@@ -40,10 +40,10 @@ def next_steps(proposal: Proposal, findings: Findings, *, must_edit_config: bool
         steps.insert(0, ["Mend and bring in the Terraform jobs that are left out, and run `nomad-ci lock`."])
     if must_edit_config:
         steps.insert(0, [f"Make the additions above to {CONFIG_FILE}, and run `nomad-ci lock`."])
-    needs = "NOMAD_ADDR and NOMAD_TOKEN"
+    secrets = "NOMAD_TOKEN"
     if any(table.job.run_time for table in proposal.tables):
-        needs = "NOMAD_ADDR, NOMAD_TOKEN and the run-time variables"
-    steps.append([f"Give the workflow {needs}."])
+        secrets = "NOMAD_TOKEN and the run-time variables"
+    steps.append([f"On GitHub, set the variable NOMAD_ADDR, and put {secrets} in the environment `production`."])
     if any(spec.is_taken_in for spec in proposal.specs):
         steps.append(
             ["Give that token the rights for volumes. The first deploy adopts those that exist, and makes none."]

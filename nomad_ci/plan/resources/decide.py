@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from nomad_ci.address import NOUNS, VOLUME_KINDS, Address
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.ledger.holds import HoldList
+from nomad_ci.ledger.holds import HoldList, Pause
 from nomad_ci.ledger.owner import Owner, owned_elsewhere
 from nomad_ci.plan import holding
 from nomad_ci.plan.model import Provision
@@ -30,6 +30,7 @@ class Situation:
     project: str = ""
     was_made_by_us: bool = False  # and not adopted
     departing_jobs: tuple[Address, ...] = ()  # for a policy, the jobs that the ledger has and HEAD does not
+    vanished_pause: Pause | None = None  # that of one of its kind which HEAD no longer has, and which it may be
 
     @property
     def is_repaired_by_name(self) -> bool:
@@ -139,6 +140,9 @@ def decide(situation: Situation, holds: HoldList) -> Provision:
     provision = _for_ours(situation)
     if provision.writes and (pause := holds.pause_of(target.address, target.path)):
         problem = holding.paused(pause, target.commands, NOUNS[target.address.kind])
+        return replace(provision, action="hold", problems=(problem,), holds_up_jobs=True)
+    if provision.writes and not situation.entry and situation.vanished_pause:
+        problem = holding.perhaps_paused(situation.vanished_pause, target.commands, NOUNS[target.address.kind])
         return replace(provision, action="hold", problems=(problem,), holds_up_jobs=True)
     return provision
 

@@ -136,6 +136,10 @@ class ResourceObserver:
         if entry := self._from_the_base(situation):
             self.inherited[entry.address] = entry
             situation = replace(situation, entry=entry)
+        for pause in ledger.holds.current.pauses:
+            is_of_its_kind = pause.address is not None and pause.address.kind == situation.target.address.kind
+            if is_of_its_kind and not any(pause.covers(other.address, other.path) for other in self.targets.values()):
+                situation = replace(situation, vanished_pause=pause)
         return Sight(decide(situation, ledger.holds.current), situation, claim, blindness)
 
     def _from_the_base(self, situation: Situation) -> Entry | None:
