@@ -81,7 +81,7 @@ def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:
 
 
 def ledger_of(cluster: Cluster, head: Snapshot, env: str) -> Ledger:
-    return Ledger(cluster, head.config.ledger_namespace(env), Owner(project_of(head), env))
+    return Ledger(cluster.for_one_environment(), head.config.ledger_namespace(env), Owner(project_of(head), env))
 
 
 def loaded_ledger(cluster: Cluster, request: Request) -> Ledger:

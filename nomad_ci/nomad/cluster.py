@@ -1,6 +1,7 @@
 """All that we ask of a cluster, with typed answers."""
 
 import contextlib
+import copy
 import json
 import threading
 from collections.abc import Mapping
@@ -101,6 +102,12 @@ class Cluster:
         self._region = region
         self._outages: dict[str, Problem | None] = {}
         self._guard = threading.Lock()
+
+    def for_one_environment(self) -> "Cluster":
+        """The same cluster, without what another environment's plan takes to be so."""
+        cluster = copy.copy(self)
+        cluster.future_namespaces = set()
+        return cluster
 
     @cached_property
     def regions(self) -> list[str]:

@@ -293,3 +293,15 @@ def test_a_namespace_of_a_newer_nomad(site):
         assert ship('required_extra_claims {\na = "${job.id}"\n}\noptional_extra_claims {\nb = "c"\n}\n') == "deployed"
     assert (stored["RequiredExtraClaims"], stored["OptionalExtraClaims"]) == ({"a": "${job.id}"}, {"b": "c"})
     assert "Allowed" not in stored["NodePoolConfiguration"]
+
+
+def test_each_environment_is_planned_by_itself(site):
+    """`a` takes a namespace that its token cannot see to be new. `b` has a job there, which is not new."""
+    blind, space = site.token("plan"), site.add_namespace()
+    envs = f'[envs.a]\n[envs.b]\nnamespace = "{space}"\n[jobs."web.nomad"]\nenvs = ["b"]\n'
+    files = {"nomad-ci.toml": config("namespaces", more=f'envs = ["a"]\n{envs}'), "web.nomad": periodic("web")}
+    site.commit(files | {"namespaces/a.hcl": f'name = "{space}"\n'}, lock=True)
+    site.deploy("--env", "b")
+    site.commit({"web.nomad": periodic("web", script="false")}, lock=True)
+    alone, both = site.plan("--env", "b", env=blind, code=1), site.plan(env=blind, code=1)
+    assert both.problem("forbidden") == alone.problem("forbidden")
