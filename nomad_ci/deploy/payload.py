@@ -1,14 +1,13 @@
-"""What goes to Nomad with a job: its source for the UI, and the tokens that older clusters ask for."""
+"""What goes to Nomad with a job: its source for the UI."""
 
 import json
-import os
 
 import msgspec
 
 from nomad_ci.ledger.entry import Attempt
 from nomad_ci.nomad import labels
 from nomad_ci.nomad.cluster import Submission
-from nomad_ci.nomad.job import JobData, NomadJob
+from nomad_ci.nomad.job import JobData
 from nomad_ci.plan.recovery import ATTEMPT_MARK
 from nomad_ci.render.renders import Render
 from nomad_ci.review import showing
@@ -44,11 +43,3 @@ def may_hold_secret(render: Render) -> bool:
         if not redacted or not render.steady == redacted.first == redacted.second:
             return True
     return any(showing.is_masked(key, value) for key, value in labels.fields_of(render.real).items())
-
-
-def with_tokens(job: JobData) -> JobData:
-    """Before 1.10, Nomad can check the submitter's own Consul and Vault tokens. It stores neither."""
-    tokens = {"ConsulToken": os.environ.get("CONSUL_HTTP_TOKEN")}
-    if any(task.vault is not None for task in NomadJob.of(job).tasks):
-        tokens["VaultToken"] = os.environ.get("VAULT_TOKEN")
-    return job | {name: token for name, token in tokens.items() if token}

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from nomad_ci.deploy import payload
 from nomad_ci.deploy.context import JobContext
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Intent, Registration
@@ -49,7 +48,7 @@ def register(
     job.sent.append(data)
     try:
         override = job.options.policy_override
-        job.cluster.register(job.address, payload.with_tokens(data), intent.old_index, source, policy_override=override)
+        job.cluster.register(job.address, data, intent.old_index, source, policy_override=override)
     except ClusterError as error:
         return job.record(_after_error(job, entry, error))
     return job.record(transitions.landed(entry, _registration(job, intent)))

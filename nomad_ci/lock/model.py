@@ -178,7 +178,7 @@ class Lock:
     def resource_inputs(self, resource: Resource) -> dict[str, str]:
         """As `inputs`. A policy's binding is in the config, not in its file."""
         inputs = {resource.spec_file: self.oids.get(resource.spec_file, "")}
-        if resource.job:
+        if resource.kind == "acl_policy" and (resource.job or resource.namespace):
             inputs[CONFIG_FILE] = "\n".join((resource.namespace or "", resource.job, resource.group, resource.task))
         return inputs
 

@@ -80,6 +80,7 @@ def test_a_namespace_alone_binds_it_only_from_its_own_table(site):
     site.commit(settings("policies/*.hcl") | {"web.nomad": periodic("web", script="false")}, lock=True)
     plan = site.plan()
     assert [field["name"] for field in plan.resources[path]["fields"]] == ["workload.namespace"]
+    assert plan.resources[path]["because"] == ["nomad-ci.toml"]
     assert "every task" in plan.problem("held")["message"]
     assert site.deploy().outcomes == {path: "held", "web": "deployed"}
     assert site.deploy("--repair", env=site.management).outcomes == {path: "held"}
