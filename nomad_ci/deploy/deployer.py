@@ -163,6 +163,7 @@ class Deployer:
         gate = removals.StopGate(self._request, inventory, entries)
         gated = map(gate.pass_through, waiting.values())
         order.side_by_side(lambda removal: self._remove(comparison, removal), gated, workers, halt)
+        self._receipt.problems += provide.remove_kept_copies(self._context, comparison, planner.sights.values())
         for release in plan.releases:
             row = resource_rows.for_release(release, self._request.env, self._turns[release.entry.address])
             outcome = outcome_of(partial(provide.release, self._context, release))

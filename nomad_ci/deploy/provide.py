@@ -1,11 +1,12 @@
 """Carrying out one resource's change. It looks again first, and notes each write in the ledger before it is sent."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from msgspec import structs
 
+from nomad_ci.address import Address
 from nomad_ci.deploy.context import Context
 from nomad_ci.deploy.reviewed import Review
 from nomad_ci.deploy.watch import polls
@@ -14,11 +15,12 @@ from nomad_ci.ledger.entry import Attempt, Entry, Intent, Record, Registration
 from nomad_ci.nomad.api import USE_ANOTHER_TOKEN, ClusterError
 from nomad_ci.nomad.resource_api import ResourceApi
 from nomad_ci.plan import walk
+from nomad_ci.plan.comparison import Comparison
 from nomad_ci.plan.model import Obstacle, Release
 from nomad_ci.plan.request import Request
 from nomad_ci.plan.resources.observe import ResourceObserver, Sight
-from nomad_ci.plan.resources.targets import recorded_digests
-from nomad_ci.problems import Problem, failure, some_of
+from nomad_ci.plan.resources.targets import ResourceTarget, recorded_digests
+from nomad_ci.problems import Failure, Problem, failure, some_of, warning
 from nomad_ci.resources import acl_policy, csi_volume, settings
 from nomad_ci.resources.protocol import Live
 from nomad_ci.results import Outcome
@@ -219,3 +221,44 @@ def release(context: Context, change: Release) -> Outcome:
         claims.give_up(ledger.cluster, claim)
     ledger.forget(address)
     return Outcome("released")
+
+
+def remove_kept_copies(context: Context, comparison: Comparison, sights: Iterable[Sight]) -> Iterator[Problem]:
+    """Deletes each copy of a policy whose job can do without it. What is left is a warning, and is tried again."""
+    for sight in sights:
+        situation, policy = sight.situation, sight.situation.target
+        if policy.address.kind != "acl_policy" or not situation.is_seen or situation.rival:
+            continue
+        if not comparison.request.covers(policy.path):
+            continue
+        if context.ledger.holds.current.pause_of(policy.address, policy.path):
+            continue
+        try:
+            _remove_copies_of(context, comparison, policy)
+        except Failure as error:
+            message = f"the policy may still have a copy for a job that was replaced: {error.problems[0].message}"
+            yield warning("not-checked", message, "The next deploy with a management token removes it.", policy.path)
+
+
+def _remove_copies_of(context: Context, comparison: Comparison, policy: ResourceTarget) -> None:
+    ledger, name = context.ledger, policy.address.id
+    entry = ledger.resources.get(policy.address)
+    if not entry or entry.state != "deployed" or entry.latest.fingerprint != policy.record.fingerprint:
+        return  # until it is bound as HEAD has it, a copy may be all that its job has
+    api = ResourceApi(ledger.cluster, policy.address)
+    for copy in api.policies(acl_policy.copy_prefix(name)):
+        if not acl_policy.is_copy(copy, name):
+            continue
+        workload = copy["JobACL"]
+        jobs = [Address(region, workload["Namespace"], workload["JobID"]) for region in ledger.cluster.regions]
+        if not any(_is_yet_to_be_replaced(context, comparison, job) for job in jobs):
+            ledger.before_write()
+            api.delete_policy(copy["Name"])
+
+
+def _is_yet_to_be_replaced(context: Context, comparison: Comparison, job: Address) -> bool:
+    target, entry = comparison.inventory.targets.get(job), context.ledger.entries.get(job)
+    if target and entry and entry.state == "deployed" and entry.latest.fingerprint == target.fingerprint:
+        return False
+    live = context.ledger.cluster.job(job)
+    return live is not None and not live.is_stopped

@@ -8,7 +8,7 @@ from nomad_ci.nomad.api import Call, ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.problems import failure
 from nomad_ci.resources.fields import Data
-from nomad_ci.resources.protocol import Write
+from nomad_ci.resources.protocol import MANAGEMENT, Write, path_to
 
 
 class ResourceApi:
@@ -51,6 +51,16 @@ class ResourceApi:
     def send(self, write: Write) -> None:
         call = Call("put", self._place, write.path, write.needs, write.body, is_repeatable=write.is_repeatable)
         self._cluster.api.send(call)
+
+    def policies(self, prefix: str) -> list[Data]:
+        """Any token but a management one is shown only its own."""
+        reply = self._cluster.api.send(Call("get", self._place, "acl/policies", MANAGEMENT, query={"prefix": prefix}))
+        listed = self._cluster.api.json_of(reply, list[Data])
+        found = [self.one(path_to("acl/policy", item["Name"]), MANAGEMENT) for item in listed]
+        return [policy for policy in found if policy]
+
+    def delete_policy(self, name: str) -> None:
+        self._cluster.api.send(Call("delete", self._place, path_to("acl/policy", name), MANAGEMENT))
 
     def lacks_management(self) -> bool:
         """False where that cannot be told, or the cluster has no ACLs."""

@@ -95,9 +95,18 @@ def write(spec: Spec, live: Live | None) -> Write:
 def write_copy(live: Live) -> Write:
     """A second policy with the live one's rules and binding. A policy is bound to one job, and two may need it."""
     original, workload = live.data["Name"], live.data["JobACL"]
-    name = f"{original[:100]}-kept-{digest([original, workload], 8)}"
+    name = copy_prefix(original) + digest([original, workload], 8)
     data = {"Name": name, "Description": _describe_copy(original), "Rules": live.data["Rules"], "JobACL": workload}
     return Write(path_to("acl/policy", name), data, MANAGEMENT)
+
+
+def copy_prefix(original: str) -> str:
+    return f"{original[:100]}-kept-"
+
+
+def is_copy(policy: fields.Data, original: str) -> bool:
+    """Whether it is one that `write_copy` made, and not someone's own of a like name."""
+    return policy["Description"] == _describe_copy(original) and bool(policy.get("JobACL"))
 
 
 def _describe_copy(original: str) -> str:

@@ -58,6 +58,24 @@ def test_a_renamed_job_keeps_its_policy_while_it_serves(site):
     assert run.outcomes == {path: "deployed", "shop": "failed", "web": "held"}
     assert rules_by_job(site, name) == {"web": RULES, "shop": wider}
 
+    site.commit({"web.nomad": periodic("shop")}, lock=True)
+    assert site.deploy(env=site.management).outcomes == {"shop": "deployed", "web": "stopped"}
+    assert rules_by_job(site, name) == {"shop": wider}
+
+
+def test_a_renamed_group_keeps_its_policy_until_it_is_replaced(site):
+    name = unique("web")
+
+    def groups_after(group, job="", code=0):
+        source = periodic("web", job=job).replace('group "g"', f'group "{group}"')
+        site.commit(bound_policy(name, more=f'group = "{group}"\n') | {"web.nomad": source})
+        site.deploy(env=site.management, code=code)
+        return [policy["JobACL"]["Group"] for policy in site.get("acl/policies", prefix=name)]
+
+    assert groups_after("old") == ["old"]
+    assert groups_after("new", 'node_pool = "absent"', code=1) == ["new", "old"]
+    assert groups_after("new") == ["new"]
+
 
 def test_a_namespace_alone_binds_it_only_from_its_own_table(site):
     bound, unbound = unique("all"), unique("tokens")

@@ -29,8 +29,8 @@ class Situation:
     rival: Owner | None = None
     project: str = ""
     was_made_by_us: bool = False  # and not adopted
-    departing_jobs: tuple[Address, ...] = ()  # for a policy, the jobs that the ledger has and HEAD does not
     vanished_pause: Pause | None = None  # that of one of its kind which HEAD no longer has, and which it may be
+    replaced_jobs: tuple[Address, ...] = ()  # for a policy, the ledger's jobs that HEAD lacks, and the policy's own
 
     @property
     def is_repaired_by_name(self) -> bool:
@@ -106,10 +106,10 @@ class Situation:
 
     @property
     def outgoing_job(self) -> Address | None:
-        """The job that a write would take this policy from, though it serves until its replacement is healthy."""
-        if not _bindings(self.differences):
+        """The job whose tasks a write would take this policy from, though they serve until they are replaced."""
+        if self.present_digests.keys().isdisjoint(_bindings(self.differences)):
             return None
-        for job in self.departing_jobs:
+        for job in self.replaced_jobs:
             binding = self.target.digests_of({"JobACL": {"Namespace": job.namespace, "JobID": job.id}})
             if binding.items() <= self.present_digests.items():
                 return job

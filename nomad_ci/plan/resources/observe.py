@@ -82,7 +82,7 @@ class ResourceObserver:
         is_named = target.path in self._request.named
         unseen = Situation(target, entry if entry and entry.is_known else None, switches, is_named)
         if target.address.kind == "acl_policy":
-            unseen = replace(unseen, departing_jobs=self._departing_jobs())
+            unseen = replace(unseen, replaced_jobs=self._replaced_jobs(target))
         if target.resource.problems:
             return Sight(Provision(target.node, "fail", problems=target.resource.problems), unseen)
         if entry and self._is_ahead(entry):
@@ -104,12 +104,14 @@ class ResourceObserver:
                 return self._decided(self._ledger, unseen, blindness=problem)
             return Sight(Provision(target.node, "fail", problems=error.problems), unseen)
 
-    def _departing_jobs(self) -> tuple[Address, ...]:
+    def _replaced_jobs(self, policy: ResourceTarget) -> tuple[Address, ...]:
+        """The policy's own job is among them, since its group or task may be renamed."""
         if not self._ledger:
             return ()
         request = self._request
         jobs = [job for job in request.head.lock.jobs if job.env == request.env]
         staying = {(job.namespace or request.runtime.namespace, job.id) for job in jobs}
+        staying = {job for job in staying if job != (policy.resource.namespace, policy.resource.job)}
         entries = list(self._ledger.entries.values())  # a deploy's other threads add to them
         return tuple(
             entry.address for entry in entries if entry.is_known and (entry.namespace, entry.id) not in staying

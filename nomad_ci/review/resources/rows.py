@@ -32,7 +32,7 @@ def for_release(release: Release, env: str, turn: int) -> JobReport:
 def with_kept_copy(words: str, situation: Situation) -> str:
     """What is said of a write, and of the copy that comes with one which takes a policy from a job."""
     if job := situation.outgoing_job:
-        return f"{words}; {job.name} keeps a copy while it runs"
+        return f"{words}; {job.name} keeps a copy until it is replaced"
     return words
 
 
