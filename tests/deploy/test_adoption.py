@@ -64,13 +64,15 @@ def test_a_var_on_the_first_deploy_is_applied(site):
 
 def test_adoption_names_what_it_leaves_idle(site):
     setup = site.counted("setup", top='variables {\ntag = "1"\n}', task=env(TAG="var.tag"))
-    base = site.commit({"absent.nomad": service("absent"), "setup.nomad": setup}, lock=True)
+    site.run_by_hand(periodic("used"))
+    files = {"absent.nomad": service("absent"), "setup.nomad": setup, "used.nomad": periodic("used")}
+    base = site.commit(files, lock=True)
     run = site.deploy("--base", base, "--var", "setup:tag=2")
     assert [problem["message"] for problem in run.json["problems"] if problem["code"] == "not-running"] == [
         "adopted as done, and so not run with this run's --var: setup",
         "adopted, but not running: absent",
     ]
-    assert site.versions() == {}
+    assert site.versions() == {"used": 0}
 
 
 def test_only_a_404_means_first(site):

@@ -153,9 +153,10 @@ GOLDEN = """{
     "child": "web/periodic-1", "commit": "c0ffee", "fingerprint": "f1", "has_partial_run_key": true,
     "inputs": {"web.nomad": "i1"}, "is_unproven": true, "nomad_id": "v1", "origin_index": 30, "public_spec": "p1",
     "registration": {
-      "created": 10, "differed_at_adoption": true, "digests": {"spec": "l1"}, "index": 40, "time": 1600, "version": 3
+      "created": 10, "differed_at_adoption": true, "digests": {"spec": "l1"}, "index": 40, "secrets": "s0",
+      "time": 1600, "version": 3
     },
-    "revision": "r1", "run_key": {"trigger_files": "t1"}, "secrets": "s3", "shape": ["batch", true, false],
+    "revision": "r1", "run_commit": "ran", "run_key": {"trigger_files": "t1"}, "secrets": "s3", "shape": ["batch", true, false],
     "spec": ["loose", "1.11.3", "exact"],
     "supplied": {"NOMAD_VAR_key": ["s1", false, 1], "NOMAD_VAR_token": ["s2", true, 1]},
     "trigger_contents": ["0123456789"], "vars": {"tag": "2"}
@@ -172,7 +173,8 @@ GOLDEN_ENTRY = replace(
     instance="blog",
     deployed=replace(
         SENT,
-        registration=replace(SENT.registration, differed_at_adoption=True, time=1600),
+        registration=replace(SENT.registration, differed_at_adoption=True, time=1600, secrets="s0"),
+        run_commit="ran",
         secrets="s3",
         origin_index=30,
         nomad_id="v1",

@@ -1,0 +1,103 @@
+"""0.2.0's own code stores a ledger, a history, holds, a plan file and a comment's plan. This code takes them up."""
+
+import json
+
+from tests.helpers.jobspecs import env, periodic, service
+from tests.helpers.resources import config, pool, unique
+
+SECRET = {"NOMAD_VAR_password": "correct horse"}
+TAGGED = {"top": 'variables {\ntag = "1"\n}', "task": env(TAG="var.tag")}
+# Times, Nomad's indexes, and what the ledger has gained since.
+VARYING = {"time", "index", "created", "origin_index", "began", "serial", "child", "run_commit"}
+
+
+def commits(site):
+    """Makes the story's two commits."""
+    migrate = site.counted("migrate", top='variable "password" {}', task=env(PASSWORD="var.password"))
+    settings = f'project = "{site.project}"\n[jobs."migrate.nomad"]\ntrigger_files = ["*.sql"]\n'
+    files = {
+        "migrate.nomad": migrate,
+        "broken.nomad": site.counted("broken", "false"),
+        "tagged.nomad": periodic("tagged", **TAGGED),
+        "shop.nomad": service("shop"),
+        "1.sql": "1",
+        "pools/a.hcl": pool(unique("pool")),
+        "nomad-ci.toml": settings + config("pools"),
+    }
+    first = site.commit(files, lock=True)
+    return first, site.commit({"shop.nomad": service("shop", task=env(BAD=1))}, lock=True)
+
+
+def play(site, first, second, code):
+    def run(*args, **options):
+        site.operate(*args, env=code | SECRET | site.management, **options)
+
+    site.git("reset", "-q", "--hard", first)
+    site.run("lock", "--check", env=code)
+    run("deploy", "--var", "tagged:tag=2", code=1)
+    site.git("reset", "-q", "--hard", second)
+    run("deploy")
+    run("rollback", "shop")
+    run("pause", "tagged", "--reason", "incident")
+
+
+def stored(site):
+    """Each Variable of the site's project, less what varies from one run to the next."""
+
+    def settled(value, name=""):
+        if isinstance(value, str) and value.startswith(("{", "[")):
+            return settled(json.loads(value))
+        if isinstance(value, list):
+            return [settled(item) for item in value]
+        if isinstance(value, dict):
+            varying = VARYING | ({"secrets"} if name == "registration" else set())
+            return {key: settled(item, key) for key, item in value.items() if key not in varying}
+        return value
+
+    found = {}
+    for namespace in ("default", site.namespace):
+        for item in site.get("vars", prefix="nomad-ci/", namespace=namespace):
+            items = site.get(f"var/{item['Path']}", namespace=namespace)["Items"]
+            if site.namespace in item["Path"] or items.get("project") == site.project:
+                found[namespace, item["Path"]] = settled(items)
+    return found
+
+
+def test_this_release_stores_what_the_previous_one_did(site, previous_code):
+    first, second = commits(site)
+    play(site, first, second, previous_code)
+    before = stored(site)
+    assert {path.split("/")[1] for _, path in before} == {"ledgers", "history", "holds", "owners"}
+
+    for namespace, path in before:
+        site.agent.call("DELETE", f"var/{path}", namespace=namespace)
+    for name in site.versions():
+        site.by_hand("job", "stop", name)
+        site.by_hand("job", "stop", "-purge", "-detach", name)
+    site.by_hand("node", "pool", "delete", site.read("pools/a.hcl").split('"')[1])
+    play(site, first, second, {})
+    assert stored(site) == before
+
+
+def test_an_upgrade_takes_up_all_that_the_previous_release_stored(fresh, previous_code, tmp_path):
+    site, saved = fresh.site, str(tmp_path / "plan")
+    play(site, *commits(site), previous_code)
+    history = site.operate("history", env=previous_code).json
+    versions = site.versions()
+
+    assert site.operate("history").json == history
+    assert site.status().jobs["tagged"]["paused"]["reason"] == "incident"
+    assert site.deploy(env=SECRET | site.management).outcomes == {"broken": "held", "shop": "held"}
+    assert (site.versions(), site.runs("migrate"), site.runs("broken")) == (versions, 1, 1)
+
+    site.commit({"api.nomad": periodic("api", memory=11)}, lock=True)
+    site.ask("plan", "--out", saved, env=previous_code | site.management)
+    assert site.deploy("--plan", saved, env=SECRET | site.management).results["api"] == "deployed"
+
+    fresh.run(fresh.on_branch({"web.yml": "workers: 5\n"}), env=previous_code | site.management)
+    merged = fresh.run(fresh.merge(1), env=SECRET | site.management, require_reviewed_plan="true")
+    assert merged.report.results["web"] == "deployed"
+
+    site.operate("resume", "tagged")
+    site.ship({"tagged.nomad": periodic("tagged", memory=11, **TAGGED)}, "tagged")
+    assert site.job("tagged")["TaskGroups"][0]["Tasks"][0]["Env"] == {"TAG": "2"}
