@@ -156,7 +156,8 @@ GOLDEN = """{
       "created": 10, "differed_at_adoption": true, "digests": {"spec": "l1"}, "index": 40, "secrets": "s0",
       "time": 1600, "version": 3
     },
-    "revision": "r1", "run_commit": "ran", "run_key": {"trigger_files": "t1"}, "secrets": "s3", "shape": ["batch", true, false],
+    "revision": "r1", "run_commit": "ran", "run_key": {"trigger_files": "t1"}, "secrets": "s3",
+    "shape": ["batch", true, false],
     "spec": ["loose", "1.11.3", "exact"],
     "supplied": {"NOMAD_VAR_key": ["s1", false, 1], "NOMAD_VAR_token": ["s2", true, 1]},
     "trigger_contents": ["0123456789"], "vars": {"tag": "2"}
