@@ -131,6 +131,8 @@ def restore(site, release, *stored):
     paths = [path for path in (release / "repository").rglob("*") if path.is_file()]
     site.commit({str(path.relative_to(release / "repository")): path.read_bytes() for path in paths})
     site.run("lock", "--check")
+    # The commits that the ledger names were not kept, so this is a shallow clone of that repository.
+    site.write({".git/shallow": site.git("rev-parse", "HEAD") + "\n"})
     for name in stored:
         for path, items in json.loads((release / name).read_text()).items():
             site.agent.call("PUT", f"var/{path}", {"Items": items})
