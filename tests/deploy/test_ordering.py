@@ -84,7 +84,8 @@ def test_an_old_run_does_nothing_even_in_a_shallow_clone(site, tmp_path):
 
 
 def test_a_force_push_wedges_nothing(site, tmp_path):
-    site.ship({"a.nomad": periodic("a"), "nomad-ci.toml": f'project = "{site.project}"'})
+    site.commit({"nomad-ci.toml": f'project = "{site.project}"'})
+    site.ship({"a.nomad": periodic("a")})
     site.write({"a.nomad": periodic("a", task=env(A=1))}).git("commit", "-qa", "--amend", "-m", "rewritten")
     site.git("reflog", "expire", "--expire=now", "--all")
     site.git("gc", "-q", "--prune=now")
