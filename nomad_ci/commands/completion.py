@@ -3,18 +3,11 @@
 import argparse
 import re
 import sys
-from dataclasses import dataclass
 
 from nomad_ci.commands.arguments import build_parser
+from nomad_ci.core.options import Options
 
 _TAKE_A_PATH = ("PATH", "FILE", "JOB")  # a job can be named by its jobspec
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `completion`."""
-
-    shell: str
 
 
 def run(options: Options) -> None:

@@ -1,22 +1,13 @@
 """`diff`: shows which jobs differ between two commits, and by which file."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nomad_ci.commands import selection
-from nomad_ci.commands.resource_selection import resource_report
+from nomad_ci.commands import names
+from nomad_ci.core.options import Options
+from nomad_ci.core.results import JobReport, Report
 from nomad_ci.lock import diff
 from nomad_ci.lock.model import Lock
 from nomad_ci.lock.snapshot import Snapshot, Workspace
-from nomad_ci.results import JobReport, Report
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `diff`."""
-
-    env: str | None
-    base: str
-    head: str | None
 
 
 def run(options: Options) -> Report:
@@ -25,12 +16,13 @@ def run(options: Options) -> Report:
             head = workspace.at(options.head)
         else:
             head = workspace.working_copy()
+        assert options.base  # the command requires it
         return compare(workspace.earlier(options.base, head), head, options.env)
 
 
 def compare(base: Snapshot, head: Snapshot, env: str | None) -> Report:
     if env not in base.config.envs:
-        selection.environments(head.config, env)  # refuses a name that neither side has
+        names.environments(head.config, env)  # refuses a name that neither side has
     rows = changed_rows(base.lock, head.lock, env)
     return Report("diff", rows, (*head.lock.problems, *head.staleness("warning")), env=env)
 
@@ -38,12 +30,12 @@ def compare(base: Snapshot, head: Snapshot, env: str | None) -> Report:
 def changed_rows(base: Lock, head: Lock, env: str | None = None) -> tuple[JobReport, ...]:
     """One for each job and resource that differs."""
     jobs = [
-        replace(selection.job_report(item.job), change=item.change, because=item.because)
+        replace(item.job.report(), change=item.change, because=item.because)
         for item in diff.diff(base, head)
         if env in (None, item.job.env)
     ]
     resources = [
-        replace(resource_report(item.resource), change=item.change, because=item.because)
+        replace(item.resource.report(), change=item.change, because=item.because)
         for item in diff.diff_resources(base, head)
         if env in (None, item.resource.env)
     ]

@@ -8,23 +8,24 @@ import io
 import os
 import signal
 import sys
-from argparse import Namespace
+import traceback
 
-from nomad_ci.commands.arguments import parse_arguments
-from nomad_ci.problems import Failure, Problem, exit_code
+from nomad_ci.commands.arguments import COMMANDS, parse_options
+from nomad_ci.core.options import Options
+from nomad_ci.core.problems import Failure, Problem, exit_code
+from nomad_ci.core.results import Report
 from nomad_ci.report.text import Text, wants_colour
-from nomad_ci.results import Report
 
 _INTERRUPTED = 130
 
 
 def run_command_line(argv: list[str]) -> int:
-    args = parse_arguments(argv)
+    options = parse_options(argv)
     _prepare_process()
     try:
-        report = _run(args)
+        report = _run(options)
         if report:
-            _print(report, args.format)
+            _print(report, options.format)
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("Interrupted. Nothing is lost: run it again to carry on.", file=sys.stderr)
@@ -48,9 +49,12 @@ def _prepare_process() -> None:
             stream.reconfigure(errors="backslashreplace")
 
 
-def _run(args: Namespace) -> Report | None:
+def _run(options: Options) -> Report | None:
     try:
-        return _run_command(args)
+        # Only the command's own module is loaded, so that the hook never imports a client for Nomad or GitHub.
+        module = importlib.import_module(f"nomad_ci.commands.{COMMANDS[options.command].module}")
+        report: Report | None = module.run(options)
+        return report
     except Failure as error:
         problems = error.problems
     except BrokenPipeError:
@@ -60,15 +64,6 @@ def _run(args: Namespace) -> Report | None:
     except Exception as error:
         problems = (_bug(error),)
     return Report("error", general=problems)
-
-
-def _run_command(args: Namespace) -> Report | None:
-    """A command is a module with a `run`, and an `Options` whose fields are named as its arguments are."""
-    command = importlib.import_module(f"nomad_ci.commands.{args.command}")
-    names = {option.name for option in dataclasses.fields(command.Options)}
-    options = command.Options(**{name: value for name, value in vars(args).items() if name in names})
-    report: Report | None = command.run(options)
-    return report
 
 
 def _io_problem(error: OSError) -> Problem:
@@ -82,8 +77,6 @@ def _io_problem(error: OSError) -> Problem:
 
 def _bug(error: Exception) -> Problem:
     """Says where, not what: an exception's text could hold a secret."""
-    import traceback
-
     if os.environ.get("NOMAD_CI_TRACEBACK"):
         traceback.print_exception(error)
     frame = [frame for frame in traceback.extract_tb(error.__traceback__) if "nomad_ci" in frame.filename][-1]

@@ -1,26 +1,17 @@
 """`fmt`: formats jobspecs, by hand or as a pre-commit hook."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 
-from nomad_ci import disk
-from nomad_ci.commands import selection
+from nomad_ci.commands import names
+from nomad_ci.core import disk
+from nomad_ci.core.options import Options
+from nomad_ci.core.problems import Problem
+from nomad_ci.core.results import Report
 from nomad_ci.lock import discovery
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.problems import Problem
-from nomad_ci.results import Report
 
 _BOM = b"\xef\xbb\xbf"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `fmt`."""
-
-    paths: Sequence[str]
-    check: bool
 
 
 def run(options: Options) -> Report:
@@ -30,7 +21,7 @@ def run(options: Options) -> Report:
         jobspecs = {job.spec_file for job in head.lock.jobs if job.syntax == "hcl"}
         jobspecs -= {job.spec_file for job in head.lock.jobs if job.template}
         if options.paths:
-            jobspecs &= {selection.from_root(head, path) for path in options.paths}
+            jobspecs &= {names.from_root(head, path) for path in options.paths}
         changed = []
         if jobspecs:  # otherwise the binary need not be installed
             binary = Binary()

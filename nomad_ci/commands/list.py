@@ -1,28 +1,17 @@
 """`list`: shows jobs and the files that they read, and resources."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from nomad_ci.commands import selection
-from nomad_ci.commands.resource_selection import resource_report
+from nomad_ci.commands import names
+from nomad_ci.core.options import Options
+from nomad_ci.core.results import Report
 from nomad_ci.lock.model import Job, Lock
 from nomad_ci.lock.snapshot import Workspace
-from nomad_ci.results import Report
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `list`."""
-
-    env: str | None
-    paths: Sequence[str]
 
 
 def run(options: Options) -> Report:
     with Workspace() as workspace:
         snapshot = workspace.working_copy()
-        lock, envs = snapshot.lock, selection.environments(snapshot.config, options.env)
-        paths = [selection.from_root(snapshot, path) for path in options.paths]
+        lock, envs = snapshot.lock, names.environments(snapshot.config, options.env)
+        paths = [names.from_root(snapshot, path) for path in options.paths]
         paths += [snapshot.tree.resolve(path).path or "." for path in paths]
         jobs = [job for job in _known_jobs(lock) if job.env in envs]
         resources = [resource for resource in lock.resources if resource.env in envs and resource.kind != "spec"]
@@ -33,7 +22,7 @@ def run(options: Options) -> Report:
         notes: tuple[str, ...] = ()
         if not jobs and not resources and lock.is_whole:
             notes = (_nothing_found(paths),)
-        rows = (*map(selection.job_report, jobs), *map(resource_report, resources))
+        rows = (*(job.report() for job in jobs), *(resource.report() for resource in resources))
         return Report("list", rows, tuple(lock.problems), notes, options.env)
 
 

@@ -1,26 +1,14 @@
 """`lock`: rewrites the lock, by hand or as the pre-commit hook."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nomad_ci.commands.lock_hook import Hook
-from nomad_ci.commands.resource_selection import resource_report
-from nomad_ci.commands.selection import job_report
+from nomad_ci.core.options import Options
+from nomad_ci.core.problems import exit_code, failure
+from nomad_ci.core.results import Report
 from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.lock import touched
-from nomad_ci.lock.snapshot import Snapshot, Workspace
-from nomad_ci.lock.writing import write_lock
-from nomad_ci.problems import exit_code, failure
-from nomad_ci.results import Report
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `lock`."""
-
-    check: bool
-    hook: bool
-    stage: bool
-    format: str
+from nomad_ci.lock.snapshot import Snapshot, Workspace, write_lock
 
 
 def run(options: Options) -> Report:
@@ -46,5 +34,5 @@ def _report(snapshot: Snapshot, options: Options) -> Report:
     lock = snapshot.lock
     if options.format == "text":  # it names none, and a hook must be quick
         return Report("lock", general=tuple(lock.problems))
-    resources = (resource_report(resource) for resource in lock.resources if resource.kind != "spec")
-    return Report("lock", (*map(job_report, lock.jobs), *resources), tuple(lock.problems))
+    resources = (resource.report() for resource in lock.resources if resource.kind != "spec")
+    return Report("lock", (*(job.report() for job in lock.jobs), *resources), tuple(lock.problems))

@@ -3,15 +3,14 @@
 import os
 from dataclasses import replace
 
+from nomad_ci.core.problems import Problem, exit_code, some_of
+from nomad_ci.core.results import Report
 from nomad_ci.git import committing
 from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.git.working_copy import WorkingCopy
 from nomad_ci.lock import file_format, touched
 from nomad_ci.lock.diff import Mention
-from nomad_ci.lock.snapshot import Workspace
-from nomad_ci.lock.writing import write_lock
-from nomad_ci.problems import Problem, exit_code, some_of
-from nomad_ci.results import Report
+from nomad_ci.lock.snapshot import Workspace, write_lock
 
 _VERBS = {"added": "adds", "changed": "changes", "removed": "removes"}
 
@@ -68,9 +67,8 @@ class Hook:
         if committing.has_throwaway_index(self._repository):
             return "this commit takes only the paths that it names"
         if self._tree.lock_item and "PRE_COMMIT" in os.environ:
-            from nomad_ci.git import set_aside
-
-            if set_aside.has_changes_to(self._repository.root, LOCK_FILE, self._tree.lock_item[1]):
+            staged_oid = self._tree.lock_item[1]
+            if committing.has_set_aside_changes(self._repository.root, LOCK_FILE, staged_oid):
                 return "it seems to have unstaged changes"
         return ""
 

@@ -1,38 +1,30 @@
 """`render`: the one output that holds secrets."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
 
-from nomad_ci.commands import inputs, selection
-from nomad_ci.hints import pasteable
+from nomad_ci.commands import names, runs
+from nomad_ci.core.hints import pasteable
+from nomad_ci.core.options import Options
+from nomad_ci.core.problems import Failure, failure, some_of
 from nomad_ci.lock.model import Job, Lock
 from nomad_ci.lock.snapshot import Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.problems import Failure, failure, some_of
 from nomad_ci.render.sources import JobSources
 from nomad_ci.render.target import make_target
 from nomad_ci.report import json_output
 from nomad_ci.report.text import Text, wants_colour
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    env: str | None
-    job: str
-    var: Sequence[str]
-
-
 def run(options: Options) -> None:
     with Workspace() as workspace:
         head = workspace.working_copy()
-        env = selection.one_environment(head.config, options.env)
-        key, *others = selection.keys(head, env, [options.job])
+        env = names.one_environment(head.config, options.env)
+        key, *others = names.keys_by_environment(head, [env], [options.job], takes_resources=False)[env]
         if others:
             choices = some_of(pasteable(choice) for choice in (key, *others))
             raise failure("usage", f"`{options.job}` has several instances", f"Name one by its ID, or as: {choices}.")
         job = _readable_job(head.lock, env, key)
-        target = make_target(head, job, inputs.runtime(inputs.overrides(head, [env], options.var), None), None)
+        target = make_target(head, job, runs.runtime(runs.overrides(head, [env], options.var), None), None)
         warnings = [problem for problem in head.lock.notices if problem.path == job.jobspec]
         sys.stderr.write(Text(colour=wants_colour(sys.stderr)).problems(list(dict.fromkeys(warnings))))
         rendered = Binary().render(JobSources(target).real)

@@ -2,28 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nomad_ci import order
-from nomad_ci.commands import inputs, resource_selection, selection
+from nomad_ci.commands import names, runs
 from nomad_ci.config.settings import CONFIG_FILE
-from nomad_ci.hints import Commands
+from nomad_ci.core import order
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.options import Options
+from nomad_ci.core.problems import Failure, Problem, count_of, exit_code, suggestion
+from nomad_ci.core.results import JobReport, Report
 from nomad_ci.lock.model import Job, Resource
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.problems import Failure, Problem, count_of, exit_code, suggestion
 from nomad_ci.render import validation
-from nomad_ci.render.renders import Render
+from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.runtime import Runtime
 from nomad_ci.render.target import make_target
-from nomad_ci.results import JobReport, Report
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    env: str | None
-    jobs: Sequence[str]
-    var: Sequence[str]
 
 
 def run(options: Options) -> Report:
@@ -32,11 +26,13 @@ def run(options: Options) -> Report:
 
 
 def validate(head: Snapshot, options: Options) -> Report:
-    envs = selection.environments(head.config, options.env)
-    runtime = inputs.runtime(inputs.overrides(head, envs, options.var), None)
+    envs = names.environments(head.config, options.env)
+    runtime = runs.runtime(runs.overrides(head, envs, options.var), None)
     resources = _chosen_resources(head, envs, options.jobs)
-    names = [name for name in options.jobs if not resource_selection.named(head, envs, name)]
-    jobs = _chosen(head, [job for job in head.lock.jobs if job.env in envs], names) if names or not options.jobs else []
+    of_jobs = [name for name in options.jobs if not _resources_named(head, envs, name)]
+    jobs = []
+    if of_jobs or not options.jobs:
+        jobs = _chosen_jobs(head, [job for job in head.lock.jobs if job.env in envs], of_jobs)
     rows, notes = [], []
     if jobs:
         binary = Binary()
@@ -48,7 +44,7 @@ def validate(head: Snapshot, options: Options) -> Report:
     notes.append(_not_checked(options.env) if notes else "No job to validate. `nomad-ci list` shows what jobs read.")
     report = Report(
         "validate",
-        (*rows, *map(resource_selection.resource_report, resources)),
+        (*rows, *(resource.report() for resource in resources)),
         tuple(head.lock.problems),
         env=options.env,
     )
@@ -57,13 +53,21 @@ def validate(head: Snapshot, options: Options) -> Report:
     return replace(report, notes=tuple(notes))
 
 
-def _chosen_resources(head: Snapshot, envs: list[str], names: Sequence[str]) -> list[Resource]:
+def _resources_named(head: Snapshot, envs: list[str], name: str) -> list[str]:
+    """The paths of the resources that a name stands for."""
+    if not head.lock.resources:
+        return []
+    candidates = [item for env in envs for item in (*names.jobs_at(head, env), *names.resources_at(head, env))]
+    return [item.key for item in names.matching(head, candidates, name) if item.address.is_resource]
+
+
+def _chosen_resources(head: Snapshot, envs: list[str], typed: Sequence[str]) -> list[Resource]:
     resources = [resource for resource in head.lock.resources if resource.env in envs]
-    paths = [selection.from_root(head, name) for name in names]
-    if not names or CONFIG_FILE in paths:
+    paths = [names.from_root(head, name) for name in typed]
+    if not typed or CONFIG_FILE in paths:
         return resources
-    named = [resource for name in names for resource in resource_selection.named(head, envs, name)]
-    return [resource for resource in resources if resource in named or any(map(resource.is_made_from, paths))]
+    paths += [path for name in typed for path in _resources_named(head, envs, name)]
+    return [resource for resource in resources if any(map(resource.is_made_from, paths))]
 
 
 def _not_checked(env: str | None) -> str:
@@ -76,28 +80,28 @@ def _not_checked(env: str | None) -> str:
 
 def _check(head: Snapshot, job: Job, runtime: Runtime, binary: Binary) -> JobReport:
     try:
-        problems = validation.validate(Render(make_target(head, job, runtime, None), binary))
+        problems = validation.validate(Rendered(make_target(head, job, runtime, None), binary))
     except Failure as error:
         problems = list(error.problems)
-    return selection.job_report(job).with_problems(*problems)
+    return job.report().with_problems(*problems)
 
 
-def _chosen(head: Snapshot, jobs: list[Job], names: Sequence[str]) -> list[Job]:
+def _chosen_jobs(head: Snapshot, jobs: list[Job], typed: Sequence[str]) -> list[Job]:
     """A name is a job's ID, or any path: the hook passes every staged file."""
-    paths = {selection.from_root(head, name): name for name in names}
+    paths = {names.from_root(head, name): name for name in typed}
     ids = {name for job in head.lock.everything for name in (job.id, job.key)}
     for path, name in paths.items():
         if ids.isdisjoint((name, path)) and not os.path.lexists(os.path.join(head.tree.repository.root, path)):
             hint = f"{suggestion(name, ids)}See `nomad-ci list`."
             causes = dict.fromkeys(problem for job in head.lock.unreadable if not job.job for problem in job.problems)
             raise Failure(*causes, Problem("usage", f"`{name}` is neither a job nor a file", hint))
-    if not names or CONFIG_FILE in paths:
+    if not typed or CONFIG_FILE in paths:
         return jobs
     folders = [path for path in paths if path not in head.tree.entries]
     return [
         job
         for job in jobs
-        if job.id in names
+        if job.id in typed
         or job.key in paths
         or not paths.keys().isdisjoint(job.paths)
         or any(map(job.is_made_from, folders))

@@ -6,9 +6,10 @@ import tomllib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from nomad_ci import globs, schemas
+from nomad_ci import schemas
 from nomad_ci.config.settings import CONFIG_FILE, DEFAULT_ENV, ENV_SETTINGS, line_of
-from nomad_ci.problems import Failure, Problem, failure, suggestion
+from nomad_ci.core import globs
+from nomad_ci.core.problems import Failure, Problem, failure, suggestion
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from nomad_ci import globs
+from nomad_ci.core import globs
 
 CONFIG_FILE = "nomad-ci.toml"
 DEFAULT_ENV = "default"
@@ -141,7 +141,10 @@ class Config:
         return any(matches(path) for matches in self.resource_matchers.values()) and not self._excluded(path)
 
     def resource_options(self, path: str, env: str) -> ResourceOptions:
-        """A resource takes its environments, namespace and region from the same places as a job does."""
+        """A resource's options in one environment.
+
+        A resource takes its environments, namespace and region from the same places as a job does.
+        """
         shared = self.environment_options(env)
         merged: dict[str, Any] = {"envs": shared.envs, "namespace": shared.namespace, "region": shared.region}
         for name, matches in self.resource_matchers.items():

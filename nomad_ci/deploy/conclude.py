@@ -4,17 +4,18 @@ import contextlib
 from dataclasses import replace
 from typing import Literal
 
+from nomad_ci.core.hints import nomad_command
+from nomad_ci.core.problems import Problem, warning
 from nomad_ci.deploy import submit
 from nomad_ci.deploy.context import JobContext
-from nomad_ci.hints import nomad_command
 from nomad_ci.ledger import transitions
 from nomad_ci.ledger.entry import Entry, Registration
 from nomad_ci.nomad.allocation import Culprit
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.health import Health
-from nomad_ci.plan import decide, holding
-from nomad_ci.problems import Problem, warning
-from nomad_ci.results import Outcome
+from nomad_ci.plan import holding
+from nomad_ci.plan.jobs import decide
+from nomad_ci.plan.model import Outcome
 
 Promotion = Literal["never", "unless_paused", "always"]
 
@@ -58,7 +59,7 @@ def conclude(
     pause = job.ledger.holds.current.pause_of(job.address, entry.key)
     if health.state == "awaiting_promotion" and promotes == "unless_paused" and pause:
         outcome = Outcome("held", outcome.detail, (holding.paused(pause, job.commands),))
-    return outcome._replace(problems=(*outcome.problems, *problems))
+    return outcome.with_problems(*problems)
 
 
 def _show_task_log(job: JobContext, culprit: Culprit) -> None:
@@ -85,7 +86,7 @@ def _ending(job: JobContext, entry: Entry, health: Health, version: int) -> tupl
         case "in_progress" | "degraded" | "broken":
             message = f"still not done after {job.options.timeout}: {health.explanation}"
             hint = "Nomad carries on, and the next deploy resumes the watch. To wait longer, raise `timeout`."
-            problem = Problem("timed-out", message, hint + decide.way_back(entry, job.commands))
+            problem = Problem("timed-out", message, hint + decide.rollback_hint(entry, job.commands))
             return transitions.timed_out(entry), Outcome("timed_out", problems=(problem,))
         case "unknown":
             lost = transitions.lost_track(entry)
@@ -98,6 +99,6 @@ def _ending(job: JobContext, entry: Entry, health: Health, version: int) -> tupl
             problem = Problem(
                 "rollout-failed",
                 f"version {version} failed: {health.explanation}",
-                hint + decide.way_back(entry, job.commands),
+                hint + decide.rollback_hint(entry, job.commands),
             )
             return transitions.failed(entry), Outcome("failed", problems=(problem,))

@@ -1,129 +1,107 @@
-"""`rollback` and `reject`: taking jobs back to a healthy version, and holding them there."""
+"""`rollback` and `reject`: changes that take jobs back to an earlier release, and the holds that keep them there."""
 
 import dataclasses
 import functools
 import secrets
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nomad_ci import order
-from nomad_ci.deploy import payload, submit
+from nomad_ci.core.address import Address
+from nomad_ci.core.hints import Commands, nomad_command
+from nomad_ci.core.once import computed_once
+from nomad_ci.core.problems import Failure, Problem, failure, warning
+from nomad_ci.deploy import submit
 from nomad_ci.deploy.conclude import conclude
 from nomad_ci.deploy.context import Context, JobContext
-from nomad_ci.deploy.progress import Progress
-from nomad_ci.deploy.receipt import Receipt
-from nomad_ci.deploy.way_back import Destination, WayBack
-from nomad_ci.hints import nomad_command
+from nomad_ci.deploy.rollback_target import EarlierVersions, RollbackTarget
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
 from nomad_ci.ledger.holds import HoldList, Pin, inputs_digest
-from nomad_ci.ledger.lease import Lease
-from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad import edits, evidence
 from nomad_ci.nomad.job import STAMP, JobData, NomadJob
 from nomad_ci.nomad.rollout import Deployment, newest
-from nomad_ci.plan import drift, holding, recovery
-from nomad_ci.plan.request import Request
-from nomad_ci.plan.subjects import Subject
-from nomad_ci.problems import Failure, Problem, failure, warning
-from nomad_ci.render.renders import Render
-from nomad_ci.results import JobReport, Outcome, Report
-from nomad_ci.review import live_edits, rows
+from nomad_ci.plan import holding
+from nomad_ci.plan.inventory import Inventory
+from nomad_ci.plan.jobs import drift, live_edits, recovery
+from nomad_ci.plan.model import Change, Decision, FormerTarget, Outcome
+from nomad_ci.plan.world import ClusterWorld
+from nomad_ci.render.safe_job import SafeJob
 
 
 @dataclass(frozen=True)
-class _Course:
-    """What is to become of one job. Without a destination it only gets its hold, or already has it."""
+class RollbackFacts:
+    """Where one job goes back to. Without a version it only gets its hold, or already has it."""
 
-    subject: Subject
-    entry: Entry
-    destination: Destination | None
+    version: RollbackTarget | None
 
 
 class Rollback:
-    """One run of `rollback`, or with `rejects` of `reject`."""
+    """The changes of one `rollback`, or with `rejects` of one `reject`. Its world's ledger has been loaded."""
 
-    def __init__(self, request: Request, ledger: Ledger, progress: Progress, *, rejects: bool, to: str | None) -> None:
-        self._request, self._ledger, self._cluster = request, ledger, ledger.cluster
-        self._rejects, self._to = rejects, to
-        self._context = Context(ledger, progress, threading.Event(), request.actor)
-        self._receipt = Receipt(request, self._context, "reject" if rejects else "rollback")
+    def __init__(
+        self, world: ClusterWorld, inventory: Inventory, jobs: Sequence[FormerTarget], *, rejects: bool
+    ) -> None:
+        self.run, self.ledger, self.inventory, self.rejects = world.run, world.ledger, inventory, rejects
+        self._world, self._cluster, self._jobs = world, world.cluster, jobs
 
-    def run(self, subjects: Sequence[Subject]) -> Report:
-        """Takes a ledger that has been loaded. Nothing is written until every job is known to have a way back."""
-        courses = self._courses(subjects)
-        lease = Lease(self._ledger, f"a rollback by {self._request.actor.name}", self._context.progress.announce)
-        # A deploy that is watching the rollout holds the lease until that ends.
-        if self._rejects or lease.is_taken():
-            for course in courses:
-                self._fail_rollout(course.entry)
-        with lease:
-            self._ledger.load()
-            self._receipt.begin()
-            # The destinations stand, or two people who roll back at once would go back two versions.
-            courses = [_Course(item.subject, self._entry_of(item.subject), item.destination) for item in courses]
-            self._ledger.migrate()
-            self._hold(courses)
-            order.side_by_side(self._carry_out, courses, len(courses), self._context.halt)
-        return self._receipt.report()
-
-    def _courses(self, subjects: Sequence[Subject]) -> list[_Course]:
-        courses, problems = [], list[Problem]()
-        goes_further = all(map(self._has_finished_going_back, subjects))
-        for subject in subjects:
+    def changes(self) -> list[Change[RollbackFacts]]:
+        changes, problems = [], list[Problem]()
+        goes_further = all(self._has_finished_going_back(job.address) for job in self._jobs)
+        for job in self._jobs:
+            commands = self.inventory.commands_for(job.address, job.key)
             try:
-                courses.append(self._course(subject, goes_further=goes_further))
+                entry = self.entry_of(job.address, commands)
+                facts = RollbackFacts(self._version_for(entry, commands, goes_further=goes_further))
             except Failure as error:
-                problems += self._row(subject).with_problems(*error.problems).problems
+                problems += job.report().with_problems(*error.problems).problems
+                continue
+            changes.append(Change(job, facts, Decision("submit"), commands, entry, "changed"))
         if problems:
             raise Failure(*problems)
-        return courses
+        return changes
 
-    def _has_finished_going_back(self, subject: Subject) -> bool:
-        """Not if its last rollback was cut short, or failed."""
-        entry, pin = self._ledger.entries.get(subject.address), self._ledger.holds.current.pin_of(subject.address)
-        if not entry or not pin or not pin.to:
-            return True
-        return entry.state == "deployed" and entry.latest.origin_index == (pin.to.origin_index or pin.to.index)
-
-    def _course(self, subject: Subject, *, goes_further: bool) -> _Course:
-        entry, commands = self._entry_of(subject), subject.commands
-        pin = self._ledger.holds.current.pin_of(entry.address)
-        if self._rejects and not pin and not self._is_rejectable(entry):
-            hint = f"To go back from a rollout that has ended, run {commands.line('rollback')}."
-            raise failure("no-rollback", "no rollout of the job is under way or awaits promotion", hint)
-        way_back = WayBack(self._request, self._ledger, entry, commands)
-        if self._to:
-            event = way_back.at(self._to)
-        elif pin and pin.to and not goes_further:
-            event = pin.to
-        elif pin and self._rejects and not entry.is_under_way:
-            return _Course(subject, entry, None)
-        elif found := way_back.last_healthy():
-            event = found
-        elif pin or self._rejects:
-            return _Course(subject, entry, None)
-        else:
-            hint = f"Fix it in git instead. {commands.line('history')} shows its attempts."
-            raise failure("no-rollback", "the job has no earlier healthy version to go back to", hint)
-        return _Course(subject, entry, way_back.destination(event))
-
-    def _entry_of(self, subject: Subject) -> Entry:
-        entry = self._ledger.entries.get(subject.address)
+    def entry_of(self, address: Address, commands: Commands) -> Entry:
+        """The entry of a job that can go back."""
+        entry = self.ledger.entries.get(address)
         if entry and entry.is_in_doubt:
-            entry = recovery.settle(self._cluster, entry, self._ledger.entries.values())
+            entry = recovery.settle(self._cluster, entry, self.ledger.entries.values())
         if not entry or not entry.is_known:
-            hint = f"See {subject.commands.for_all_jobs.line('status')}."
+            hint = f"See {commands.for_all_jobs.line('status')}."
             raise failure("no-rollback", "the job has not been deployed to this environment", hint)
         if entry.latest.is_one_shot:
             message = "the job is a one-shot job, and going back would run it again"
             raise failure("no-rollback", message, "Undo what it did with a new job, or with a new commit.")
-        claims.refuse_if_anothers(self._cluster, entry.address, self._ledger.owner, subject.commands)
+        claims.refuse_if_anothers(self._cluster, address, self.ledger.owner, commands)
         return entry
+
+    def _has_finished_going_back(self, address: Address) -> bool:
+        """Not if its last rollback was cut short, or failed."""
+        entry, pin = self.ledger.entries.get(address), self._world.holds.pin_of(address)
+        if not entry or not pin or not pin.to:
+            return True
+        return entry.state == "deployed" and entry.latest.origin_index == (pin.to.origin_index or pin.to.index)
+
+    def _version_for(self, entry: Entry, commands: Commands, *, goes_further: bool) -> RollbackTarget | None:
+        pin = self._world.holds.pin_of(entry.address)
+        if self.rejects and not pin and not self._is_rejectable(entry):
+            hint = f"To go back from a rollout that has ended, run {commands.line('rollback')}."
+            raise failure("no-rollback", "no rollout of the job is under way or awaits promotion", hint)
+        versions = EarlierVersions(self._world, entry, commands)
+        if self.run.options.to and not self.rejects:
+            return versions.ready_to_send(versions.at(self.run.options.to))
+        if pin and pin.to and not goes_further:
+            return versions.ready_to_send(pin.to)
+        if pin and self.rejects and not entry.is_under_way:
+            return None
+        if event := versions.last_healthy():
+            return versions.ready_to_send(event)
+        if pin or self.rejects:
+            return None
+        hint = f"Fix it in git instead. {commands.line('history')} shows its attempts."
+        raise failure("no-rollback", "the job has no earlier healthy version to go back to", hint)
 
     def _rollout_of(self, entry: Entry) -> Deployment | None:
         """That of the entry's last attempt, unless that is itself a rollback."""
@@ -138,9 +116,11 @@ class Rollback:
             return entry.is_under_way
         return rollout.is_active or rollout.was_failed_by_hand  # as by a reject that was then cut short
 
-    def _fail_rollout(self, entry: Entry) -> None:
-        rollout = self._rollout_of(entry)
-        if rollout and rollout.is_active:
+    def fail_rollouts(self, changes: Sequence[Change[RollbackFacts]]) -> None:
+        for entry in (change.entry for change in changes if change.entry):
+            rollout = self._rollout_of(entry)
+            if not rollout or not rollout.is_active:
+                continue
             try:
                 self._cluster.fail(entry.address, rollout.id)
             except Failure:
@@ -148,88 +128,97 @@ class Rollback:
                 if now and now.is_active:  # otherwise it ended by itself, or we lost the answer
                     raise
 
-    def _row(self, subject: Subject) -> JobReport:
-        return dataclasses.replace(
-            rows.for_address(subject.address, *subject.definition, self._request), change="changed"
-        )
-
-    def _carry_out(self, course: _Course) -> None:
-        subject, entry = course.subject, course.entry
-        options = self._request.head.config.options(entry.jobspec, self._request.env, entry.instance)
-        render = Render(subject.target, self._request.binary) if subject.target else None
-        job = JobContext(self._context, subject.address, options, subject.commands, render)
-        outcome = job.outcome_of(lambda: self._go_back(job, course))
-        row = dataclasses.replace(self._row(subject), fingerprint=course.entry.latest.fingerprint)
-        self._receipt.add(subject.address, row, outcome)
-
-    def _hold(self, courses: Sequence[_Course]) -> None:
+    def hold(self, changes: Sequence[Change[RollbackFacts]]) -> None:
         """This comes first, and in one write, so that no deploy undoes a rollback that was cut short."""
-        pins = [self._pin_for(course) for course in courses]
-        self._ledger.holds.change(lambda holds: functools.reduce(HoldList.with_pin, pins, holds))
+        pins = [self._pin_for(change.entry, change.facts.version) for change in changes if change.entry]
+        self.ledger.holds.change(lambda holds: functools.reduce(HoldList.with_pin, pins, holds))
 
-    def _pin_for(self, course: _Course) -> Pin:
-        entry, to = course.entry, course.destination.event if course.destination else None
-        record, old_pin = entry.latest, self._ledger.holds.current.pin_of(entry.address)
+    def _pin_for(self, entry: Entry, version: RollbackTarget | None) -> Pin:
+        record, to = entry.latest, version.event if version else None
+        old_pin = self._world.holds.pin_of(entry.address)
         if old_pin and record.origin_index:
             return replace(old_pin, to=to or old_pin.to)
-        actor, now = self._request.actor.name, int(time.time())
+        actor, now = self.run.actor.name, int(time.time())
         pin = Pin(entry.address, actor, now, record.commit, inputs_digest(record), record.spec, to)
         if record.origin_index:  # resumed and not deployed since, so git still has what was last tried
-            events = self._ledger.history.of(entry.address, entry)
+            events = self.ledger.history.of(entry.address, entry)
             tried = next((event for event in events if not event.origin_index), None)
             return replace(pin, commit=tried.commit, inputs="", fingerprint=tried.fingerprint) if tried else pin
         may_be_a_secrets_fault = to is None or to.secrets != record.secrets
         return pin if may_be_a_secrets_fault else replace(pin, fingerprint=record.fingerprint)
 
-    def _go_back(self, job: JobContext, course: _Course) -> Outcome:
-        entry, destination = job.record(course.entry), course.destination
-        if entry.is_under_way and not holding.is_rolling_back(entry):
-            job.note_in_history(entry, "failed")
-            entry = job.record(transitions.failed(entry))
-        if not destination:
-            pin = self._ledger.holds.current.pin_of(entry.address) or self._pin_for(course)
+
+class RollbackApplier:
+    """What takes one job back to an earlier version."""
+
+    def __init__(self, context: Context, planned: Change[RollbackFacts]) -> None:
+        assert planned.entry
+        self._world, self._planned_entry = context.world, planned.entry
+        self._job = JobContext(context, planned, context.plan.inventory.options_of(planned.entry))
+
+    def look_again(self, planned: Change[RollbackFacts], *, is_blocked: bool) -> Change[RollbackFacts]:
+        """Where it goes has been settled. Its row is about the version that it leaves."""
+        return dataclasses.replace(planned, fingerprint=self._planned_entry.latest.fingerprint)
+
+    def apply(self, change: Change[RollbackFacts]) -> Outcome:
+        job, entry, version = self._job, self._entry, change.facts.version
+        if not version:
+            pin = self._world.holds.pin_of(job.address)
+            assert pin
             message = f"it was {holding.describe_pin(pin)}, and stays as it is"
             return Outcome("held", problems=(warning("no-rollback", message, f"See {job.commands.line('history')}."),))
-        return submit.again_if_overtaken(
-            lambda: self._restore(job, entry, destination, course.subject), "the job kept changing in the cluster"
-        )
-
-    def _restore(self, job: JobContext, entry: Entry, destination: Destination, subject: Subject) -> Outcome:
-        live = self._cluster.job(job.address)
-        data = _as_sent(destination, live, job.options.preserve_meta)
-        attempt = Attempt(_record_of(destination, entry, data), secrets.token_hex(6))
-        problems = _caveats(destination, entry, data)
+        live = job.cluster.job(job.address)
+        data = _as_sent(version, live, job.options.preserve_meta)
+        attempt = Attempt(_record_of(version, entry, data), secrets.token_hex(6))
+        problems = _caveats(version, entry, data)
         is_there = live is not None and not live.is_stopped and digests.has_same_settings(NomadJob.of(data), live)
-        if (
-            live
-            and is_there
-            and evidence.health_now(self._cluster, job.address, live).state not in ("failed", "broken")
-        ):
-            found = replace(
-                attempt.record, registration=digests.registration_of(live, job.options.preserve_meta)
-            )  # as after an automatic revert
+        if live and is_there and not self._is_failing(live):  # as after an automatic revert
+            found = replace(attempt.record, registration=digests.registration_of(live, job.options.preserve_meta))
             entry = job.record(transitions.taken_up(entry, Attempt(found)))
         else:
             if is_there:
                 data = edits.stamped(data, attempt.id)
-            if live and entry.state == "deployed" and drift.is_drifted(entry, live, job.options):
-                edited = live_edits.edited_keys(self._cluster, entry, live, job.options) or {}
-                problems += filter(None, [live_edits.overwritten(edited, live, data, None, subject.source)])
-            source = payload.stored_source(data, attempt, is_public=destination.is_public)
-            entry = submit.register(job, entry, attempt, data, source, live, claims.read(self._cluster, job.address))
+            if live:
+                problems += self._overwritten_edits(entry, live, data)
+            claim = self._world.claim(job.address)
+            entry = submit.register(job, entry, attempt, data, live, claim, is_public=version.is_public)
         outcome = conclude(job, entry, watches=True, promotes="always")
-        detail = f"back to {destination.event.commit[:7] or f'version {destination.event.version}'}"
-        return Outcome(
-            outcome.result, ", ".join(filter(None, [detail, outcome.detail])), (*outcome.problems, *problems)
-        )
+        detail = f"back to {version.event.commit[:7] or f'version {version.event.version}'}"
+        if outcome.detail:
+            detail += f", {outcome.detail}"
+        return Outcome(outcome.result, detail, (*outcome.problems, *problems))
+
+    def finish(self, outcome: Outcome) -> Outcome:
+        """What runs now is not as HEAD has it, so HEAD vouches for none of its attributes."""
+        return dataclasses.replace(self._job.finish(outcome), rendered=None)
+
+    @computed_once
+    def _entry(self) -> Entry:
+        """The job's entry, once any attempt that was under way has been ended."""
+        entry = self._job.record(self._planned_entry)
+        if entry.is_under_way and not entry.is_rolling_back:
+            self._job.note_in_history(entry, "failed")
+            return self._job.record(transitions.failed(entry))
+        return entry
+
+    def _is_failing(self, live: NomadJob) -> bool:
+        return evidence.health_now(self._job.cluster, self._job.address, live).state in ("failed", "broken")
+
+    def _overwritten_edits(self, entry: Entry, live: NomadJob, sent: JobData) -> list[Problem]:
+        job = self._job
+        if entry.state != "deployed" or not drift.is_drifted(entry, live, job.options):
+            return []
+        edited = self._world.edits_by_hand(entry, live, job.options) or {}
+        view = SafeJob(None, job.rendered.sources.public_text if job.rendered else b"")
+        return live_edits.overwritten(edited, live, NomadJob.of(sent), view)
 
 
-def _record_of(destination: Destination, entry: Entry, sent: JobData) -> Record:
+def _record_of(version: RollbackTarget, entry: Entry, sent: JobData) -> Record:
     """It has no spec, so the next deploy compares with the live job. No trigger fires, its own or another job's."""
-    event, last = destination.event, entry.latest
-    has_present_secrets = destination.is_from_git or event.secrets == last.secrets
-    has_its_counts = NomadJob.of(sent).counts == NomadJob.of(destination.job).counts
-    is_as_git_had_it = has_present_secrets and has_its_counts and not destination.is_from_git
+    event, last = version.event, entry.latest
+    has_present_secrets = version.is_from_git or event.secrets == last.secrets
+    has_its_counts = NomadJob.of(sent).counts == NomadJob.of(version.job).counts
+    is_as_git_had_it = has_present_secrets and has_its_counts and not version.is_from_git
     return replace(
         last,
         commit=event.commit,
@@ -246,25 +235,25 @@ def _record_of(destination: Destination, entry: Entry, sent: JobData) -> Record:
     )
 
 
-def _as_sent(destination: Destination, live: NomadJob | None, kept_meta: Sequence[str]) -> JobData:
+def _as_sent(version: RollbackTarget, live: NomadJob | None, kept_meta: Sequence[str]) -> JobData:
     if not live:
-        return destination.job
-    job = edits.with_counts(edits.unstamped(destination.job), live.counts)
+        return version.job
+    job = edits.with_counts(edits.unstamped(version.job), live.counts)
     job = edits.with_meta_of(job, live.meta, kept_meta)
     return edits.stamped(job, live.meta[STAMP]) if STAMP in live.meta else job
 
 
-def _caveats(destination: Destination, entry: Entry, sent: JobData) -> list[Problem]:
+def _caveats(version: RollbackTarget, entry: Entry, sent: JobData) -> list[Problem]:
     problems = []
-    event, last = destination.event, entry.latest
-    if destination.is_from_git:
+    event, last = version.event, entry.latest
+    if version.is_from_git:
         message = f"Nomad no longer had version {event.version}, so it was made again from git, with this run's secrets"
         problems.append(warning("no-rollback", message, "Its files and public variables are the same."))
     elif event.secrets != last.secrets or (last.supplied and not last.secrets):
         certainty = "brings back" if event.secrets and last.secrets else "may bring back"
         hint = "If that one has been revoked, revert in git instead, which deploys the present one."
         problems.append(warning("older-secret", f"this {certainty} an older value of a secret", hint))
-    before, now = NomadJob.of(destination.job).counts, NomadJob.of(sent).counts
+    before, now = NomadJob.of(version.job).counts, NomadJob.of(sent).counts
     for name in (name for name in now if now[name] != before[name]):
         message = f"group `{name}` keeps its live count of {now[name]}; that version had {before[name]}"
         scale = nomad_command(entry.address, "job scale", entry.id, name, str(before[name]))

@@ -1,30 +1,24 @@
 """The two writes that start something in Nomad. Each is noted in the ledger first, so that a crash repeats neither."""
 
-import contextlib
+import json
 import time
-from collections.abc import Callable
 
+import msgspec
+
+from nomad_ci.core.problems import Failure
 from nomad_ci.deploy.context import JobContext
 from nomad_ci.ledger import claims, digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Intent, Registration
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.nomad.api import ClusterError
-from nomad_ci.nomad.cluster import Overtaken, Submission
+from nomad_ci.nomad.cluster import Submission
 from nomad_ci.nomad.job import JobData, NomadJob
-from nomad_ci.plan import recovery
-from nomad_ci.problems import Failure, failure
-from nomad_ci.results import Outcome
+from nomad_ci.plan.jobs import recovery
+
+COMMIT_MARK = "nomad_ci_commit"
 
 _LAUNCH_TRIES = 3
-_REGISTER_TRIES = 3
-
-
-def again_if_overtaken(look_and_register: Callable[[], Outcome], complaint: str) -> Outcome:
-    """An autoscaler, a person or Nomad's own revert can change the job between our look and our write."""
-    for _ in range(_REGISTER_TRIES):
-        with contextlib.suppress(Overtaken):
-            return look_and_register()
-    raise failure("nomad-refused", complaint, "Run again once it is quiet.")
+_LARGEST_SOURCE = 900_000  # past 1 MB Nomad drops it and shows the previous version's instead
 
 
 def register(
@@ -32,12 +26,13 @@ def register(
     entry: Entry,
     attempt: Attempt,
     data: JobData,
-    source: Submission,
     live: NomadJob | None,
     claim: Claim,
+    *,
+    is_public: bool,
 ) -> Entry:
     """Returns the entry once Nomad has the job. Raises `Overtaken` if the job is no longer `live`."""
-    intent = _intent(job, attempt, live)
+    intent, source = _intent(job, attempt, live), _stored_source(data, attempt, is_public=is_public)
     entry = job.record(transitions.submitting(entry, attempt, intent))
     try:
         claims.take(job.cluster, claim, job.ledger.owner, job.commands)
@@ -52,6 +47,26 @@ def register(
     except ClusterError as error:
         return job.record(_after_error(job, entry, error))
     return job.record(transitions.landed(entry, _registration(job, intent)))
+
+
+def _stored_source(sent: JobData, attempt: Attempt, *, is_public: bool) -> Submission:
+    """The source for Nomad's UI, whose Start submits it again. So it is the very job that is sent, or no job at all."""
+    commit = attempt.record.commit
+    marks = {recovery.ATTEMPT_MARK: attempt.id, COMMIT_MARK: commit}
+    source = msgspec.json.format(json.dumps(sent))  # several times as fast as `indent`
+    if len(source) > _LARGEST_SOURCE:
+        why = "is too large to store"
+    elif not is_public:
+        why = "holds secrets, and so is not stored"
+    else:
+        return Submission(source, "json", marks)
+    note = f"# Deployed by nomad-ci at commit {commit}. The job {why}.\n# To start it, deploy it with --repair.\n"
+    return Submission(note, "hcl2", marks)
+
+
+def is_whole_job(source: Submission) -> bool:
+    """Whether a stored source is one that we wrote for a job without secrets."""
+    return source.format == "json" and COMMIT_MARK in source.variable_flags
 
 
 def _intent(job: JobContext, attempt: Attempt, live: NomadJob | None) -> Intent:

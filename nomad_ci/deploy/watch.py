@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
+from nomad_ci.core.address import Address
+from nomad_ci.core.results import HIDDEN
 from nomad_ci.ledger.entry import Registration
 from nomad_ci.nomad import evidence
 from nomad_ci.nomad.allocation import Culprit
@@ -16,7 +17,6 @@ from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health, judge
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.nomad.rollout import Deployment
-from nomad_ci.results import HIDDEN
 from nomad_ci.secrecy import mask_line
 
 STEADY_SECONDS = 3.0  # how long tasks must stay up where no deployment has vouched for them

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from nomad_ci.problems import failure
+from nomad_ci.core.problems import failure
 
 _HUNK = re.compile(rb"(?m)^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 _WHATEVER_THE_CONFIG = ("--no-color", "--no-ext-diff", "--no-textconv", "--text", "--diff-algorithm=myers")
@@ -44,7 +44,7 @@ def _count_common(old: Iterable[str], new: Iterable[str]) -> int:
 
 
 def _ask_git(old: Sequence[str], new: Sequence[str]) -> bytes:
-    """Each line is written as a number, so no secret reaches the disk."""
+    """git's diff of two texts. Each line is written as a number, so no secret reaches the disk."""
     numbers: dict[str, int] = {}
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     with tempfile.TemporaryDirectory(prefix="nomad-ci-") as folder:
@@ -60,7 +60,10 @@ def _ask_git(old: Sequence[str], new: Sequence[str]) -> bytes:
 
 
 def _positions(offset: int, start: bytes, count: bytes) -> range:
-    """git counts lines from 1, and gives an empty run the number of the line before it."""
+    """The positions that one side of a hunk covers.
+
+    git counts lines from 1, and gives an empty run the number of the line before it.
+    """
     length = int(count or 1)
     first = offset + int(start)
     if length:

@@ -7,9 +7,9 @@ import threading
 from collections import deque
 from collections.abc import Mapping
 
-from nomad_ci import limits
+from nomad_ci.core import limits
+from nomad_ci.core.problems import Problem, failure
 from nomad_ci.git.repository import GitError, Repository
-from nomad_ci.problems import Problem, failure
 
 _SECONDS_TO_EXIT = 5
 _HINT = (

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Self
 
-from nomad_ci.problems import Failure, Problem, failure
+from nomad_ci.core.problems import Failure, Problem, failure
 
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _INSTALL = "Install git 2.31 or later."
@@ -178,6 +178,20 @@ class Repository:
         if self.is_shallow():
             return None
         return False
+
+    def is_on_branch(self, commit: str, branch: str) -> bool:
+        """The branch is `origin`'s, where that has it. A local one may have commits that were never pushed."""
+
+        def leads_to(tip: str) -> bool:
+            return commit == tip or bool(self.is_ancestor(commit, tip))
+
+        tracked = self.find_commit(f"refs/remotes/origin/{branch}")
+        if tracked and leads_to(tracked):
+            return True
+        if listing := self.ask("ls-remote", "origin", f"refs/heads/{branch}"):
+            return leads_to(listing.split()[0])
+        local = self.find_commit(f"refs/heads/{branch}")
+        return not tracked and local is not None and leads_to(local)
 
     def fetch_history(self, commit: str) -> None:
         """Fetches what `origin` has that is not here. A shallow clone gets all that leads to the commit."""

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
-from nomad_ci import disk, globs, limits
+from nomad_ci.core import disk, globs, limits
+from nomad_ci.core.problems import Failure, Problem
 from nomad_ci.git.blobs import BlobReader
 from nomad_ci.git.repository import Repository, join_records, split_records
-from nomad_ci.problems import failure
 
 LOCK_FILE = "nomad-ci.lock"
 FILE_MODE, SYMLINK_MODE, SUBMODULE_MODE = "100644", "120000", "160000"
@@ -27,6 +27,10 @@ class Resolved(NamedTuple):
     kind: Literal["file", "folder", "missing", "outside", "loop"]
     path: str
     links: tuple[str, ...] = ()
+
+
+class MissingSubmodule(Failure):
+    """A path leads into a submodule that is not checked out, so whether it exists cannot be told."""
 
 
 class Tree:
@@ -246,12 +250,9 @@ class Tree:
             if mount not in self._submodules:
                 repository, commit = self.repository.submodule(mount), self.oid(mount)
                 if not repository or not repository.find_commit(commit):
-                    raise failure(
-                        "missing-file",
-                        f"a job reads from this submodule, whose commit {commit[:12]} is not checked out",
-                        "Run `git submodule update --init`. In a workflow, check out with `submodules: true`.",
-                        mount,
-                    )
+                    message = f"a job reads from this submodule, whose commit {commit[:12]} is not checked out"
+                    hint = "Run `git submodule update --init`. In a workflow, check out with `submodules: true`."
+                    raise MissingSubmodule(Problem("missing-file", message, hint, mount))
                 self._submodules[mount] = Tree.at(repository, commit)
             return self._submodules[mount]
 

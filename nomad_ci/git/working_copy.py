@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
-from nomad_ci import disk
+from nomad_ci.core import disk
 from nomad_ci.git.repository import Repository, join_records, split_records
 from nomad_ci.git.tree import FILE_MODE, LOCK_FILE, SUBMODULE_MODE, SYMLINK_MODE, Item, Tree
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from github import Auth, Github, GithubException
 from github.IssueComment import IssueComment
 
-from nomad_ci import limits
+from nomad_ci.core import limits
 from nomad_ci.github.connection import Connection, Refusal
 from nomad_ci.github.event import Event
 from nomad_ci.report.markdown import COMMENT_LIMIT, comment_length

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import requests
 
-from nomad_ci.problems import Failure, failure
+from nomad_ci.core.problems import Failure, failure
 
 T = TypeVar("T")
 

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from nomad_ci import disk
-from nomad_ci.git import branches
+from nomad_ci.core import disk
+from nomad_ci.core.problems import failure
 from nomad_ci.git.repository import Repository
-from nomad_ci.problems import failure
 
 _DEPENDABOT = "dependabot[bot]"
 _UNMERGED_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment", "merge_group")
@@ -111,7 +110,7 @@ class Event:
             return
         # A comment or a check starts on the default branch, but its workflow can check out any pull request.
         commit, branch = repository.commit("HEAD"), str(self.field("repository.default_branch"))
-        if not branches.is_on(repository, commit, branch):
+        if not repository.is_on_branch(commit, branch):
             message = f"on `{self.name}`, `{command}` is refused unless the checkout is merged into `{branch}`"
             raise failure("usage", f"{message}, and {commit[:7]} is not", hint)
 

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.core.results import JobReport, Report
 from nomad_ci.github.event import Event
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.results import JobReport, Report
 
 _IN_THE_CONFIG = ("workdir", "var_files", "runtime_files", "trigger_files", "trigger_jobs", "home", "always")
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from nomad_ci.core.problems import some_of
+from nomad_ci.core.results import Report
 from nomad_ci.git.repository import Repository
 from nomad_ci.lock import diff
 from nomad_ci.lock.snapshot import Snapshot, Workspace
-from nomad_ci.problems import some_of
-from nomad_ci.results import Report
 
 MOST_COMMITS = 50
 

@@ -2,8 +2,8 @@
 
 import requests
 
+from nomad_ci.core.problems import failure
 from nomad_ci.github.connection import Connection, Refusal
-from nomad_ci.problems import failure
 
 _TIMEOUT_SECONDS = 30
 _NOT_ISSUED = "no OIDC token was issued"

@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from nomad_ci.core.problems import Failure, failure, warning
+from nomad_ci.core.results import Report
 from nomad_ci.git.repository import Repository
 from nomad_ci.github import links, merges, receipts
 from nomad_ci.github.connection import Connection
 from nomad_ci.github.event import Event
 from nomad_ci.github.merges import Merge
 from nomad_ci.lock.snapshot import Snapshot, Workspace
-from nomad_ci.problems import Failure, failure, warning
 from nomad_ci.report import markdown, wording
-from nomad_ci.results import Report
 
 if TYPE_CHECKING:
     from nomad_ci.github.comment import Body, Comments, Posted, Receipt

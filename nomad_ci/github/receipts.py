@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import msgspec
 
-from nomad_ci.address import Kind
-from nomad_ci.problems import Problem
-from nomad_ci.results import FAILURES, Delta, JobReport, Report, Result
+from nomad_ci.core.address import Kind
+from nomad_ci.core.problems import Problem
+from nomad_ci.core.results import FAILURES, Delta, JobReport, Report, Result
 
 _UNSETTLED: tuple[Result, ...] = ("failed", "timed_out", "blocked", "held", "awaiting_promotion")
 _SUBMITTED: tuple[Result, ...] = ("deployed", "awaiting_promotion", "stopped")

@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Callable, Iterator
 
+from nomad_ci.core.problems import Failure, failure
 from nomad_ci.git.repository import Repository
 from nomad_ci.github.merges import MOST_COMMITS
 from nomad_ci.plan import saved
 from nomad_ci.plan.saved import SavedPlan
-from nomad_ci.problems import Failure, failure
 
 Lookup = Callable[[str], tuple[int, str] | None]  # for a commit, its pull request and the plan saved in our comment
 

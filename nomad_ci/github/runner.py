@@ -5,7 +5,7 @@ import secrets
 import tempfile
 from collections.abc import Iterable, Mapping
 
-from nomad_ci.problems import Problem, failure
+from nomad_ci.core.problems import Problem, failure
 from nomad_ci.report import wording
 from nomad_ci.report.escaping import printable
 

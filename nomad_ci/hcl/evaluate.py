@@ -8,15 +8,17 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Protocol
 
-from nomad_ci import limits
-from nomad_ci.hcl import collection_functions, encoding_functions, nodes, string_functions, types, values
+from nomad_ci.core import limits
+from nomad_ci.hcl import nodes, types, values
+from nomad_ci.hcl.functions.nomad_dialect import FUNCTIONS
 from nomad_ci.hcl.nodes import Expression, HclError, LimitError, Step
 from nomad_ci.hcl.values import UNKNOWN, Unknown, Value, for_each_option, to_bool, to_number
 
 Scope = Mapping[str, Value]
 
-FUNCTIONS = collection_functions.FUNCTIONS | encoding_functions.FUNCTIONS | string_functions.FUNCTIONS
 _CHARACTERS_PER_STEP = 100
+
+_signature = functools.cache(inspect.signature)
 
 
 def _divide(left: values.Number, right: values.Number) -> Fraction:
@@ -194,7 +196,7 @@ class Evaluator:
         return [self._traverse(item, steps, scope) for item in items]
 
     def truth(self, condition: Expression, scope: Scope) -> bool | None:
-        """None when only run time can tell."""
+        """Whether a condition holds. None when only run time can tell."""
         verdict = for_each_option(to_bool, self.evaluate(condition, scope))
         if isinstance(verdict, bool):
             return verdict
@@ -263,7 +265,7 @@ class Evaluator:
         return _uncertain_loop_value(loop, results)
 
     def arguments(self, call: nodes.Call, scope: Scope) -> list[Value] | None:
-        """None when even their number is unknown."""
+        """The values of a call's arguments. None when even their number is unknown."""
         arguments = [self.evaluate(argument, scope) for argument in call.arguments]
         if not call.expands_last:
             return arguments
@@ -295,14 +297,7 @@ class Evaluator:
             self._sized(argument)
         if name in ("length", "index") and arguments and isinstance(arguments[0], dict):
             self._doubts += 1  # these work on a map and fail on an object, which we do not tell apart
-        try:
-            _signature(name).bind(*arguments)
-        except TypeError:
-            raise HclError(f"`{name}` does not take {len(arguments)} argument(s)") from None
-        try:
-            return for_each_option(FUNCTIONS[name], *arguments)
-        except HclError as error:
-            raise type(error)(f"in `{name}`, {error.message}") from None
+        return call_function(name, FUNCTIONS[name], arguments)
 
     def _attempt(self, call: nodes.Call, scope: Scope) -> Value:
         """`try` and `can`. What is not wholly known may yet fail, so the next argument stays possible."""
@@ -329,8 +324,20 @@ class Evaluator:
         return values.one_of(possible)
 
 
+def call_function(name: str, function: Callable[..., Value], arguments: list[Value]) -> Value:
+    """Calls a function of either dialect, and names it in any error."""
+    try:
+        _signature(function).bind(*arguments)
+    except TypeError:
+        raise HclError(f"`{name}` does not take {len(arguments)} argument(s)") from None
+    try:
+        return for_each_option(function, *arguments)
+    except HclError as error:
+        raise type(error)(f"in `{name}`, {error.message}", hint=error.hint) from None
+
+
 def _left_for_the_client(root: str, steps: tuple[Step, ...]) -> Value:
-    """Nomad leaves a name such as `attr.cpu.arch` in the text, for the client to fill in."""
+    """The text of a reference such as `attr.cpu.arch`, which Nomad leaves for the client to fill in."""
     names = [root]
     for step in steps:
         if step.kind != "attribute" or not isinstance(step.key, nodes.Literal):
@@ -370,11 +377,6 @@ def _with_strings(value: Value) -> Value:
     if isinstance(value, int | Fraction):
         return values.concatenate([value])
     return value
-
-
-@functools.cache
-def _signature(name: str) -> inspect.Signature:
-    return inspect.signature(FUNCTIONS[name])
 
 
 def _splat_reach(splat: Step, following: tuple[Step, ...]) -> int:

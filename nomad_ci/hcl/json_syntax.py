@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from nomad_ci import limits
+from nomad_ci.core import limits
 from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitError
 from nomad_ci.hcl.parse import parse_expression, parse_template
@@ -104,7 +104,10 @@ class _Reader:
                 yield Attribute(name, self.expression(value, templates), offset)
 
     def body(self, members: Members) -> nodes.Body:
-        """Without Nomad's schema a block looks like a map. Only `dynamic` blocks need telling apart."""
+        """The statements of a block.
+
+        Without Nomad's schema a block looks like a map. Only `dynamic` blocks need telling apart.
+        """
         items: list[Attribute | Block] = []
         for name, value in members:
             offset = self.locate(name)

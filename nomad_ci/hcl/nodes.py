@@ -23,6 +23,7 @@ class HclError(Exception):
         self.message = message
         self.offset = offset
         self.hint = hint
+        self.names_template = False  # whether the message says in which inner template the mistake lies
 
 
 class LimitError(HclError):
@@ -216,7 +217,10 @@ def calls(root: Node, names: frozenset[str]) -> Iterator[Call]:
 
 
 def reference(node: Node) -> tuple[str, list[str]]:
-    """For `var.db["user"]`: `var`, and the keys that are written out. Empty for what is no such reference."""
+    """The root and the written keys of a reference such as `var.db["user"]`. Both are empty for any other node.
+
+    The root and the written keys of a reference such as `var.db["user"]`. Both are empty for any other node.
+    """
     if not isinstance(node, Traversal):
         return "", []
     keys = [step.key.value for step in node.steps if isinstance(step.key, Literal) and isinstance(step.key.value, str)]

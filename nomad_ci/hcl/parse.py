@@ -2,13 +2,16 @@
 
 import bisect
 import itertools
+import threading
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from nomad_ci import limits
-from nomad_ci.hcl import grammar, nodes
-from nomad_ci.hcl.grammar import Token, Tree, UnexpectedInput
+import hcl2
+from lark import Token, Tree, UnexpectedInput
+
+from nomad_ci.core import limits
+from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitError, Step
 from nomad_ci.hcl.scan import Atom, Scan, scan_body, scan_template
 from nomad_ci.hcl.values import parse_number
@@ -18,7 +21,15 @@ _POSTFIX_RULES = ("index_expr_term", "get_attr_expr_term", "attr_splat_expr_term
 _NEWLINE = "new_line_or_comment"
 _NOTHING, _TRUE = nodes.Literal(None), nodes.Literal(True)
 
+# python-hcl2 builds its parser on first use, which takes seconds until it has cached it. One thread is enough for that.
+_parsing = threading.Lock()
+
 Branch = Tree[Token]
+
+
+def load_parser() -> None:
+    """Has python-hcl2 load its parser now, so that processes which start later need not each build it."""
+    parse("")
 
 
 def parse(source: str) -> Block:
@@ -27,7 +38,7 @@ def parse(source: str) -> Block:
 
 
 def parse_template(source: str, offset: int | None = None) -> Expression:
-    """With `offset`, every node is placed there: the text is a string inside a larger file."""
+    """Text with interpolations. For a string inside a larger file, `offset` is where every node is placed."""
     scan = scan_template(source)
     if offset is not None:
         scan.offsets = [offset] * len(scan.offsets)
@@ -51,7 +62,8 @@ def parse_expression(source: str) -> Expression:
 def _parse(source: str, scan: Scan) -> Block:
     builder, text = _Builder(scan), "".join(scan.pieces)
     try:
-        tree = grammar.parse(text)
+        with _parsing:
+            tree = hcl2.parses_to_tree(text)
     except UnexpectedInput as error:
         position = error.pos_in_stream or 0
         offset = builder.source_offset(position)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
-from nomad_ci import limits
+from nomad_ci.core import limits
 from nomad_ci.hcl import nodes, values
 from nomad_ci.hcl.evaluate import Evaluator, Scope
 from nomad_ci.hcl.nodes import Attribute, Block, Call, HclError, LimitError, Node

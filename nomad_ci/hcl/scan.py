@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from nomad_ci import limits
+from nomad_ci.core import limits
 from nomad_ci.hcl import nodes, strings
 from nomad_ci.hcl.nodes import Attribute, HclError, LimitError
 

@@ -4,10 +4,9 @@ import re
 from typing import NamedTuple
 
 from nomad_ci.hcl.nodes import HclError
-from nomad_ci.regexes import lazy_regex
 
 _ESCAPES = {"\\n": "\n", "\\r": "\r", "\\t": "\t", '\\"': '"', "\\\\": "\\"}
-_LINE = lazy_regex(r"[^\n]*\n|[^\n]+")
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 class Run(NamedTuple):
@@ -30,7 +29,10 @@ def unescape(escape: str, offset: int) -> str:
 
 
 def trim(runs: list[Run], *, by_line: bool, dedent: bool) -> list[str]:
-    """In a heredoc a strip marker reaches only as far as its own line."""
+    """Each run's text, once strip markers and a heredoc's indentation are applied.
+
+    In a heredoc a strip marker reaches only as far as its own line.
+    """
     if not dedent and not any(run.strip_start or run.strip_end for run in runs):
         return [run.text for run in runs]
     pieces = [_stripped_lines(run, by_line) for run in runs]

@@ -9,7 +9,7 @@ from decimal import Context, Decimal, Inexact
 from fractions import Fraction
 from typing import Any
 
-from nomad_ci import limits
+from nomad_ci.core import limits
 from nomad_ci.hcl.nodes import HclError, LimitError
 
 # None, bool, int, Fraction, str, list, Set, dict, Unknown or OneOf

@@ -1,12 +1,12 @@
 """Claims in the cluster. Each is in its job's own namespace, where every project that could reach the job will look."""
 
-from nomad_ci.address import Address
-from nomad_ci.digests import digest
-from nomad_ci.hints import Commands
+from nomad_ci.core.address import Address
+from nomad_ci.core.digests import digest
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import Failure
 from nomad_ci.ledger.owner import Claim, Owner, owned_elsewhere
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
-from nomad_ci.problems import Failure
 
 
 def _location(job: Address) -> tuple[Place, str]:

@@ -6,7 +6,7 @@ never change, however fields come to be labelled for people.
 
 from collections.abc import Collection
 
-from nomad_ci.digests import digest
+from nomad_ci.core.digests import digest
 from nomad_ci.ledger.entry import Registration, SpecDigest
 from nomad_ci.nomad import edits
 from nomad_ci.nomad.fields import Key, Naming, flatten

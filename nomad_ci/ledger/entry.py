@@ -9,8 +9,8 @@ from typing import Literal
 
 import msgspec
 
-from nomad_ci.address import Address, Kind, key_of
-from nomad_ci.shape import Shape
+from nomad_ci.core.address import Address, Kind, key_of
+from nomad_ci.core.shape import Shape
 
 State = Literal[
     "pending",  # nothing of ours has reached Nomad
@@ -64,6 +64,16 @@ class Registration(Stored, frozen=True):
     differed_at_adoption: bool = False
     time: int = 0
     secrets: str = ""  # for a one-shot job, the digest of those that it was sent with
+
+
+class Release(Stored, frozen=True):
+    """What one job is made from: a commit, and the public values given to it.
+
+    A value from a NOMAD_VAR_* has that prefix in its name.
+    """
+
+    commit: str
+    vars: Mapping[str, str] = {}
 
 
 class Record(Stored, frozen=True):
@@ -179,6 +189,10 @@ class Entry(Stored, frozen=True):
         return self.state in ("submitting", "launching")
 
     @property
+    def is_rolling_back(self) -> bool:
+        return self.is_under_way and self.latest.origin_index > 0
+
+    @property
     def is_under_way(self) -> bool:
         return self.is_in_doubt or self.state in ("watching", "awaiting_promotion")
 
@@ -189,3 +203,6 @@ class Entry(Stored, frozen=True):
     @property
     def must_launch(self) -> bool:
         return self.attempt is not None and self.attempt.must_launch
+
+
+Entries = Mapping[Address, Entry]

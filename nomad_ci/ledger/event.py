@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from nomad_ci.ledger.entry import Record, Stored
+from nomad_ci.core.results import Result
+from nomad_ci.ledger.entry import Record, Release, Stored
 from nomad_ci.ledger.owner import Actor
 from nomad_ci.ledger.supplied import without_secrets
-from nomad_ci.results import Result
 
 
 class Event(Stored, frozen=True):
@@ -30,6 +30,10 @@ class Event(Stored, frozen=True):
     spec: str = ""
     secrets: str = ""
     is_unproven: bool = False
+
+    @property
+    def release(self) -> Release:
+        return Release(self.commit, self.vars)
 
     @property
     def is_healthy(self) -> bool:

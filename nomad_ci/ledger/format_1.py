@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
+from nomad_ci.core.shape import Shape
 from nomad_ci.ledger.entry import Attempt, Entry, Given, Intent, Record, Registration, SpecDigest, State
 from nomad_ci.ledger.supplied import condensed, shortened, without_secrets
-from nomad_ci.shape import Shape
 
 _OVERRIDE_MARK = "flag "
 _DIFFERED_AT_ADOPTION = {"spec": "differs"}

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import msgspec
 
+from nomad_ci.core.problems import failure
 from nomad_ci.ledger import format_1
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.owner import Owner
-from nomad_ci.problems import failure
 
 FORMAT = 2
 

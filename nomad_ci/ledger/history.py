@@ -6,15 +6,15 @@ from collections.abc import Iterable
 import msgspec
 from msgspec.structs import replace
 
-from nomad_ci.address import Address
-from nomad_ci.digests import digest
+from nomad_ci.core.address import Address
+from nomad_ci.core.digests import digest
+from nomad_ci.core.limits import VARIABLE_BYTES
+from nomad_ci.core.problems import Failure, Problem, failure, warning
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.event import Event, event_of
 from nomad_ci.ledger.owner import Owner
-from nomad_ci.limits import VARIABLE_BYTES
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict, Variable
-from nomad_ci.problems import Failure, Problem, failure, warning
 
 FORMAT = 1
 MOST_EVENTS = 25

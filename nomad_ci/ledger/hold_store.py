@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import msgspec
 
+from nomad_ci.core.limits import VARIABLE_BYTES
+from nomad_ci.core.problems import failure
 from nomad_ci.ledger.holds import HoldList
 from nomad_ci.ledger.owner import Owner
-from nomad_ci.limits import VARIABLE_BYTES
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
-from nomad_ci.problems import failure
 
 FORMAT = 1
 

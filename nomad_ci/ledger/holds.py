@@ -3,8 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from nomad_ci.address import Address
-from nomad_ci.digests import digest
+from nomad_ci.core.address import Address
+from nomad_ci.core.digests import digest
 from nomad_ci.ledger.entry import Record, SpecDigest, Stored
 from nomad_ci.ledger.event import Event
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+from nomad_ci.core.problems import Failure, failure
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad.cluster import Conflict, Variable
-from nomad_ci.problems import Failure, failure
 
 LEASE_SECONDS = 30.0
 LONGEST_WAIT_SECONDS = 2 * 3600

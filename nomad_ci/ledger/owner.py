@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from nomad_ci.address import NOUNS, Address, Kind
-from nomad_ci.digests import digest
-from nomad_ci.hints import Commands
+from nomad_ci.core.address import NOUNS, Address, Kind
+from nomad_ci.core.digests import digest
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import Problem
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.problems import Problem
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from nomad_ci.address import Address
-from nomad_ci.digests import digest
-from nomad_ci.hints import pasteable
+from nomad_ci.core.address import Address
+from nomad_ci.core.digests import digest
+from nomad_ci.core.hints import pasteable
+from nomad_ci.core.limits import VARIABLE_BYTES
+from nomad_ci.core.problems import Failure, Problem, failure, warning
 from nomad_ci.ledger import formats, transitions
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import FORMAT, Header
@@ -18,10 +20,8 @@ from nomad_ci.ledger.history import History
 from nomad_ci.ledger.hold_store import Holds
 from nomad_ci.ledger.owner import Owner
 from nomad_ci.ledger.supplied import without_secrets
-from nomad_ci.limits import VARIABLE_BYTES
 from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
-from nomad_ci.problems import Failure, Problem, failure, warning
 
 Page = dict[str, str]  # entries as text, by key
 

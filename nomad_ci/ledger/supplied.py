@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from nomad_ci.digests import digest
+from nomad_ci.core.digests import digest
 from nomad_ci.ledger.entry import Given
 from nomad_ci.secrecy import is_secret_variable
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
 from nomad_ci.ledger.entry import Attempt, Entry, Intent, Record, Registration
 from nomad_ci.ledger.supplied import without_secrets
 

@@ -7,16 +7,27 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from nomad_ci import disk
 from nomad_ci.config.settings import CONFIG_FILE, Config, SourceOptions
+from nomad_ci.core import disk
+from nomad_ci.core.cache import Cache
+from nomad_ci.core.hints import pasteable
+from nomad_ci.core.problems import Failure, Problem
+from nomad_ci.core.shape import Shape
 from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
-from nomad_ci.hints import pasteable
 from nomad_ci.lock import consistency, discovery, file_format, observations
-from nomad_ci.lock.cache import Cache
-from nomad_ci.lock.model import Job, Lock, Resource, Unreadable, Variable
-from nomad_ci.problems import Failure, Problem
-from nomad_ci.shape import Shape
+from nomad_ci.lock.model import (
+    NAMED_AS_VAR_FILE,
+    READ_BY_JOB,
+    Job,
+    JobspecProblem,
+    Lock,
+    Resource,
+    Unreadable,
+    Variable,
+    absence_message,
+    without_fix,
+)
 
 StoredAnalysis = Mapping[str, Any]  # one jobspec's analysis as JSON, the form in which the cache holds it
 
@@ -57,7 +68,7 @@ def read_config(tree: Tree, cache: Cache) -> Config | None:
 
 
 def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None = None) -> Lock:
-    """`among` limits the search for jobspecs and resources to some of the tree's paths."""
+    """A tree's lock. `among` limits the search for jobspecs and resources to some of its paths."""
     searched = tree.entries if among is None else list(among)
     candidates = list(_candidates(tree, config, searched))
     analyses = _analyses(tree, cache, candidates)
@@ -66,13 +77,13 @@ def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None 
     jobless: list[_Jobless] = []
     for candidate in candidates:
         analysis = analyses[candidate.key]
-        problems = [_placed(tree, candidate, Problem(**fields)) for fields in analysis.get("problems", ())]
+        problems = [_placed(tree, candidate, problem) for problem in _problems(analysis)]
         if "job" in analysis:
-            jobs.append(_shared_job(cache, candidate, analysis["job"]))
+            jobs.append(_job(candidate, analysis["job"]))
             notices += problems
         else:
             jobless.append(_Jobless(candidate, analysis.get("id"), problems))
-    unreadable = list(_unreadable(tree, cache, jobless))
+    unreadable = list(_unreadable(tree, jobless))
     jobs, duplicates = consistency.without_duplicates(jobs)
     resources: list[Resource] = []
     if config.resource_matchers:
@@ -89,25 +100,26 @@ def build(tree: Tree, config: Config, cache: Cache, among: Iterable[str] | None 
     return replace(lock, notices=(*notices, *consistency.check_config(config, lock, tree.entries)))
 
 
-def _unreadable(tree: Tree, cache: Cache, jobless: list[_Jobless]) -> Iterator[Unreadable]:
-    """The written lock tells a broken jobspec from a file that never was one. It adds errors, and never a job."""
+def _unreadable(tree: Tree, jobless: list[_Jobless]) -> Iterator[Unreadable]:
+    """The jobspecs that are broken. The written lock tells them from files that never were one, and adds no job."""
     if not jobless:
         return
     recorded = file_format.RecordedJobs(tree.read_lock())
     for candidate, apparent_id, problems in jobless:
         recorded_id = recorded.id_at(candidate.env, candidate.jobspec, candidate.instance)
         if recorded_id and not problems:
-            from nomad_ci.lock import lapsed
+            from nomad_ci.lock import missing_job_block
 
-            problems = lapsed.problems(tree, cache, candidate.jobspec, candidate.source, recorded_id)
-        if problems:
-            job_id = apparent_id or recorded_id or candidate.jobspec
-            if candidate.instance:  # its label is that of every instance
-                job_id = recorded_id or candidate.instance
-                problems = [
-                    replace(item, message=f"{item.message} (instance `{candidate.instance}`)") for item in problems
-                ]
-            yield Unreadable(candidate.env, candidate.jobspec, job_id, tuple(problems), instance=candidate.instance)
+            problems = missing_job_block.problems(tree, candidate.jobspec, candidate.source, recorded_id)
+        if not problems:
+            continue
+        fix = problems[0].fix if isinstance(problems[0], JobspecProblem) else None
+        shown = tuple(map(without_fix, problems))
+        job_id = apparent_id or recorded_id or candidate.jobspec
+        if candidate.instance:  # its label is that of every instance
+            job_id = recorded_id or candidate.instance
+            shown = tuple(replace(item, message=f"{item.message} (instance `{candidate.instance}`)") for item in shown)
+        yield Unreadable(candidate.env, candidate.jobspec, job_id, shown, instance=candidate.instance, fix=fix)
 
 
 def _candidates(tree: Tree, config: Config, paths: Iterable[str]) -> Iterator[Candidate]:
@@ -142,7 +154,7 @@ def _analyses(tree: Tree, cache: Cache, candidates: list[Candidate]) -> dict[str
             pending[candidate.key] = candidate
         else:
             analyses[candidate.key] = cached
-    for key, analysis in _analyse(tree, cache, list(pending.values())):
+    for key, analysis in _analyse(tree, list(pending.values())):
         analyses[key] = analysis
         if "observations" in analysis:
             earlier = cache.get(key) or []
@@ -158,7 +170,7 @@ def _cached(tree: Tree, cache: Cache, key: str) -> StoredAnalysis | None:
     return None
 
 
-def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[tuple[str, StoredAnalysis]]:
+def _analyse(tree: Tree, candidates: list[Candidate]) -> Iterator[tuple[str, StoredAnalysis]]:
     requests = {}
     for candidate in candidates:
         try:
@@ -176,7 +188,7 @@ def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[
         return
     from nomad_ci.lock import batch  # importing the parser takes longer than a whole warm run
 
-    answers = batch.analyse(tree, cache, list(requests.values()))
+    answers = batch.analyse(tree, list(requests.values()))
     for (key, (jobspec, content, _)), (analysed, seen) in zip(requests.items(), answers, strict=True):
         if isinstance(analysed, Failure):
             yield key, _failed(discovery.apparent_id(jobspec, content), analysed)
@@ -184,11 +196,12 @@ def _analyse(tree: Tree, cache: Cache, candidates: list[Candidate]) -> Iterator[
             yield key, {"observations": seen}
         else:
             job = {name: value for name, value in analysed.job._asdict().items() if value and name != "env"}
-            yield key, {"observations": seen, "job": job, "problems": [vars(item) for item in analysed.warnings]}
+            warnings = [vars(without_fix(item)) for item in analysed.warnings]
+            yield key, {"observations": seen, "job": job, "warnings": warnings}
 
 
 def _jobspec_content(tree: Tree, candidate: Candidate) -> bytes | None:
-    """None for a file that holds no job."""
+    """A candidate's content. None for a file that holds no job."""
     content = tree.read(candidate.source)
     if discovery.may_hold_job(candidate.jobspec, content):
         return content
@@ -199,19 +212,14 @@ def _jobspec_content(tree: Tree, candidate: Candidate) -> bytes | None:
 
 
 def _failed(job_id: str | None, error: Failure) -> StoredAnalysis:
-    """Errors are not cached: they are rare, and soon mended."""
-    return {"id": job_id, "problems": [vars(problem) for problem in error.problems]}
+    """The analysis of a jobspec with errors. It is not cached: errors are rare, and soon mended."""
+    return {"id": job_id, "errors": error.problems}
 
 
-def _shared_job(cache: Cache, candidate: Candidate, fields: Mapping[str, Any]) -> Job:
-    """A plan builds the locks of two commits, which have nearly all their jobs in common."""
-    key = (candidate.key, candidate.env, candidate.instance)
-    made_from, job = cache.restored.get(key, (None, None))
-    if made_from is not fields:
-        job = _job(candidate, fields)
-        cache.restored[key] = (fields, job)
-    assert isinstance(job, Job)
-    return job
+def _problems(analysis: StoredAnalysis) -> Iterable[Problem]:
+    if "errors" in analysis:
+        return list(analysis["errors"])
+    return [Problem(**fields) for fields in analysis.get("warnings", ())]
 
 
 def _job(candidate: Candidate, fields: Mapping[str, Any]) -> Job:
@@ -223,13 +231,20 @@ def _job(candidate: Candidate, fields: Mapping[str, Any]) -> Job:
 
 
 def _placed(tree: Tree, candidate: Candidate, problem: Problem) -> Problem:
-    """A missing file comes with its own path. If it is there on disk, the fault is that git will not commit it."""
+    """The problem at its jobspec. A missing file comes with its own path, and may only be missing from git."""
     wanted = problem.path
     if problem.code != "missing-file" or not wanted or wanted == candidate.jobspec or wanted in tree.entries:
         return replace(problem, path=wanted or candidate.jobspec)
     problem = replace(problem, path=candidate.jobspec)
     if not os.path.isfile(os.path.join(tree.repository.root, wanted)):
         return problem
+    return _uncommitted(tree, candidate, wanted, problem.line)
+
+
+def _uncommitted(tree: Tree, candidate: Candidate, wanted: str, line: int | None) -> Problem:
+    subject = READ_BY_JOB
+    if line is None:  # the config names it, and no call does
+        subject = NAMED_AS_VAR_FILE
     command = ["git", "add"]
     if tree.repository.ask("check-ignore", "--quiet", "--", wanted) is not None:
         state = "git ignores"
@@ -238,8 +253,8 @@ def _placed(tree: Tree, candidate: Candidate, problem: Problem) -> Problem:
         state = "is not in the commit"
     else:
         state = "has not been added to git"
-    message = problem.message.replace("does not exist", state)
+    message = absence_message(subject, wanted, state)
     hint = (
         f"Run {pasteable(*command, '--', wanted)} in the root. If it must stay out of git, list it in `runtime_files`."
     )
-    return replace(problem, code="uncommitted-file", message=message, hint=hint)
+    return Problem("uncommitted-file", message, hint, candidate.jobspec, line)

@@ -3,21 +3,18 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
 
-from nomad_ci.address import Address
 from nomad_ci.config.settings import CONFIG_FILE, Config
+from nomad_ci.core.address import Address
+from nomad_ci.core.problems import Problem, some_of, suggestion, warning
 from nomad_ci.lock.model import Job, Lock, Unreadable
-from nomad_ci.problems import Problem, some_of, suggestion, warning
 
 
 def as_duplicate(job: Job, sharing: Iterable[Job]) -> Unreadable:
     others = some_of(other.key for other in sharing if other is not job)
-    problem = Problem(
-        "duplicate-job",
-        f"the job `{job.id}` is also defined by {others}, and each would overwrite the other",
-        "Give one another ID or namespace, limit it with `envs`, or exclude it in nomad-ci.toml.",
-        job.jobspec,
-    )
-    return Unreadable(job.env, job.jobspec, job.id, (problem,), job, job.instance)
+    message = f"the job `{job.id}` is also defined by {others}, and each would overwrite the other"
+    fix = "Give one another ID or namespace, limit it with `envs`"
+    problem = Problem("duplicate-job", message, f"{fix}, or exclude it in nomad-ci.toml.", job.jobspec)
+    return Unreadable(job.env, job.jobspec, job.id, (problem,), job, job.instance, f"{fix}.")
 
 
 def without_duplicates(jobs: list[Job]) -> tuple[list[Job], list[Unreadable]]:
@@ -36,7 +33,7 @@ def without_duplicates(jobs: list[Job]) -> tuple[list[Job], list[Unreadable]]:
 
 
 def keys_by_name(lock: Lock, env: str) -> dict[str, list[str]]:
-    """A job is named by its ID, its key or its jobspec's path. An ID or a path can stand for several."""
+    """The keys of the jobs that each name stands for. A name is a job's ID, its key or its jobspec's path."""
     names = defaultdict[str, list[str]](list)
     for job in lock.everything:
         if job.env == env:

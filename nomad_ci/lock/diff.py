@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.core.problems import some_of
+from nomad_ci.core.results import Delta
 from nomad_ci.lock.model import Job, Lock, Resource, Unreadable
-from nomad_ci.problems import some_of
-from nomad_ci.results import Delta
 
 
 class Difference(NamedTuple):
@@ -95,7 +95,7 @@ def changed_places(base: Lock, head: Lock) -> set[tuple[str, str]]:
 
 
 def mentions(base: Lock, head: Lock) -> list[Mention]:
-    """Each once, though it may differ in several environments."""
+    """The jobs and resources that differ, each once, though it may differ in several environments."""
     found = [(item.change, item.job.id, item.because) for item in diff(base, head)]
     found += [(item.change, item.resource.address.name, item.because) for item in diff_resources(base, head)]
     return list(dict.fromkeys(Mention(change, f"{name} ({some_of(because, 3)})") for change, name, because in found))

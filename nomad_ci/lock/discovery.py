@@ -2,20 +2,20 @@
 
 import re
 
-from nomad_ci import disk
-from nomad_ci.problems import Problem
-from nomad_ci.regexes import lazy_regex
+from nomad_ci.core import disk
+from nomad_ci.core.problems import Problem
+from nomad_ci.lock.model import JobspecProblem
 
-_JOB_BLOCK = lazy_regex(
+_JOB_BLOCK = re.compile(
     r"""(?:^|\*/|\]\]|%\})[ \t]*job(?:[ \t]|/\*.*?\*/)*+
         (?:"(?P<quoted>[^"\n]*)"|(?<![a-z])(?P<bare>[^\W\d][\w-]*)[ \t]*\{|\[\[|\{\{|\$\{|")""",
     re.MULTILINE | re.VERBOSE,
 )
-_TASK_BLOCK = lazy_regex(r'^[ \t]*task[ \t]+"[^"\n]*"[ \t]*\{', re.MULTILINE)
+_TASK_BLOCK = re.compile(r'^[ \t]*task[ \t]+"[^"\n]*"[ \t]*\{', re.MULTILINE)
 _NEARLY_JOB = r"(?i:\w?job\w?|\w?ob|j\w?b|jo\w?|j\wob|jo\wb|jbo|ojb)"
 _MISSPELT_JOB = rf'(?m)^[ \t]*{_NEARLY_JOB}[ \t]+"([^"\n]*)"[ \t]*\{{'
 _JSON_TOKEN = r'"((?:[^"\\\n]|\\.)*)"(\s*:)?|[{}]'
-_JSON_JOB = lazy_regex(r'"(?:job|taskgroups)"\s*:', re.IGNORECASE)
+_JSON_JOB = re.compile(r'"(?:job|taskgroups)"\s*:', re.IGNORECASE)
 _NOMAD_SUFFIXES = (".nomad", ".nomad.hcl", ".nomad.json")
 
 
@@ -45,8 +45,8 @@ def may_hold_job(path: str, content: bytes) -> bool:
 
 def filtered_problem(path: str) -> Problem:
     message = "this jobspec is stored through a git filter, so its files cannot be found"
-    hint = "Keep the jobspec in plain text and move its secrets to a filtered var file, or exclude it."
-    return Problem("filtered-file", message, hint, path)
+    fix = "Keep the jobspec in plain text and move its secrets to a filtered var file"
+    return JobspecProblem("filtered-file", message, f"{fix}, or exclude it.", path, fix=f"{fix}.")
 
 
 def apparent_id(path: str, content: bytes) -> str | None:
@@ -65,7 +65,7 @@ def apparent_id(path: str, content: bytes) -> str | None:
 
 
 def _apparent_json_id(source: str) -> str | None:
-    """In the API's JSON it is the outermost `ID`. In HCL's it is the key inside `job`."""
+    """The ID that JSON seems to give: in the API's the outermost `ID`, and in HCL's the key inside `job`."""
     if labelled := re.search(r'"job"[\s:\[]*\{\s*"([^"\n]+)"[\s:\[]*\{', source):
         return labelled[1]
     ids: dict[int, str] = {}

@@ -5,22 +5,24 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from nomad_ci import globs
 from nomad_ci.config.settings import SourceOptions
+from nomad_ci.core import globs
+from nomad_ci.core.problems import Code, Problem, Severity, line_at
 from nomad_ci.git.tree import LOCK_FILE, Resolved
 from nomad_ci.hcl import values
 from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.reach import Certainty, Reached
 from nomad_ci.hcl.values import UNKNOWN, Unknown, Value
-from nomad_ci.lock import absolute_paths
+from nomad_ci.lock.model import READ_BY_JOB, absence_message
 from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.lock.supplied import Supplied
-from nomad_ci.problems import Code, Problem, Severity
 
 _RUNTIME_HINT = "If it exists only at deploy time, list it in `runtime_files`."
 _GAP = "\0"  # stands for the part of a path that is known only at run time
+_CHECKOUT_FOLDER = "/<checkout>"
+_CHECKOUT = _CHECKOUT_FOLDER * 32  # deep, so that `..` and `dirname` can leave the repository and still be followed
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Inputs:
     runtime_files: set[str] = field(default_factory=set)
     problems: list[tuple[Problem, int]] = field(default_factory=list)  # each with the offset of its call
     is_widened: bool = False
+    has_calls: bool = False  # whether any call looked for a file, found or not
 
     @property
     def has_errors(self) -> bool:
@@ -42,13 +45,22 @@ class Inputs:
         self.links |= other.links
         self.runtime_files |= other.runtime_files
         self.is_widened |= other.is_widened
+        self.has_calls |= other.has_calls
+
+    def problems_in(self, path: str, source: str) -> list[Problem]:
+        """The problems, at their lines in the file that made the calls. A missing file keeps its own path."""
+        placed = [
+            replace(problem, path=problem.path or path, line=line_at(source, offset))
+            for problem, offset in self.problems
+        ]
+        return list(dict.fromkeys(placed))
 
     def add(self, resolved: Resolved) -> None:
         self.files.add(resolved.path)
         self.links.update(resolved.links)
 
 
-def explain_absence(resolved: Resolved, subject: str) -> Problem:
+def explain_absence(resolved: Resolved, subject: str = READ_BY_JOB) -> Problem:
     """Why a path that `subject` names is not a file in the tree."""
     path = resolved.path
     if resolved.kind == "outside":
@@ -61,7 +73,7 @@ def explain_absence(resolved: Resolved, subject: str) -> Problem:
     if path == LOCK_FILE:
         return Problem("missing-file", f"{subject} `{path}`, which cannot be an input to itself", "Read another file.")
     hint = f"Add the file or correct the path; `workdir` sets the folder that it starts from. {_RUNTIME_HINT}"
-    return Problem("missing-file", f"{subject} `{path}`, which does not exist", hint, path)
+    return Problem("missing-file", absence_message(subject, path, "does not exist"), hint, path)
 
 
 class FileAccess:
@@ -83,10 +95,10 @@ class FileAccess:
         return posixpath.normpath(posixpath.join(self._workdir, path))
 
     def _text(self, path: Value) -> str | Unknown | None:
-        """None for a value that is no path at all; Nomad reports that, if it gets there."""
+        """A path as text. None for a value that is no path at all; Nomad reports that, if it gets there."""
         if path is None or isinstance(path, list | dict):
             return None
-        return absolute_paths.relative(values.concatenate([path]), self._workdir)
+        return _from_workdir(values.concatenate([path]), self._workdir)
 
     def _locate(self, path: str) -> Resolved | str:
         """A plain string names a run-time file."""
@@ -128,7 +140,7 @@ class FileAccess:
         """The result of a call, for when a path depends on it."""
         _check_count(function, arguments)
         if function == "abspath":
-            return absolute_paths.absolute(arguments[0], self._workdir)
+            return _abspath(arguments[0], self._workdir)
         texts = [values.to_string(argument) for argument in arguments]
         if function == "pathexpand":
             if texts[0].startswith("~"):
@@ -150,12 +162,12 @@ class FileAccess:
                 raise HclError(f"the run-time file `{found}` does not exist")
             return supplied.get(found), True
         if found.kind != "file":
-            raise HclError(explain_absence(found, "the job reads").message)
+            raise HclError(explain_absence(found).message)
         committed = self._read(found.path)
         return supplied.get(found.path, committed), committed is None
 
     def record_inner_template(self, reached: Reached) -> None:
-        """A template can read further files, which cannot be told if only run time says which template it is."""
+        """Reports a `templatefile` whose path only run time gives, since that template could read any further file."""
         is_late = any(isinstance(path, Unknown) for path in values.options(reached.arguments[0]))
         if is_late and not self._options.extra_files:
             self._report_unbounded(reached, "the template there could read any file")
@@ -173,7 +185,7 @@ class FileAccess:
         if function == "fileexists" and found.kind != "folder":
             return found.kind == "file"
         if found.kind != "file":
-            raise HclError(explain_absence(found, "the job reads").message)
+            raise HclError(explain_absence(found).message)
         content = self._read(found.path)
         if content is None and self._runtime:  # it is behind a git filter
             content = self._runtime.get(found.path)
@@ -199,6 +211,7 @@ class FileAccess:
 
     def record(self, reached: Reached, exposed_abspaths: Container[int]) -> None:
         """Notes what a call can read, or why that cannot be told."""
+        self.inputs.has_calls = True
         name = reached.call.name
         _check_count(name, reached.arguments)
         choices = [values.options(argument) for argument in reached.arguments]
@@ -243,7 +256,7 @@ class FileAccess:
         elif found.kind == "file":
             self.inputs.add(found)
         elif is_needed or found.kind in ("outside", "loop"):
-            self.inputs.problems.append((explain_absence(found, "the job reads"), reached.call.offset))
+            self.inputs.problems.append((explain_absence(found), reached.call.offset))
 
     def _record_fileset(self, reached: Reached, folder: Value, pattern: Value) -> None:
         folder, pattern = self._text(folder), self._text(pattern)
@@ -365,3 +378,35 @@ def _fixed_folder(pattern: str) -> str:
 def _overlap(first: str, second: str) -> bool:
     shorter, longer = sorted((first, second), key=len)
     return posixpath.join(longer, "").startswith(posixpath.join(shorter, ""))
+
+
+def _abspath(path: Value, workdir: str) -> Value:
+    """A path in a checkout whose true place is not known. Unknown for one that was written as an absolute path."""
+    text = values.concatenate([path])
+    start = text
+    if isinstance(text, Unknown):
+        start = text.parts[0] or ""
+    if not start.startswith("/"):
+        text = values.concatenate([posixpath.join(_CHECKOUT, workdir, ""), text])
+    elif not start.startswith(_CHECKOUT_FOLDER):
+        return UNKNOWN
+    if isinstance(text, Unknown):
+        return text
+    return posixpath.normpath(text)
+
+
+def _from_workdir(path: str | Unknown, workdir: str) -> str | Unknown:
+    """The same place from the working directory, if the path came from `abspath`."""
+    if isinstance(path, str):
+        return _relative_text(path, workdir)
+    start, *rest = path.parts
+    if not start or not start.startswith(_CHECKOUT_FOLDER):
+        return path
+    folder, _, name = start.rpartition("/")
+    return Unknown((f"{_relative_text(folder, workdir)}/{name}", *rest))
+
+
+def _relative_text(path: str, workdir: str) -> str:
+    if not path.startswith(_CHECKOUT_FOLDER):
+        return path
+    return "./" + posixpath.relpath(path, posixpath.join(_CHECKOUT, workdir))

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from nomad_ci import disk
+from nomad_ci.core import disk
+from nomad_ci.core.problems import failure
 from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.lock.model import Job, Lock, Resource
-from nomad_ci.problems import failure
 
 VERSION = 1
 
@@ -69,7 +69,7 @@ def dumps(lock: Lock) -> bytes:
 
 
 def is_same(written: bytes | None, fresh: bytes) -> bool:
-    """Git may have checked the lock out with other line endings."""
+    """Whether the written lock is the fresh one. Git may have checked it out with other line endings."""
     return written is not None and written.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n") == fresh
 
 
@@ -103,7 +103,7 @@ def refuse_newer(written: bytes | None) -> None:
 
 
 def loads(written: bytes | None) -> Lock | None:
-    """None for a lock that is missing, conflicted or corrupt."""
+    """The lock that a text holds. None if it is missing, conflicted or corrupt."""
     import tomllib
 
     from nomad_ci import schemas

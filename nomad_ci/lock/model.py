@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from nomad_ci.address import VOLUME_KINDS, Address, Kind, key_of
 from nomad_ci.config.settings import CONFIG_FILE
-from nomad_ci.problems import Problem, count_of
-from nomad_ci.shape import Shape
+from nomad_ci.core.address import DEFAULT_NAMESPACE, DEFAULT_REGION, VOLUME_KINDS, Address, Kind, key_of
+from nomad_ci.core.problems import Problem, count_of
+from nomad_ci.core.results import JobReport
+from nomad_ci.core.shape import Shape
 
-DEFAULT_NAMESPACE = "default"
-DEFAULT_REGION = "global"
+# The two ways in which a job can need a file, as `absence_message` starts.
+READ_BY_JOB = "the job reads"
+NAMED_AS_VAR_FILE = "`var_files` names"
 
 Syntax = Literal["hcl", "hcl-json", "api-json"]
 
@@ -82,6 +84,28 @@ class Job(NamedTuple):
     def is_made_from(self, path: str) -> bool:
         return _is_within(path, (*self.paths, *self.runtime_files))
 
+    def report(self) -> JobReport:
+        return JobReport(self.id, self.address.namespace, self.env, self.jobspec, self.files, instance=self.instance)
+
+
+@dataclass(frozen=True)
+class JobspecProblem(Problem):
+    """A problem with a jobspec whose hint has a general part, such as the advice to exclude the file.
+
+    `fix` is the rest of the hint, for `init`, which does the excluding itself.
+    """
+
+    fix: str = ""
+
+
+def without_fix(problem: Problem) -> Problem:
+    """The problem as reports and comments hold it, without a `fix`."""
+    return Problem(**{name: value for name, value in vars(problem).items() if name != "fix"})
+
+
+def absence_message(subject: str, path: str, state: str) -> str:
+    return f"{subject} `{path}`, which {state}"
+
 
 class Unreadable(NamedTuple):
     """A jobspec that cannot be used. Without a `job`, `id` is what its label suggests."""
@@ -92,6 +116,7 @@ class Unreadable(NamedTuple):
     problems: tuple[Problem, ...]
     job: Job | None = None
     instance: str = ""
+    fix: str | None = None  # of its first error, if that is a `JobspecProblem`
 
     @property
     def key(self) -> str:
@@ -122,13 +147,16 @@ class Resource(NamedTuple):
         return self.address_in(DEFAULT_REGION, DEFAULT_NAMESPACE)
 
     def address_in(self, region: str, namespace: str) -> Address:
-        """Takes the region and namespace for a resource that names none."""
+        """Its address, with this region and namespace where it names none."""
         if self.kind not in VOLUME_KINDS:
             return Address(self.region or region, "", self.name, self.kind)
         return Address(self.region or region, self.namespace or namespace, self.name, self.kind)
 
     def is_made_from(self, path: str) -> bool:
         return _is_within(path, (self.path, self.spec_file))
+
+    def report(self) -> JobReport:
+        return JobReport(self.name, self.address.namespace, self.env, self.path, kind=self.kind)
 
 
 @dataclass(frozen=True)
@@ -176,7 +204,7 @@ class Lock:
         return files | settings
 
     def resource_inputs(self, resource: Resource) -> dict[str, str]:
-        """As `inputs`. A policy's binding is in the config, not in its file."""
+        """All that a resource is made from, as `inputs`. A policy's binding is in the config, not in its file."""
         inputs = {resource.spec_file: self.oids.get(resource.spec_file, "")}
         if resource.kind == "acl_policy" and (resource.job or resource.namespace):
             inputs[CONFIG_FILE] = "\n".join((resource.namespace or "", resource.job, resource.group, resource.task))

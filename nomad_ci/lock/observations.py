@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from nomad_ci import globs
+from nomad_ci.core import globs
+from nomad_ci.core.problems import Failure
 from nomad_ci.git.tree import REGULAR_MODES, Resolved, Tree
-from nomad_ci.problems import Failure
 
 Observation = tuple[str, str, Any]  # question, subject, answer as JSON
 
@@ -30,7 +30,7 @@ def _content(tree: Tree, path: str) -> str | None:
 
 
 def _matches(tree: Tree, pattern: str) -> str:
-    from nomad_ci.digests import digest  # it loads OpenSSL, which most hooks do without
+    from nomad_ci.core.digests import digest  # it loads OpenSSL, which most hooks do without
 
     return digest(tree.glob(pattern))
 
@@ -79,7 +79,7 @@ class ObservedTree:
         return self._matches[pattern]
 
     def read(self, path: str) -> bytes | None:
-        """None behind a git filter: the lock must be the same with and without the key."""
+        """A file's content. None behind a git filter: the lock must be the same with and without the key."""
         self._note("content", path)
         if self._tree.is_filtered(path):
             return None

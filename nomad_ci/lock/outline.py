@@ -7,22 +7,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from nomad_ci import disk, limits
+from nomad_ci.core import disk, limits
+from nomad_ci.core.problems import Code, Failure, Problem, line_at
+from nomad_ci.core.shape import Shape
 from nomad_ci.hcl import abspath_flow, json_syntax, nodes, parse, reach, values
 from nomad_ci.hcl.nodes import Attribute, Block, Expression, HclError, LimitError
-from nomad_ci.hcl.terraform import gaps
-from nomad_ci.lock import discovery, templating
-from nomad_ci.lock.model import Syntax
-from nomad_ci.problems import Code, Failure, Problem, failure, line_at
-from nomad_ci.shape import Shape
+from nomad_ci.lock import discovery, foreign_templates
+from nomad_ci.lock.model import JobspecProblem, Syntax
+from nomad_ci.terraform import gaps
 
 IDENTITY_FIELDS = ("id", "namespace", "region")
 
-_HINTS: dict[Code, str] = {
-    "syntax": "Fix the HCL.",
-    "evaluation": "Fix the expression. If Nomad accepts it, list the files that it can read in `extra_files`.",
-    "limit": "Simplify the file, or exclude it in nomad-ci.toml.",
-}
+_EVALUATION_HINT = "Fix the expression. If Nomad accepts it, list the files that it can read in `extra_files`."
+_SECRET_LINE_HINT = (
+    "Put text in double quotes, with a backslash before each quote or backslash in it, and `$${` for `${`."
+)
 _UNTEMPLATING = {
     "Terraform": 'Set `template = "terraform"` in a [jobs."PATH"] table for it',
     "Jinja": "Turn each placeholder into a `variable`",
@@ -68,26 +67,40 @@ class Outline:
 
 @contextmanager
 def explained(code: Code, path: str, source: str, hint: str = "") -> Iterator[None]:
-    """Turns errors from the HCL layer into problems with a file and a line."""
+    """Turns errors from the HCL layer into problems with a file and a line. `hint` is for those that have none."""
     try:
         yield
     except HclError as error:
-        if type(error) is LimitError:
-            code, hint = "limit", ""
-        line = None
-        if error.offset is not None:
-            line = line_at(source, error.offset)
-        hint = error.hint or hint or _general_hint(code, source, error.offset)
-        message = error.message
-        if code != "limit" and _could_quote_a_secret(code, path, source, error.offset):
-            message = "this is not valid here; the details are hidden, as the line may hold a secret"
-            hint = (
-                "Put text in double quotes, with a backslash before each quote or backslash in it, and `$${` for `${`."
-            )
-        raise failure(code, message, hint, path, line) from None
+        raise Failure(_as_problem(error, code, path, source, hint)) from None
     except RecursionError:
         message = f"expressions or values are nested more than {limits.NESTING} deep"
-        raise failure("limit", message, _HINTS["limit"], path) from None
+        raise Failure(_too_complex(message, path, None)) from None
+
+
+def _as_problem(error: HclError, code: Code, path: str, source: str, hint: str) -> Problem:
+    line = None
+    if error.offset is not None:
+        line = line_at(source, error.offset)
+    if type(error) is LimitError:
+        if error.hint:
+            return Problem("limit", error.message, error.hint, path, line)
+        return _too_complex(error.message, path, line)
+    if _could_quote_a_secret(code, path, source, error.offset):
+        message = "this is not valid here; the details are hidden, as the line may hold a secret"
+        return Problem(code, message, _SECRET_LINE_HINT, path, line)
+    if error.hint or hint:
+        return Problem(code, error.message, error.hint or hint, path, line)
+    if code != "syntax":
+        return Problem(code, error.message, _EVALUATION_HINT, path, line)
+    if discovery.is_json(source):
+        return Problem(code, error.message, "Fix the JSON.", path, line)
+    tips = _syntax_tips(source, error.offset)
+    return JobspecProblem(code, error.message, " ".join(["Fix the HCL.", *tips]), path, line, fix=" ".join(tips))
+
+
+def _too_complex(message: str, path: str, line: int | None) -> Problem:
+    hint = "Simplify the file, or exclude it in nomad-ci.toml."
+    return JobspecProblem("limit", message, hint, path, line, fix="Simplify the file.")
 
 
 def _could_quote_a_secret(code: Code, path: str, source: str, offset: int | None) -> bool:
@@ -106,23 +119,20 @@ def _could_quote_a_secret(code: Code, path: str, source: str, offset: int | None
     return secrecy.mask_lines(lines)[number] != lines[number]
 
 
-def _general_hint(code: Code, source: str, offset: int | None) -> str:
-    hint = _HINTS[code]
-    if code != "syntax":
-        return hint
-    if discovery.is_json(source):
-        return "Fix the JSON."
+def _syntax_tips(source: str, offset: int | None) -> list[str]:
     if offset is None:
-        return hint
+        return []
+    tips = []
     if source.startswith("'", offset):
-        hint += " Its strings take double quotes."
-    if re.search(r"[$%]\{", source.split("\n")[line_at(source, offset) - 1]):
-        hint += " For a literal `${` or `%{`, write `$${` or `%%{`."
-    return hint
+        tips.append("Its strings take double quotes.")
+    line = source.split("\n")[line_at(source, offset) - 1]
+    if re.search(r"[$%]\{", line):
+        tips.append("For a literal `${` or `%{`, write `$${` or `%%{`.")
+    return tips
 
 
 def read_outline(path: str, content: bytes, *, plain: bool, has_gaps: bool = False) -> Outline | None:
-    """None if the file turns out to hold no job. `has_gaps` is for a template that is filled only in part."""
+    """Parses a jobspec. None if it holds no job. `has_gaps` is for a template that is filled only in part."""
     source = disk.decode(content, path)
     with explained("syntax", path, source):
         syntax: Syntax = "hcl"
@@ -146,13 +156,13 @@ def read_outline(path: str, content: bytes, *, plain: bool, has_gaps: bool = Fal
             file = gaps.as_unknowns(file)
         if plain:
             return _outline(source, syntax, file)
-        if sign := templating.sign_in(source, file):
+        if sign := foreign_templates.sign_in(source, file):
             raise Failure(_templated(path, source, sign, _IF_LITERAL))
         return replace(_outline(source, syntax, file), warnings=_template_warnings(path, source, file))
 
 
 def _template_warnings(path: str, source: str, file: Block) -> tuple[Problem, ...]:
-    sign = templating.weak_sign_in(source, file)
+    sign = foreign_templates.weak_sign_in(source, file)
     if not sign:
         return ()
     return (replace(_templated(path, source, sign, _IF_LITERAL), severity="warning"),)
@@ -161,12 +171,12 @@ def _template_warnings(path: str, source: str, file: Block) -> tuple[Problem, ..
 def _refuse_unparsable_template(path: str, source: str, error: HclError) -> None:
     if isinstance(error, LimitError):
         return
-    if sign := templating.sign_in_unparsable(source, error.offset or 0):
+    if sign := foreign_templates.sign_in_unparsable(source, error.offset or 0):
         raise Failure(_templated(path, source, sign, "")) from None
 
 
 def _refuse_misspelt_job(path: str, file: Block) -> None:
-    """Otherwise a slip in the word `job` would look like the job's removal."""
+    """Raises for a slip in the word `job`, which would otherwise look like the job's removal."""
     for block in file.body:
         if not isinstance(block, Block) or not (block.blocks("group") or block.blocks("task")):
             continue
@@ -174,16 +184,14 @@ def _refuse_misspelt_job(path: str, file: Block) -> None:
             raise HclError(f"there is no `job` block with a name; this one is `{block.kind}`", block.offset)
 
 
-def _templated(path: str, source: str, sign: templating.Sign, alternative: str) -> Problem:
+def _templated(path: str, source: str, sign: foreign_templates.Sign, alternative: str) -> Problem:
     from nomad_ci import secrecy
 
-    return Problem(
-        "templated",
-        f"this looks like a {sign.tool} template: Nomad would not fill in `{secrecy.mask_line(sign.text)[:80]}`",
-        f"{_UNTEMPLATING[sign.tool]}, or exclude the file in nomad-ci.toml.{alternative}",
-        path,
-        line_at(source, sign.offset),
-    )
+    shown = secrecy.mask_line(sign.text)[:80]
+    message = f"this looks like a {sign.tool} template: Nomad would not fill in `{shown}`"
+    fix = _UNTEMPLATING[sign.tool]
+    hint = f"{fix}, or exclude the file in nomad-ci.toml.{alternative}"
+    return JobspecProblem("templated", message, hint, path, line_at(source, sign.offset), fix=f"{fix}.{alternative}")
 
 
 def _outline(source: str, syntax: Syntax, file: Block) -> Outline:

@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from nomad_ci import disk
-from nomad_ci.address import NOUNS, VOLUME_KINDS, Address
 from nomad_ci.config.settings import CONFIG_FILE, Config, ResourceOptions
+from nomad_ci.core import disk
+from nomad_ci.core.address import NOUNS, VOLUME_KINDS, Address
+from nomad_ci.core.cache import Cache
+from nomad_ci.core.problems import Failure, Problem, failure, some_of, warning
 from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
-from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.model import Resource
-from nomad_ci.problems import Failure, Problem, failure, some_of, warning
 
 if TYPE_CHECKING:
     from nomad_ci.resources.protocol import Binding, Spec
@@ -58,7 +58,7 @@ def marking_duplicates(resources: list[Resource], addresses: list[Address]) -> l
 
 
 def read_spec(tree: Tree, resource: Resource, configured: str) -> "Spec":
-    """`configured` is the kind as the config has it."""
+    """Parses a resource's spec. `configured` is the kind as the config has it."""
     from nomad_ci.resources import reading
 
     return reading.read_spec(resource.path, _source(tree, resource), configured, _binding(resource))
@@ -96,10 +96,6 @@ def _identified(tree: Tree, config: Config, cache: Cache, resource: Resource, op
             raise failure("filtered-file", message, "Keep it in plain text, or exclude it.", resource.path)
         key = f"resource {tree.oid(resource.spec_file)} {options.kind} {resource.name}"
         if cache.get(key) is None:
-            if options.kind == "node_pool":  # the one kind in HCL2, whose parser is slow to import
-                from nomad_ci.hcl import grammar
-
-                grammar.keep_in(cache.directory)
             spec = read_spec(tree, resource, options.kind)
             cache.put(key, [spec.kind, spec.name, spec.namespace])
     except GitError:
@@ -111,7 +107,10 @@ def _identified(tree: Tree, config: Config, cache: Cache, resource: Resource, op
 
 
 def _bound_namespace(config: Config, path: str, options: ResourceOptions) -> str | None:
-    """Only a policy's own table can bind it to a whole namespace. One from `[defaults]` or `[envs]` does not."""
+    """The namespace that a policy is bound to.
+
+    Only a policy's own table can bind it to a whole namespace. One from `[defaults]` or `[envs]` does not.
+    """
     tables = [config.data["resources"][name] for name, matches in config.resource_matchers.items() if matches(path)]
     if options.job or any("namespace" in table for table in tables):
         return options.namespace
@@ -133,7 +132,7 @@ def _as_it_seems(tree: Tree, resource: Resource, options: ResourceOptions) -> Re
 
 
 def _placed(resource: Resource, own_namespace: str, options: ResourceOptions) -> Resource:
-    """Only volumes belong to a region. Nomad copies the other kinds to all."""
+    """The resource with its namespace and region. Only volumes have them: Nomad copies the other kinds to all."""
     if resource.kind not in VOLUME_KINDS:
         return resource
     return resource._replace(namespace=own_namespace or options.namespace, region=options.region)

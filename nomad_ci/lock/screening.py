@@ -7,17 +7,17 @@ same words holds nothing of a secret, whatever the jobspec computed from it. Any
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nomad_ci import disk, secrecy
+from nomad_ci import secrecy
 from nomad_ci.config.settings import JobOptions, SourceOptions
+from nomad_ci.core import disk
+from nomad_ci.core.problems import Code, Failure, Problem
+from nomad_ci.core.results import HIDDEN
 from nomad_ci.git.repository import GitError
 from nomad_ci.hcl import values
 from nomad_ci.hcl.values import UNKNOWN, Value
-from nomad_ci.lock.analysis import Analysis
 from nomad_ci.lock.supplied import Supplied
-from nomad_ci.problems import Code, Failure, Problem
-from nomad_ci.results import HIDDEN
 
-Analyse = Callable[[Supplied], Analysis]
+Analyse = Callable[[Supplied], Sequence[Problem]]  # gives the warnings, or raises the errors
 
 _SHORTEST_SECRET_NUMBER = 1000  # a PIN; smaller numbers are counts and sizes
 _CAUSES: dict[Code, str] = {
@@ -30,13 +30,13 @@ _CAUSES: dict[Code, str] = {
 
 
 @dataclass(frozen=True)
-class Concealer:
+class _Concealer:
     """What takes the secrets out of one analysis, as it meets them. Each becomes `(hidden)`, or else unknown."""
 
     with_text: bool
 
     def value(self, name: str, value: Value) -> Value:
-        """For a variable, a local, or a member of one."""
+        """A variable, a local, or a member of one, without its secrets."""
         if isinstance(value, values.OneOf):
             return values.one_of(self.value(name, option) for option in value.options)
         if _is_secret(name, value):
@@ -49,7 +49,7 @@ class Concealer:
         return value
 
     def content(self, path: str, content: bytes) -> bytes | None:
-        """For a committed file. None stands for unknown."""
+        """A committed file's content, without its secrets. None stands for unknown."""
         if secrecy.is_secret_file(path, content):
             return HIDDEN.encode() if self.with_text else None
         return disk.encode(secrecy.mask_line(disk.decode_leniently(content)))
@@ -104,9 +104,9 @@ def screened(
 
 def _without_secrets(analyse: Analyse, options: SourceOptions, supplied: Supplied) -> Iterator[Sequence[Problem]]:
     """Text keeps to the real branches, and fails where a secret is decoded. An unknown value does neither."""
-    for concealer in (Concealer(with_text=True), Concealer(with_text=False)):
+    for concealer in (_Concealer(with_text=True), _Concealer(with_text=False)):
         try:
-            problems = analyse(concealer.supplied(supplied, options)).warnings
+            problems = analyse(concealer.supplied(supplied, options))
         except GitError:
             raise
         except Failure as error:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from nomad_ci.config.settings import CONFIG_FILE, Config
+from nomad_ci.core import disk
+from nomad_ci.core.cache import Cache
+from nomad_ci.core.problems import Failure, Problem, Severity, failure, some_of
 from nomad_ci.git.repository import GitError, Repository
 from nomad_ci.git.tree import LOCK_FILE, REGULAR_MODES, Tree
 from nomad_ci.git.working_copy import Scope, WorkingCopy
 from nomad_ci.lock import build, file_format
-from nomad_ci.lock.cache import Cache
 from nomad_ci.lock.diff import Mention, mentions
 from nomad_ci.lock.model import Lock
-from nomad_ci.problems import Failure, Problem, Severity, failure, some_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Snapshot:
 
     @cached_property
     def written_lock(self) -> Lock | None:
-        """None if it is missing or corrupt."""
+        """The lock as it is written in the tree. None if it is missing or corrupt."""
         return file_format.loads(self.tree.read_lock())
 
     def staleness(self, severity: Severity) -> list[Problem]:
@@ -100,7 +101,10 @@ class Workspace(ExitStack):
         return self._earlier[revision]
 
     def changes_since(self, commit: str | None, head: Snapshot) -> list[Mention]:
-        """Where files were only edited, it analyses just the jobs and resources that are made from them."""
+        """The jobs and resources that differ from a commit's.
+
+        Where files were only edited, it analyses just the jobs and resources that are made from them.
+        """
         if not commit:
             return mentions(Lock(), head.lock)
         tree = self.enter_context(head.tree.sibling(commit))
@@ -141,3 +145,10 @@ def _mended(tree: Tree, lock: Lock) -> Lock:
     unreadable = tuple(job for job in lock.unreadable if (job.env, job.key) in gaps)
     oids = {path: written.oids[path] for job in found for path in job.paths} | dict(lock.oids)
     return replace(lock, jobs=(*lock.jobs, *found), oids=oids, unreadable=unreadable)
+
+
+def write_lock(snapshot: Snapshot) -> bool:
+    """Writes the lock to the working copy if it is stale, and returns whether it was."""
+    if snapshot.is_stale:
+        disk.replace_file(os.path.join(snapshot.tree.repository.root, LOCK_FILE), snapshot.lock_text)
+    return snapshot.is_stale

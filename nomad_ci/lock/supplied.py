@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from nomad_ci.lock.screening import Concealer
+
+class Concealer(Protocol):
+    """What takes the secrets out of an analysis, as it meets each value, file and var file."""
+
+    def value(self, name: str, value: Any) -> Any: ...
+    def content(self, path: str, content: bytes) -> bytes | None: ...
+    def var_file(self, path: str, content: bytes) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -18,4 +23,4 @@ class Supplied:
     # The rest is for templates and computed var files.
     stand_ins: Mapping[str, Any] | None = None  # for a redacted render: values that outrank every other source
     has_every_file: bool = False  # whether a run-time file that is not in `files` is missing, rather than unknown
-    concealer: "Concealer | None" = None  # for an analysis that is to see no secret
+    concealer: Concealer | None = None  # for an analysis that is to see no secret

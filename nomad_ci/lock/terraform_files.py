@@ -1,17 +1,13 @@
 """The tree as Terraform's functions see it, for templates and computed var files."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-
 from nomad_ci.config.settings import SourceOptions
 from nomad_ci.hcl.nodes import UnsupportedError
 from nomad_ci.hcl.reach import Reached
-from nomad_ci.hcl.terraform.evaluator import TerraformEvaluator
 from nomad_ci.hcl.values import Value
 from nomad_ci.lock.file_access import FileAccess
 from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.lock.supplied import Supplied
-from nomad_ci.problems import Problem, line_at
+from nomad_ci.terraform.evaluator import TerraformEvaluator
 
 
 class TerraformFiles:
@@ -39,11 +35,6 @@ class TerraformFiles:
         self._access.record(reached, ())
         if reached.call.name == "templatefile":
             self._access.record_inner_template(reached)
-
-    def problems(self, path: str, source: str) -> Iterator[Problem]:
-        """At their lines in the file that made the calls. A missing file stays in `path`, for the caller to look at."""
-        for problem, offset in dict.fromkeys(self.inputs.problems):
-            yield replace(problem, path=problem.path or path, line=line_at(source, offset))
 
 
 def _refuse_sensitive(value: Value) -> Value:

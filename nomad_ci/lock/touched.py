@@ -2,14 +2,14 @@
 
 import posixpath
 
-from nomad_ci import globs
 from nomad_ci.config.settings import JOBSPEC_SUFFIXES
+from nomad_ci.core import globs
+from nomad_ci.core.problems import Failure, Problem
 from nomad_ci.git.repository import GitError
 from nomad_ci.git.tree import Tree
 from nomad_ci.lock import watch_list
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.lock.watch_list import WatchList
-from nomad_ci.problems import Failure, Problem
 
 
 def watch(snapshot: Snapshot) -> WatchList:
@@ -28,7 +28,7 @@ def changes_nothing_watched(parent: Tree, staged: Tree, watched: WatchList) -> b
 
 
 def gives_the_same_lock(workspace: Workspace, parent: str, staged: Snapshot) -> bool:
-    """As after an edit to a comment in the config, or to HCL that is no jobspec. The written lock is the same too."""
+    """Whether a parent has the same lock, true and written, as after an edit to a comment in the config."""
     try:
         before = workspace.at(parent)
     except GitError:
@@ -41,6 +41,6 @@ def gives_the_same_lock(workspace: Workspace, parent: str, staged: Snapshot) -> 
 
 
 def _errors(snapshot: Snapshot) -> list[tuple[Problem, object]]:
-    """Each with the version of the file that it is in, since the lock has no entry for what cannot be read."""
+    """The lock's errors, each with the version of its file, since the lock has no entry for what cannot be read."""
     errors = [problem for problem in snapshot.lock.problems if problem.severity == "error"]
     return [(error, snapshot.tree.entries.get(error.path or "")) for error in errors]

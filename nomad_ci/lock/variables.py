@@ -3,7 +3,8 @@
 import functools
 from collections.abc import Mapping, Sequence
 
-from nomad_ci import disk
+from nomad_ci.core import disk
+from nomad_ci.core.problems import failure, suggestion
 from nomad_ci.hcl import json_syntax, parse, types
 from nomad_ci.hcl.evaluate import Evaluator
 from nomad_ci.hcl.nodes import Attribute, Call, Expression, HclError, walk
@@ -12,14 +13,13 @@ from nomad_ci.lock import discovery
 from nomad_ci.lock.model import Variable
 from nomad_ci.lock.outline import Declaration, explained
 from nomad_ci.lock.supplied import Supplied
-from nomad_ci.problems import failure, suggestion
 
 VarFile = Mapping[str, Value] | None  # None: its content is not known yet, so it could set anything
 
 
 @functools.lru_cache(maxsize=64)
 def parse_var_file(path: str, content: bytes) -> tuple[str, list[Attribute]]:
-    """Its text, and its lines."""
+    """A var file's text, and its `name = value` lines."""
     source = disk.decode(content, path)
     with explained("syntax", path, source):
         if discovery.is_json(source):
@@ -41,7 +41,7 @@ def calls_functions(path: str, content: bytes) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def read_var_file(path: str, content: bytes) -> Mapping[str, Value]:
-    """One that calls no functions."""
+    """The values of a var file that calls no functions."""
     source, attributes = parse_var_file(path, content)
     with explained("syntax", path, source):
         evaluator = Evaluator()
@@ -55,7 +55,7 @@ def constraint_of(declaration: Declaration) -> Expression | None:
 
 
 def constraint_if_sound(declaration: Declaration) -> Expression | None:
-    """For use on the way to a render, where a default that cannot be evaluated is for Nomad to report."""
+    """A variable's type. None if its default cannot be evaluated, which is for Nomad to report."""
     try:
         return constraint_of(declaration)
     except HclError:

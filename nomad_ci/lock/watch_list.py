@@ -7,8 +7,7 @@ import marshal
 import os
 from collections.abc import Mapping
 
-from nomad_ci import globs
-from nomad_ci.lock import sealed
+from nomad_ci.core import cache_file, globs
 
 Entries = Mapping[str, tuple[str, str]]  # mode and object ID, by path
 
@@ -24,7 +23,7 @@ class WatchList:
         self._matches = globs.matcher(patterns)
 
     def covers(self, path: str, mode: str) -> bool:
-        """Any symlink or submodule counts, since it could lead a path somewhere else."""
+        """Whether the lock can depend on a path. Any symlink or submodule counts: it could lead a path elsewhere."""
         if path in self.places or mode not in _PLAIN_MODES or path.endswith(self.suffixes) or self._matches(path):
             return True
         while path:
@@ -41,11 +40,11 @@ def save(git_dir: str, watched: WatchList, entries: Entries, attributes_file: st
     """Keeps the list with the files that it was drawn from: it holds for any tree that has the same."""
     fields = (watched.places, watched.suffixes, watched.patterns)
     payload = marshal.dumps((fields, watched.part_of(entries), attributes_file, _stamp(attributes_file)))
-    sealed.write(os.path.join(sealed.folder_in(git_dir), _FILE), payload)
+    cache_file.write(os.path.join(cache_file.folder_in(git_dir), _FILE), payload)
 
 
 def load(git_dir: str) -> tuple[WatchList, Entries] | None:
-    payload = sealed.read(os.path.join(sealed.folder_in(git_dir), _FILE))
+    payload = cache_file.read(os.path.join(cache_file.folder_in(git_dir), _FILE))
     if not payload:
         return None
     fields, entries, attributes_file, stamp = marshal.loads(payload)

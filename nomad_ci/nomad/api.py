@@ -17,15 +17,14 @@ from nomad import api
 from nomad.api.base import Requester
 from nomad.api.exceptions import BaseNomadException
 
+from nomad_ci.core.problems import Failure, Problem
+from nomad_ci.core.results import HIDDEN
 from nomad_ci.nomad import answers
 from nomad_ci.nomad.connection import Connection
-from nomad_ci.problems import Failure, Problem
-from nomad_ci.results import HIDDEN
 
 TIMEOUT_SECONDS = (10, 60)  # to connect, and to answer
 RETRY_PAUSES = (0.2, 0.5, 1.5)
 ELECTION_PAUSES = (*RETRY_PAUSES, 3, 5)  # a new leader takes some seconds
-USE_ANOTHER_TOKEN = "Run it with such a token in NOMAD_TOKEN."
 
 
 class _Storage(Requester):  # type: ignore[misc]
@@ -68,12 +67,18 @@ _BAD_TOKEN = re.compile(r"token (not found|expired)|must be UUID", re.IGNORECASE
 
 
 class ClusterError(Failure):
-    """A request that failed. `is_refusal` means that Nomad said no, so it certainly had no effect."""
+    """A request that failed. `is_refusal` means that Nomad said no, so it certainly had no effect.
 
-    def __init__(self, problem: Problem, *, is_refusal: bool) -> None:
+    `answer` is what Nomad said, to tell its refusals apart by. Only the problem is fit to show.
+    """
+
+    def __init__(self, problem: Problem, *, is_refusal: bool, answer: str = "") -> None:
         super().__init__(problem)
-        self.problem = problem
-        self.is_refusal = is_refusal
+        self.problem, self.is_refusal, self.answer = problem, is_refusal, answer
+
+
+class NeedsAnotherToken(Problem):
+    """The problem of a request that takes a kind of token, which no grant in a namespace would stand for."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +132,8 @@ class Api:
                 # After a first try with no answer, a refusal may be of the repeat alone.
                 is_refusal = kind in ("denied", "refused") and tries == 0
                 problem = self._without_tokens(self._explain(call, answer, kind))
-                raise ClusterError(problem, is_refusal=is_refusal)
+                words = answer.text if isinstance(answer, requests.Response) else ""
+                raise ClusterError(problem, is_refusal=is_refusal, answer=words)
             time.sleep(pauses[tries])
             tries += 1
 
@@ -223,7 +229,7 @@ class Api:
         namespace = call.place.namespace
         if namespace is None:
             message = f"Nomad refused the token ({words}): this takes {call.needs}"
-            return Problem("forbidden", message, USE_ANOTHER_TOKEN)
+            return NeedsAnotherToken("forbidden", message, "Run it with such a token in NOMAD_TOKEN.")
         if self._is_out_of_sight(call.place):
             message = f"the namespace `{namespace}` does not exist, or the token has no rights in it ({words})"
             hint = f"Check its name. If it is right, create it, and grant the token's policy {call.needs} there."

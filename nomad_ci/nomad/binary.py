@@ -17,14 +17,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from nomad_ci import disk, limits
-from nomad_ci.lock.cache import Cache
+from nomad_ci.core import disk, limits
+from nomad_ci.core.cache import Cache
+from nomad_ci.core.problems import Failure, Problem, failure
 from nomad_ci.nomad.job import JobData
-from nomad_ci.problems import Failure, Problem, failure
-from nomad_ci.regexes import lazy_regex
 
-_DIAGNOSTIC = lazy_regex(r"(?:^|: )(stdin|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
-_VAR_FILE = lazy_regex(r"<var-file (\d+)>")
+_DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
+_VAR_FILE = re.compile(r"<var-file (\d+)>")
 _HINT = "Fix the jobspec. The message is Nomad's own."
 _SMALLEST_BINARY = 50 * 2**20
 _MOST_BYTES_REMEMBERED = 64 * 2**20

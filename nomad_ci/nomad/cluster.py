@@ -14,8 +14,8 @@ from urllib.parse import quote
 import msgspec
 import requests
 
-from nomad_ci.address import Address
-from nomad_ci.lock.model import DEFAULT_REGION
+from nomad_ci.core.address import DEFAULT_REGION, Address
+from nomad_ci.core.problems import Failure, Problem
 from nomad_ci.nomad import edits, view
 from nomad_ci.nomad.allocation import Allocation
 from nomad_ci.nomad.api import Api, Call, ClusterError, Place
@@ -24,7 +24,6 @@ from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.nomad.rollout import Deployment, Evaluation
 from nomad_ci.nomad.scheduling import DryRun
 from nomad_ci.nomad.view import View
-from nomad_ci.problems import Failure, Problem
 
 T = TypeVar("T")
 
@@ -243,9 +242,9 @@ class Cluster:
         try:
             return self._require(call, kind)
         except ClusterError as error:
-            if error.is_refusal and "Enforcing job modify index" in error.problem.message:
+            if error.is_refusal and "Enforcing job modify index" in error.answer:
                 raise Overtaken(error.problem, is_refusal=True) from None
-            if "missing Vault token" in error.problem.message:
+            if "missing Vault token" in error.answer:
                 message = "the cluster takes a job that uses Vault only with a Vault token, and none was given"
                 problem = Problem("forbidden", message, "Set VAULT_TOKEN to one that has the job's Vault policies.")
                 raise NoVaultToken(problem, is_refusal=True) from None

@@ -12,7 +12,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from nomad_ci.problems import failure
+from nomad_ci.core.problems import failure
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 MOST_CONNECTIONS = 20  # an agent allows 100 from one address

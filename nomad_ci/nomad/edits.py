@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
 from nomad_ci.nomad.job import STAMP, JobData, NomadJob
 
 _BOOKKEEPING = {

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
 from nomad_ci.nomad import edits, health
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster

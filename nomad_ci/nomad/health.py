@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from nomad_ci.core.problems import count_of
 from nomad_ci.nomad.allocation import Allocation, Culprit, find_culprit, unreplaced
 from nomad_ci.nomad.job import Group, NomadJob
 from nomad_ci.nomad.rollout import Deployment, Evaluation
 from nomad_ci.nomad.scheduling import NodeCount, PlacementFailure
-from nomad_ci.problems import count_of
 
 State = Literal[
     "healthy",  # all that it asks for is up

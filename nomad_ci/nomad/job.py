@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import field
 from msgspec.structs import replace
 
+from nomad_ci.core.shape import Shape
 from nomad_ci.nomad.view import View, read
-from nomad_ci.shape import Shape
 
 JobData = dict[str, Any]  # the whole of it, for sending, editing and comparing
 

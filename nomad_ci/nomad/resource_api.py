@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
+from nomad_ci.core.problems import failure
 from nomad_ci.nomad.api import Call, ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster
-from nomad_ci.problems import failure
 from nomad_ci.resources.fields import Data
 from nomad_ci.resources.protocol import MANAGEMENT, Write, path_to
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec import field
 from msgspec.structs import astuple
 
+from nomad_ci.core.problems import count_of
 from nomad_ci.nomad.view import View
-from nomad_ci.problems import count_of
 
 
 class PlacementFailure(View, frozen=True):

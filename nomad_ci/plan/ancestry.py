@@ -6,15 +6,15 @@ from functools import cached_property
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import Header
 from nomad_ci.lock import diff
-from nomad_ci.plan.request import Request
+from nomad_ci.plan.run import Run
 
 
 class Ancestry:
     """Asks git which commits came after ours. With `fetches`, a shallow clone is deepened to find out."""
 
-    def __init__(self, request: Request, header: Header | None, *, fetches: bool) -> None:
-        self._repository, self._ours = request.workspace.repository, request.origin.commit
-        self._request = request
+    def __init__(self, run: Run, header: Header | None, *, fetches: bool) -> None:
+        self._repository, self._ours = run.workspace.repository, run.origin.commit
+        self._run = run
         self._header, self._fetches = header or Header(), fetches
         self._answers: dict[str, bool | None] = {"": False, self._ours: False}
         self._unmerged: dict[str, bool] = {}
@@ -58,11 +58,11 @@ class Ancestry:
 
     @cached_property
     def _changed_keys(self) -> set[str] | None:
-        request = self._request
+        run = self._run
         if not self._repository.obtain(self._header.commit):
             return None
-        before = request.workspace.earlier(self._header.commit, request.head)
-        return {item.job.key for item in diff.diff(before.lock, request.head.lock) if item.job.env == request.env}
+        before = run.workspace.earlier(self._header.commit, run.head)
+        return {item.job.key for item in diff.diff(before.lock, run.head.lock) if item.job.env == run.env}
 
     @property
     def going_back_from(self) -> str:

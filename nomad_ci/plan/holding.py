@@ -1,69 +1,47 @@
-"""What a pause, a rollback or a hotfix does to a change, and the words for it."""
+"""What a pause does to a change, of whatever kind, and the words for pauses and rollbacks. Pure."""
 
 from datetime import UTC, datetime
+from typing import Any, TypeVar
 
-from nomad_ci.hints import Commands
-from nomad_ci.ledger.entry import Entry
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import Problem, warning
 from nomad_ci.ledger.holds import HoldList, Pause, Pin
-from nomad_ci.plan.comparison import Comparison
-from nomad_ci.plan.decide import Situation
 from nomad_ci.plan.inventory import Inventory
-from nomad_ci.plan.model import Decision
-from nomad_ci.problems import Problem, warning
-from nomad_ci.render.target import Target
+from nomad_ci.plan.model import Change
+
+Facts = TypeVar("Facts")
 
 
-def held_back(
-    decision: Decision, situation: Situation, comparison: Comparison, target: Target, holds: HoldList
-) -> Decision:
-    entry, pin = situation.entry, holds.pin_of(target.address)
-    if decision.action == "fail":
-        return decision
-    if pin and pin.covers(situation.wanted) and not situation.switches.force:
-        problems = (rolled_back(pin, situation.commands),)
-        return Decision("resume" if is_rolling_back(entry) else "skip", problems=problems)
-    owes_a_launch = decision.action == "resume" and entry is not None and entry.must_launch
-    pause = holds.pause_of(target.address, target.key)
-    if pause and (decision.action == "submit" or owes_a_launch):
-        return Decision("skip", problems=(paused(pause, situation.commands),))
-    if decision.action != "submit":
-        return decision
-    if entry and comparison.runs_hotfix(entry):
-        return Decision("skip", problems=(_hotfixed(entry, situation.commands),))
-    is_new = not entry or not entry.is_known
-    if is_new and (pause := _pause_of_a_vanished_job(holds, comparison.inventory)):
-        return Decision("skip", problems=(perhaps_paused(pause, situation.commands),))
-    return decision
-
-
-def _pause_of_a_vanished_job(holds: HoldList, inventory: Inventory) -> Pause | None:
-    """If a job's file and ID are renamed together, nothing shows which new job it has become."""
+def unless_paused(change: Change[Facts], holds: HoldList, inventory: Inventory) -> Change[Facts]:
+    pause = holds.pause_of(change.address, change.target.key)
+    if pause and _is_held_by(pause, change, inventory):
+        return change.instead("hold", paused(pause, change.commands, change.noun))
+    is_new = not change.entry or not change.entry.is_known
+    if not is_new or change.action != "submit":
+        return change
+    # If a file and a name are changed together, nothing shows what the paused one has become.
     for pause in holds.pauses:
-        if not pause.address or pause.address.is_resource or pause.address in inventory.targets:
-            continue
-        has_a_job = pause.jobspec in inventory.by_key or pause.jobspec in inventory.unreadable
-        jobspec, instance = pause.jobspec, ""
-        if jobspec not in inventory.snapshot.tree.entries:
-            jobspec, _, instance = pause.jobspec.rpartition("#")
-        if not has_a_job and not inventory.leaves_out(jobspec, instance):
-            return pause
-    return None
+        if (
+            pause.address
+            and pause.address.kind == change.address.kind
+            and inventory.has_lost(pause.address, pause.jobspec)
+        ):
+            old = pause.address.id
+            message = (
+                f"the {change.noun} is held: it may be `{old}` under a new name, and that was {describe_pause(pause)}"
+            )
+            hint = f"To go on, run {change.commands._replace(job=old).line('resume')}."
+            return change.instead("hold", warning("paused", message, hint))
+    return change
 
 
-def perhaps_paused(pause: Pause, commands: Commands, noun: str = "job") -> Problem:
-    assert pause.address
-    old = pause.address.id
-    message = f"the {noun} is held: it may be `{old}` under a new name, and that was {describe_pause(pause)}"
-    return warning("paused", message, f"To go on, run {commands._replace(job=old).line('resume')}.")
-
-
-def _hotfixed(entry: Entry, commands: Commands) -> Problem:
-    message = f"the job is held: it was deployed by name from {entry.named_at[:7]}, which has not been merged"
-    return warning("held", message, f"Merge that. To replace it with this commit's, run {commands.line('deploy')}.")
-
-
-def is_rolling_back(entry: Entry | None) -> bool:
-    return entry is not None and entry.is_under_way and entry.latest.origin_index > 0
+def _is_held_by(pause: Pause, change: Change[Any], inventory: Inventory) -> bool:
+    entry = change.entry
+    if change.action == "resume":
+        return entry is not None and entry.must_launch
+    if change.action == "release" and entry and pause.address:  # to forget a job would let a renamed copy start
+        return not inventory.leaves_out(entry.jobspec, entry.instance)
+    return change.action in ("submit", "stop")
 
 
 def paused(pause: Pause, commands: Commands, noun: str = "job") -> Problem:
@@ -81,7 +59,9 @@ def describe_pause(pause: Pause) -> str:
     return f"paused by {pause.actor} at {moment(pause.time)}: {pause.reason}"
 
 
-def as_shown(pause: Pause) -> dict[str, str]:
+def as_shown(pause: Pause | None) -> dict[str, str] | None:
+    if not pause:
+        return None
     return {"actor": pause.actor, "time": moment(pause.time), "reason": pause.reason}
 
 
@@ -91,7 +71,7 @@ def describe_pin(pin: Pin) -> str:
 
 
 def notes(holds: HoldList, env: str) -> list[str]:
-    """One for each hold, whether or not it holds anything just now."""
+    """A line for each hold, whether or not it holds anything just now."""
     lines = []
     for pause in holds.pauses:
         subject = f"`{pause.address.name}`" if pause.address else f"The environment `{env}`"

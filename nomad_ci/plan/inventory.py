@@ -1,35 +1,35 @@
-"""The jobs of one environment at one commit."""
+"""The jobs and resources of one environment at one commit."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nomad_ci.address import Address
-from nomad_ci.config.settings import Config, JobOptions
-from nomad_ci.hints import Commands
-from nomad_ci.ledger.entry import Entry
+from nomad_ci.config.settings import JobOptions
+from nomad_ci.core.address import Address
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import Failure
+from nomad_ci.ledger.entry import Entries, Entry
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Unreadable
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.problems import Failure
+from nomad_ci.plan.resources.targets import ResourceTargets, take_resources
 from nomad_ci.render.runtime import Runtime
-from nomad_ci.render.target import Target, make_target
-
-Entries = Mapping[Address, Entry]
+from nomad_ci.render.target import JobTarget, make_target
 
 
 @dataclass(frozen=True)
 class Inventory:
-    """The jobs that can be read, with their run-time inputs, and by key those that cannot."""
+    """The jobs that can be read, with their run-time inputs, by key those that cannot, and the resources."""
 
     snapshot: Snapshot
     env: str
-    targets: Mapping[Address, Target]
+    targets: Mapping[Address, JobTarget]
     unreadable: Mapping[str, Unreadable]
+    resources: ResourceTargets
 
     @cached_property
-    def by_key(self) -> dict[str, Target]:
+    def by_key(self) -> dict[str, JobTarget]:
         return {target.key: target for target in self.targets.values()}
 
     @cached_property
@@ -67,9 +67,20 @@ class Inventory:
         envs = config.options(jobspec, self.env, instance).envs
         return not config.selects(jobspec) or (envs is not None and self.env not in envs)
 
-    def commands(self, target: Target | None = None) -> Commands:
+    def has_lost(self, address: Address, key: str) -> bool:
+        """Whether nothing is left of a job or resource: neither its address, nor the file that defined it."""
+        if address.is_resource:
+            return not any(target.address == address or target.key == key for target in self.resources.values())
+        if address in self.targets or key in self.by_key or key in self.unreadable:
+            return False
+        jobspec, instance = key, ""
+        if key not in self.snapshot.tree.entries:
+            jobspec, _, instance = key.rpartition("#")
+        return not self.leaves_out(jobspec, instance)
+
+    def commands(self, target: JobTarget | None = None) -> Commands:
         """For hints about one job, or without one about the whole environment."""
-        env = commands_for(self.snapshot.config, self.env).env
+        env = Commands.for_environment(self.env, self.snapshot.config.envs).env
         if not target:
             return Commands(env)
         job_id = target.job.id
@@ -77,7 +88,14 @@ class Inventory:
             return Commands(env, job_id)
         return Commands(env, f"./{target.key}" if target.key.startswith("-") else target.key)
 
-    def triggers_of(self, target: Target) -> list[str]:
+    def commands_for(self, address: Address, key: str) -> Commands:
+        """For hints about a job or resource that HEAD need not have."""
+        target = self.by_key.get(key)
+        if target and target.address.id == address.id:
+            return self.commands(target)
+        return self.commands()._replace(job=key if address.is_resource else address.id)
+
+    def triggers_of(self, target: JobTarget) -> list[str]:
         """The keys of the jobs that its `trigger_jobs` name."""
         keys: list[str] = []
         for name in target.options.trigger_jobs:
@@ -85,14 +103,11 @@ class Inventory:
         return [key for key in keys if key != target.key]
 
 
-def commands_for(config: Config, env: str) -> Commands:
-    return Commands(env if len(config.envs) > 1 else None)
-
-
 def take_inventory(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entries) -> Inventory:
-    last_with_key = {entry.key: entry for entry in sorted(entries.values(), key=_creation)}
+    jobs = [entry for entry in entries.values() if not entry.address.is_resource]
+    last_with_key = {entry.key: entry for entry in sorted(jobs, key=_creation)}
     unreadable = {job.key: job for job in snapshot.lock.unreadable if job.env == env}
-    found = defaultdict[Address, list[Target]](list)
+    found = defaultdict[Address, list[JobTarget]](list)
     for job in snapshot.lock.jobs:
         if job.env != env:
             continue
@@ -108,7 +123,7 @@ def take_inventory(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entr
             targets[address] = sharing[0]
         else:
             unreadable |= _duplicates(sharing)
-    return Inventory(snapshot, env, targets, unreadable)
+    return Inventory(snapshot, env, targets, unreadable, take_resources(snapshot, env, runtime, entries))
 
 
 def _creation(entry: Entry) -> int:
@@ -116,6 +131,6 @@ def _creation(entry: Entry) -> int:
     return registration.created if registration else 0
 
 
-def _duplicates(sharing: list[Target]) -> dict[str, Unreadable]:
+def _duplicates(sharing: list[JobTarget]) -> dict[str, Unreadable]:
     jobs = [target.job for target in sharing]
     return {job.key: consistency.as_duplicate(job, jobs) for job in jobs}

@@ -1,147 +1,201 @@
-"""A plan as a value: what is to be done with each job and resource, and why. It holds no secret, and no render."""
+"""A plan as a value: what is to become of each job and resource, and why."""
 
+import graphlib
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
-from nomad_ci.address import Address
-from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.core import links
+from nomad_ci.core.address import NOUNS, Address, key_of
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import Problem
+from nomad_ci.core.results import Delta, Effect, FieldDiff, JobReport, Result, TextDiff
+from nomad_ci.ledger.entry import Entries, Entry, Record
 from nomad_ci.ledger.formats import Header
 from nomad_ci.ledger.owner import Claim
-from nomad_ci.lock.model import Unreadable
-from nomad_ci.problems import Problem, some_of
-from nomad_ci.results import Delta
+from nomad_ci.nomad.health import Evidence
+from nomad_ci.plan.inventory import Inventory
+from nomad_ci.plan.run import Run
+from nomad_ci.render.rendered import Rendered
 
 Action = Literal[
     "nothing",
-    "adopt",
-    "resume",  # take up the last attempt
+    "adopt",  # record it as it is
+    "resume",  # take up its last attempt
     "follow",  # Nomad already has this spec, so see how it is doing
-    "submit",
+    "submit",  # register a job or launch it; create a resource or update it
+    "stop",
+    "release",  # leave it as it is, and no longer manage it
     "hold",
-    "skip",  # it is paused, rolled back, or deployed from a later commit; not even its entry is touched
     "block",  # something that it depends on has failed
     "fail",
 ]
+_WAITING_RESULTS: dict[Action, Result] = {"hold": "held", "block": "blocked", "fail": "failed"}
 
-ResourceAction = Literal[
-    "nothing",
-    "adopt",
-    "follow",  # it was written, and not yet seen to be ready
-    "create",
-    "update",
-    "hold",
-    "block",
-    "fail",
-]
+Facts = TypeVar("Facts", covariant=True)
 
-# What became of the jobspec of a job that HEAD does not have.
-Fate = Literal[
-    "deleted",  # or the instance was
-    "renamed",  # it now defines a job with another address
-    "displaced",  # likewise, without saying so, as when NOMAD_NAMESPACE changes
-    "deselected",
-    "emptied",
-]
+
+class Target(Protocol):
+    """A job or resource as git wants it: a `JobTarget`, a `ResourceTarget` or a `FormerTarget`."""
+
+    @property
+    def address(self) -> Address: ...
+
+    @property
+    def node(self) -> Address:
+        """Its place in a plan."""
+
+    @property
+    def key(self) -> str:
+        """Where git defines it."""
+
+    def report(self) -> JobReport:
+        """The columns of its row that say what it is."""
+
+
+@dataclass(frozen=True)
+class FormerTarget:
+    """A job or resource as the ledger remembers it, which HEAD need not have."""
+
+    run: Run
+    address: Address
+    jobspec: str
+    instance: str = ""
+
+    @classmethod
+    def of(cls, run: Run, entry: Entry) -> Self:
+        return cls(run, entry.address, entry.jobspec, entry.instance)
+
+    @property
+    def node(self) -> Address:
+        return self.address
+
+    @property
+    def key(self) -> str:
+        return key_of(self.jobspec, self.instance)
+
+    def report(self) -> JobReport:
+        address, env = self.address, self.run.env
+        row = JobReport(address.id, address.namespace, env, self.jobspec, instance=self.instance, kind=address.kind)
+        if address.is_resource:
+            return row
+        return replace(row, url=links.job_page(self.run.head.config.ui_url(env), address))
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What to do with a job that HEAD has."""
+    """What to do with one job or resource. `problems` say why, where that is not what git asks for."""
 
     action: Action
+    problems: tuple[Problem, ...] = ()
+    holds_dependents: bool = True  # if it is held; they may be able to do with it as it is
+    takes_claim: bool = False  # though it is held
+
+    # For a job.
     registers: bool = False
     restamps: bool = False
     launches: bool = False
     is_new_spec: bool = False
-    problems: tuple[Problem, ...] = ()
-
-
-@dataclass(frozen=True)
-class Update:
-    """The change for a job that HEAD has. `delta` and `because` compare it with its last attempt."""
-
-    address: Address
-    delta: Delta
-    because: tuple[str, ...]
-    wanted: Record
-    decision: Decision
-    exists: bool = False
-    is_drifted: bool = False
-    live_index: int = 0
-
-
-@dataclass(frozen=True)
-class Removal:
-    """The change for a job that the ledger has and HEAD does not."""
-
-    entry: Entry
-    fate: Fate
-    action: Literal["stop", "release", "hold"]
     purges: bool = False
-    is_ours: bool = True  # false once another project has claimed it
-    problem: Problem | None = None
+
+    # For a resource.
+    settings: tuple[str, ...] = ()  # those that a write would change
+    is_shared: bool = False  # another environment of this project owns it
+
+
+@dataclass(frozen=True)
+class Change(Generic[Facts]):
+    """What is to become of one job or resource. `facts` are what was observed, in the terms of its kind.
+
+    `delta` and `because` compare it with its last attempt, and `wanted` is what the ledger is to record.
+    """
+
+    target: Target
+    facts: Facts
+    decision: Decision
+    commands: Commands  # for hints
+    entry: Entry | None = None
+    delta: Delta = "none"
+    because: tuple[str, ...] = ()
+    fingerprint: str = ""  # of the version that its row is about
+    wanted: Record = field(default_factory=Record)
+    claim: Claim | None = None  # as it was read; a write that rests on it fails if it has moved on
+    warnings: tuple[Problem, ...] = ()  # should it go ahead
 
     @property
     def address(self) -> Address:
-        return self.entry.address
+        return self.target.address
 
     @property
-    def has_successor(self) -> bool:
-        return self.fate in ("renamed", "displaced")
+    def action(self) -> Action:
+        return self.decision.action
 
     @property
-    def stops(self) -> bool:
-        return self.action == "stop" and self.is_ours
+    def noun(self) -> str:
+        return NOUNS[self.target.node.kind]
+
+    @property
+    def name(self) -> str:
+        """What the messages of others call it."""
+        return self.target.key if self.address.is_resource else self.address.id
+
+    @property
+    def waits(self) -> bool:
+        return self.action in _WAITING_RESULTS
+
+    def instead(self, action: Action, *problems: Problem) -> Self:
+        """The same change with another action, such as a hold."""
+        decision = Decision(action, problems, settings=self.decision.settings, is_shared=self.decision.is_shared)
+        return replace(self, decision=decision)
+
+    def with_warnings(self, *warnings: Problem) -> Self:
+        return replace(self, warnings=(*warnings, *self.warnings))
 
 
 @dataclass(frozen=True)
-class Provision:
-    """The change for a resource that HEAD has. `labels` are the settings that a write would change."""
+class Outcome:
+    """How one change ended, or in a plan how it is expected to."""
 
-    address: Address
-    action: ResourceAction
-    labels: tuple[str, ...] = ()
+    result: Result
+    detail: str = ""
     problems: tuple[Problem, ...] = ()
-    holds_up_jobs: bool = False  # a held resource does not, if they can do with it as it is
-    is_shared: bool = False  # another environment of this project owns it
+
+    # In a plan.
+    effect: Effect | None = None
+    fields: tuple[FieldDiff, ...] = ()
+    diffs: tuple[TextDiff, ...] = ()
+
+    # In a deploy: what it has at hand of a job, which spares its row from reading that again.
+    rendered: Rendered | None = None
+    evidence: Evidence | None = None
+
+    @classmethod
+    def of_waiting(cls, change: Change[Any]) -> Self:
+        return cls(_WAITING_RESULTS[change.action], problems=change.decision.problems)
 
     @property
-    def writes(self) -> bool:
-        return self.action in ("create", "update")
+    def has_errors(self) -> bool:
+        return any(problem.severity == "error" for problem in self.problems)
+
+    def with_problems(self, *problems: Problem) -> Self:
+        return replace(self, problems=(*self.problems, *problems))
+
+
+Reason = Literal["unreadable", "not_named", "failed", "held", "awaits_promotion", "port_in_use", "fail_fast"]
 
 
 @dataclass(frozen=True)
-class Release:
-    """The change for a resource that the ledger has and HEAD does not. It is left as it is."""
+class Blocker:
+    """The jobs or resources that a change waits for, and why. A failure blocks it; anything else holds it."""
 
-    entry: Entry
-
-
-Change = Update | Removal | Provision | Release
-
-
-@dataclass(frozen=True)
-class Obstacle:
-    """A job or resource that others wait for. A failure blocks them; anything else holds them."""
-
-    problem: Problem  # as each of them reports it
+    reason: Reason
+    names: tuple[str, ...]
     namespace: str = ""  # where it is a namespace that could not be made
 
     @property
     def is_failure(self) -> bool:
-        return self.problem.severity == "error"
-
-
-@dataclass(frozen=True)
-class PortClash:
-    """The jobs, due to be stopped, that hold a static port which another job needs."""
-
-    holders: tuple[Address, ...]
-
-    @property
-    def names(self) -> str:
-        return some_of(f"`{address.id}`" for address in self.holders)
+        return self.reason not in ("held", "awaits_promotion")
 
 
 @dataclass(frozen=True)
@@ -153,40 +207,44 @@ class Adoptee:
 
 
 @dataclass(frozen=True)
-class Groundwork:
+class LedgerUpdates:
     """What a deploy writes to the ledger before it touches any job, in this order."""
 
-    settled: tuple[Entry, ...]  # attempts that were cut short, as they turned out
-    adoptees: tuple[Adoptee, ...]
-    header: Header
-    settings: tuple[Entry, ...]  # --var values and stop options, which hold even if their job is not deployed
-    resources: tuple[Entry, ...]  # those that a first deploy takes from its base; written with the adoptees
+    settled: tuple[Entry, ...] = ()  # attempts that were cut short, as they turned out
+    adoptees: tuple[Adoptee, ...] = ()
+    resources: tuple[Entry, ...] = ()  # those that a first deploy takes from its base
+    header: Header = field(default_factory=Header)
+    settings: tuple[Entry, ...] = ()  # --var values and stop options, which hold even if their job is not deployed
 
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a deploy would do to one environment."""
+    """All that a run would do to one environment. Each mapping is by a target's `node`."""
 
-    groundwork: Groundwork
-    changes: Mapping[Address, Change]
-    unreadable: tuple[Unreadable, ...]
+    inventory: Inventory
+    changes: Mapping[Address, Change[Any]]
     prerequisites: Mapping[Address, tuple[Address, ...]]  # for all that HEAD has, whether or not it changes
-    obstacles: Mapping[Address, Obstacle]  # jobs that this run cannot deploy, and why
-    clashes: Mapping[Address, PortClash]  # jobs that go ahead only once others have been stopped
-    warnings: Mapping[Address, tuple[Problem, ...]]  # for a job, should it go ahead
+    blockers: Mapping[Address, Blocker] = field(default_factory=dict)  # what this run cannot deploy, and why
+    port_holders: Mapping[Address, tuple[Address, ...]] = field(default_factory=dict)  # to be stopped just before it
+    ledger_updates: LedgerUpdates = field(default_factory=LedgerUpdates)
+    entries: Entries = field(default_factory=dict)  # of jobs, as they are once those updates are written
 
     @property
-    def updates(self) -> dict[Address, Update]:
-        return {address: change for address, change in self.changes.items() if isinstance(change, Update)}
+    def removals(self) -> list[Change[Any]]:
+        """The changes for what the ledger has and HEAD does not."""
+        return [change for node, change in self.changes.items() if node not in self.prerequisites]
 
-    @property
-    def provisions(self) -> dict[Address, Provision]:
-        return {address: change for address, change in self.changes.items() if isinstance(change, Provision)}
-
-    @property
-    def releases(self) -> list[Release]:
-        return [change for change in self.changes.values() if isinstance(change, Release)]
-
-    @property
-    def removals(self) -> list[Removal]:
-        return [change for change in self.changes.values() if isinstance(change, Removal)]
+    @cached_property
+    def turns(self) -> dict[Address, int]:
+        """When each change is carried out: those with a lower number go first, and equals side by side."""
+        turns: dict[Address, int] = {}
+        waiting = {node: others for node, others in self.prerequisites.items() if others}
+        for node in graphlib.TopologicalSorter(waiting).static_order():
+            after = [turns[other] + (2 if other in self.changes else 0) for other in waiting.get(node, ())]
+            turns[node] = max(after, default=0)
+        last = max(turns.values(), default=0) + 1
+        for change in self.removals:
+            turns[change.address] = last + 1 if change.address.is_resource else last
+        for node, holders in self.port_holders.items():
+            turns |= dict.fromkeys(holders, turns.get(node, 0) - 1)
+        return turns

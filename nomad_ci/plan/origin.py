@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from nomad_ci.config.settings import CONFIG_FILE
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import failure
 from nomad_ci.git.repository import Repository
-from nomad_ci.hints import Commands
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.problems import failure
 
 if TYPE_CHECKING:
     from nomad_ci.ledger.store import Ledger
@@ -69,10 +69,12 @@ class Origin:
         if not _roots_in(entries) and self._repository.is_shallow():
             self._fetch_history()
 
-    def refuse_if_anothers(self, ledger: "Ledger", commands: Commands) -> None:
+    def load(self, ledger: "Ledger", commands: Commands, *, adopts: bool) -> None:
+        """Reads a ledger, and refuses one that is another repository's."""
+        ledger.load()
         entries = [*ledger.entries.values(), *ledger.resources.values()]
         last_commit = ledger.header.commit if ledger.header else ""
-        if self.has_deployed(entries, last_commit) is not False:
+        if adopts or self.has_deployed(entries, last_commit) is not False:
             return
         message = (
             f"the ledger of `{ledger.owner.project}`, environment `{ledger.owner.env}`, belongs to a repository "

@@ -1,184 +1,139 @@
-"""Building the plan, for `plan` and `deploy` alike. It reads the cluster and changes nothing."""
+"""Making the plan, for `plan` and `deploy` alike. It reads the world and changes nothing."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
-from nomad_ci import order
-from nomad_ci.address import Address
+from nomad_ci.core import order
+from nomad_ci.core.address import Address
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import Header
-from nomad_ci.ledger.holds import HoldList
-from nomad_ci.ledger.store import Ledger
-from nomad_ci.plan import ports, recovery, removals, settings, undoing, walk
-from nomad_ci.plan.adoption import Adopter, Adoption, assumed_entries
-from nomad_ci.plan.ancestry import Ancestry
-from nomad_ci.plan.baseline import Baseline
-from nomad_ci.plan.comparison import Comparison
-from nomad_ci.plan.inventory import take_inventory
-from nomad_ci.plan.model import Change, Groundwork, Obstacle, Plan, PortClash, Removal, Update
-from nomad_ci.plan.observe import Observer
-from nomad_ci.plan.origin import Origin
-from nomad_ci.plan.request import Request
+from nomad_ci.plan.inventory import Inventory, take_inventory
+from nomad_ci.plan.jobs import ports, removals, settings, undoing
+from nomad_ci.plan.jobs.adoption import Adoption
+from nomad_ci.plan.jobs.comparison import Comparison
+from nomad_ci.plan.jobs.decide import JobFacts
+from nomad_ci.plan.jobs.observe import JobObserver
+from nomad_ci.plan.model import Blocker, Change, LedgerUpdates, Plan
 from nomad_ci.plan.resources import needs
-from nomad_ci.plan.resources.observe import ResourceObserver, Sight
-from nomad_ci.problems import Failure, Problem
+from nomad_ci.plan.resources.decide import ResourceFacts
+from nomad_ci.plan.resources.observe import ResourceObserver
+from nomad_ci.plan.world import World
 
 WORKERS = 6
 
 
-class Planner:
-    """Two steps: making one works out the groundwork, and `plan` then looks at each job.
+def make_plan(world: World) -> Plan:
+    run = world.run
+    entries = dict(world.entries)
 
-    A `baseline` says that the plan is for review. It may then lack secrets, or even a ledger.
-    """
+    def take_in(updated: Iterable[Entry]) -> None:
+        entries.update({entry.address: entry for entry in updated})
 
-    def __init__(self, request: Request, ledger: Ledger | None, baseline: Baseline | None = None) -> None:
-        self._request, self._ledger, self._baseline = request, ledger, baseline
-        self.ancestry = Ancestry(request, ledger.header if ledger else None, fetches=baseline is None)
-        self.entries = dict(ledger.entries) if ledger else {}  # as they are once the groundwork is written
-        self._named_at = {address: entry.named_at for address, entry in self.entries.items() if entry.named_at}
-        settled = self._take_in(self._settle())
-        self.inventory = take_inventory(request.head, request.env, request.runtime, self.entries)
-        self.resources = ResourceObserver(request, ledger, self.ancestry, serves_plan=baseline is not None)
-        self.sights = self.resources.look_at_all(assumes_new=True)  # before jobs, whose namespace may be new
-        adoption = self._adopt()
-        self._take_in([adoptee.entry for adoptee in adoption.adoptees])
-        self.comparison = Comparison(request, self.inventory, self.entries, self.ancestry)
-        changed = self._take_in(settings.changed_settings(self.comparison))
-        inherited = tuple(self.resources.inherited.values())
-        self.groundwork = Groundwork(settled, tuple(adoption.adoptees), self._header(adoption), changed, inherited)
-        self.observer = Observer(self.comparison, ledger, baseline)
+    # 1. The ledger as it will stand before any job is touched.
+    settled = world.settled_attempts()
+    take_in(settled)
+    inventory = take_inventory(run.head, run.env, run.runtime, {**entries, **world.resources})
+    resource_observer = ResourceObserver(world, inventory)
+    resources = resource_observer.observe_all(assumes_new=True)  # before jobs, whose namespace may be new
+    adoption = world.adoption(inventory)
+    take_in(adoptee.entry for adoptee in adoption.adoptees)
+    comparison = Comparison(run, inventory, entries, world.ancestry)
+    new_settings = settings.changed_settings(comparison)
+    take_in(new_settings)
+    inherited = [change.entry for change in resources if change.entry and change.facts.is_from_the_base]
+    ledger_updates = LedgerUpdates(
+        settled=tuple(settled),
+        adoptees=tuple(adoption.adoptees) if adoption.is_news else (),
+        resources=tuple(inherited),
+        header=_header(world, adoption),
+        settings=tuple(new_settings),
+    )
 
-    def plan(self) -> Plan:
-        inventory = self.inventory
-        candidates = self._candidates()
-        updates: dict[Address, Update] = {}
-        obstacles = {
-            inventory.address_of(key): walk.blocking(job.id, "cannot be read")
-            for key, job in inventory.unreadable.items()
-        }
+    # 2. A change for each job and resource that may need one.
+    observer = JobObserver(world, comparison)
+    candidates = _candidates(world, comparison)
+    jobs = _observe_jobs(world, observer, comparison, candidates)
+    stops = order.side_by_side(observer.observe_removal, removals.guarded(comparison))
+    covered = [change for change in resources if run.covers(change.target.key)]
+    changes: list[Change[Any]] = [*jobs, *stops, *covered, *resource_observer.releases()]
 
-        def look_at(address: Address) -> None:
-            if address not in candidates:
-                return
-            target = inventory.targets[address]
-            if self._request.covers(target.key):
-                updates[address] = update = self.observer.look_at(self.observer.render(target)).update
-                if update.decision.is_new_spec:
-                    self.comparison.expect(address, update.wanted.revision)
-            elif obstacle := self._left_out(address):
-                obstacles[address] = obstacle
-
-        # In order, since a job's new spec can trigger the jobs after it.
-        order.in_order(look_at, inventory.prerequisites, candidates, WORKERS)
-        found = order.side_by_side(self._with_claim, removals.guarded(self.comparison))
-        if self._ledger:
-            found = [removals.unless_paused(item, inventory, self._ledger.holds.current) for item in found]
-        clashes = self._clashes(updates, found)
-        stopping = {removal.address for removal in found if removal.stops and self._request.switches.allow_removals}
-        for address, clash in list(clashes.items()):
-            if not stopping.issuperset(clash.holders):
-                obstacles[address] = walk.waiting_for_port(clashes.pop(address), inventory.commands())
-        changes: dict[Address, Change] = {**updates, **{removal.address: removal for removal in found}}
-        for node, sight in self.sights.items():
-            if self._request.covers(sight.situation.target.path):
-                changes[node] = sight.provision
-            elif obstacle := self._resource_left_out(sight):
-                obstacles[node] = obstacle
-        changes |= {release.entry.address: release for release in self.resources.releases()}
-        unreadable = tuple(inventory.unreadable.values())
-        return Plan(
-            self.groundwork,
-            changes,
-            unreadable,
-            self._prerequisites(updates),
-            obstacles,
-            clashes,
-            self._warnings(updates),
-        )
-
-    def _warnings(self, updates: dict[Address, Update]) -> dict[Address, tuple[Problem, ...]]:
-        holds = self._ledger.holds.current if self._ledger else HoldList()
-        return {
-            address: tuple(
-                undoing.warnings(self.comparison, update, self._named_at.get(address, ""), holds.pin_of(address))
-            )
-            for address, update in updates.items()
-        }
-
-    def _prerequisites(self, updates: dict[Address, Update]) -> needs.Graph:
-        if not self.resources.targets:
-            return self.inventory.prerequisites
-        looked_at = [address for address, update in updates.items() if update.decision.action != "nothing"]
-        jobs = order.side_by_side(
-            self.observer.apparent_job, [self.inventory.targets[address] for address in looked_at]
-        )
-        rendered = dict(zip(looked_at, jobs, strict=True))
-        return needs.with_resources(self.inventory.prerequisites, rendered, self.resources.targets)
-
-    def _resource_left_out(self, sight: Sight) -> Obstacle | None:
-        provision = sight.provision
-        is_behind = provision.writes or provision.holds_up_jobs or provision.action == "fail"
-        if self._request.switches.force or not is_behind:
-            return None
-        return walk.blocking(sight.situation.target.path, "is not up to date and was not named")
-
-    def _clashes(self, updates: dict[Address, Update], found: list[Removal]) -> dict[Address, PortClash]:
-        if not self._ledger:
-            return {}
-        with_targets = ((update, self.inventory.targets[address]) for address, update in updates.items())
-        return ports.clashes(self._ledger.cluster, self.observer, with_targets, found)
-
-    def _take_in(self, entries: list[Entry]) -> tuple[Entry, ...]:
-        self.entries |= {entry.address: entry for entry in entries}
-        return tuple(entries)
-
-    def _settle(self) -> list[Entry]:
-        if not self._ledger:
-            return []
-        everything = list(self.entries.values())
-        cluster = self._ledger.cluster
-        in_doubt = [entry for entry in everything if entry.is_in_doubt and not cluster.outage_of(entry.region)]
-        return [recovery.settle(cluster, entry, everything) for entry in in_doubt]
-
-    def _adopt(self) -> Adoption:
-        request, ledger = self._request, self._ledger
-        base = self._baseline.base if self._baseline else None
-        if not ledger:
-            if base:  # offline, the base counts as deployed by us
-                at_base = Origin(request.workspace.repository, base.snapshot.tree.commit or "")
-                self.entries |= assumed_entries(replace(request, origin=at_base), base)
-            return Adoption([], [])
-        return Adopter(request, ledger, self.inventory).adopt()
-
-    def _header(self, adoption: Adoption) -> Header:
-        postponed = tuple(adoption.postponed)
-        if not self._request.named:
-            return Header(self._request.origin.commit, postponed, self.ancestry.going_back_from)
-        last = self._ledger.header if self._ledger else None  # the other jobs stay where they were
-        return replace(last or Header(), unadopted=postponed)
-
-    def _candidates(self) -> set[Address]:
-        targets = self.inventory.targets.values()
-        if self._baseline:
-            also = {target.address for target in targets if target.key in self._baseline.under_review}
+    # 3. What waits for what.
+    blockers = _left_out(comparison, candidates, resources)
+    port_holders = {}
+    for address, holders in ports.clashes(world, observer, jobs, stops).items():
+        if run.options.allow_removals and all(holder.action == "stop" for holder in holders):
+            port_holders[address] = tuple(holder.address for holder in holders)
         else:
-            also = {target.address for target in targets if target.absent}  # a deploy must not overlook these
-        if self._ledger:
-            also |= {pin.address for pin in self._ledger.holds.current.pins} & self.inventory.targets.keys()
-        return self.comparison.worth_a_look() | also
+            blockers[address] = Blocker("port_in_use", tuple(holder.name for holder in holders))
+    by_node = {change.target.node: change for change in changes}
+    prerequisites = _prerequisites(inventory, observer, jobs)
+    return Plan(inventory, by_node, prerequisites, blockers, port_holders, ledger_updates, entries)
 
-    def _left_out(self, address: Address) -> Obstacle | None:
-        """Naming a job does not let it past one that it depends on."""
-        if self._request.switches.force or not self.comparison.is_behind(self.inventory.targets[address]):
-            return None
-        return walk.blocking(address.id, "is not up to date and was not named")
 
-    def _with_claim(self, removal: Removal) -> Removal:
-        if removal.action != "stop" or not self._ledger or not self._ledger.header:  # adoption will make the claims
-            return removal
-        try:
-            return self.observer.look_at_removal(removal)[0]
-        except Failure:
-            if self._baseline and not self._ledger.cluster.outage_of(removal.address.region):
-                raise
-            return removal  # a deploy looks again, and then fails this job alone
+def _header(world: World, adoption: Adoption) -> Header:
+    postponed = tuple(adoption.postponed)
+    if world.run.named:  # the other jobs stay where they were
+        return replace(world.header or Header(), unadopted=postponed)
+    return Header(world.run.origin.commit, postponed, world.ancestry.going_back_from)
+
+
+def _candidates(world: World, comparison: Comparison) -> set[Address]:
+    """The jobs that may need something done. The others are neither rendered nor looked up."""
+    candidates = comparison.worth_a_look()
+    pinned = {pin.address for pin in world.holds.pins}
+    for address, target in comparison.inventory.targets.items():
+        if address in pinned or world.must_look_at(target):
+            candidates.add(address)
+    return candidates
+
+
+def _observe_jobs(
+    world: World, observer: JobObserver, comparison: Comparison, candidates: set[Address]
+) -> list[Change[JobFacts]]:
+    """In order, since a job's new spec can trigger the jobs after it."""
+    targets = comparison.inventory.targets
+    covered = {address for address in candidates if world.run.covers(targets[address].key)}
+    changes = []
+
+    def observe(address: Address) -> None:
+        if address not in covered:
+            return
+        change = observer.observe(observer.rendered(targets[address]))
+        if change.decision.is_new_spec:
+            comparison.expect(address, change.wanted.revision)
+        change = change.with_warnings(*undoing.warnings(world, change, targets[address]))
+        changes.append(replace(change, facts=change.facts.without_live_job()))  # a wide plan has no room for them all
+
+    order.in_order(observe, comparison.inventory.prerequisites, covered, WORKERS)
+    return changes
+
+
+def _left_out(
+    comparison: Comparison, candidates: set[Address], resources: list[Change[ResourceFacts]]
+) -> dict[Address, Blocker]:
+    """What this run cannot read or was not asked for. Naming a job does not let it past one that it depends on."""
+    run, inventory = comparison.run, comparison.inventory
+    blockers = {
+        inventory.address_of(key): Blocker("unreadable", (job.id,)) for key, job in inventory.unreadable.items()
+    }
+    if run.options.force:
+        return blockers
+    for address in candidates:
+        target = inventory.targets[address]
+        if not run.covers(target.key) and comparison.is_behind(target):
+            blockers[address] = Blocker("not_named", (address.id,))
+    for change in resources:
+        is_in_the_way = change.action == "hold" and change.decision.holds_dependents
+        if not run.covers(change.target.key) and (is_in_the_way or change.action in ("submit", "fail")):
+            blockers[change.target.node] = Blocker("not_named", (change.name,))
+    return blockers
+
+
+def _prerequisites(inventory: Inventory, observer: JobObserver, jobs: list[Change[JobFacts]]) -> needs.Graph:
+    if not inventory.resources:
+        return inventory.prerequisites
+    changing = [inventory.targets[change.address] for change in jobs if change.action != "nothing"]
+    rendered = order.side_by_side(observer.apparent_job, changing)
+    by_address = {target.address: job for target, job in zip(changing, rendered, strict=True)}
+    return needs.with_resources(inventory.prerequisites, by_address, inventory.resources)

@@ -6,19 +6,20 @@ It holds names, and digests of what is committed or public. Nothing in it is mad
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from nomad_ci.digests import digest
-from nomad_ci.hints import Commands
+from nomad_ci.core.digests import digest
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import Failure, failure
 from nomad_ci.ledger.entry import Entry, Stored
 from nomad_ci.ledger.supplied import ENV_PREFIX
-from nomad_ci.plan.model import Removal, Update
-from nomad_ci.plan.resources.decide import Situation
-from nomad_ci.problems import Failure, failure
-from nomad_ci.render.target import Target
+from nomad_ci.plan.jobs.decide import JobFacts
+from nomad_ci.plan.model import Change
+from nomad_ci.plan.resources.decide import ResourceFacts
+from nomad_ci.render.target import JobTarget
 
 FORMAT = 1
 
@@ -56,24 +57,48 @@ class SavedPlan(Stored, frozen=True, dict=True):
         return {(step.id, step.jobspec): step for step in self.steps}
 
 
-def step_for(update: Update, target: Target, entry: Entry | None, shown_against: Target | None = None) -> Step:
+def step_for(change: Change[Any], shown_against: JobTarget | None = None) -> Step:
+    """`shown_against` is the version of a job that a plan's diff began from."""
+    if isinstance(change.target, JobTarget):
+        return _step_for_job(change, change.target, shown_against)
+    if isinstance(change.facts, ResourceFacts):
+        return _step_for_resource(change)
+    return Step(change.address.id, change.target.key, "stop", purges=change.decision.purges)
+
+
+def _step_for_job(change: Change[JobFacts], target: JobTarget, shown_against: JobTarget | None) -> Step:
+    entry, live_state = change.entry, change.facts.live_state
     inputs = {name: value for name, value in target.inputs.items() if name in target.committed_input_names}
     before = [last_fingerprint(entry)]
     if shown_against:
         before.append(shown_against.fingerprint[:_DIGEST_LENGTH])
-    is_unaccounted_for = update.is_drifted or not (entry and entry.is_known)
+    is_unaccounted_for = change.facts.is_drifted or not (entry and entry.is_known)
     return Step(
         target.address.id,
         target.key,
-        "submit" if update.decision.action == "submit" else "nothing",
+        "submit" if change.action == "submit" else "nothing",
         digest(inputs, _DIGEST_LENGTH),
         {name: target.inputs[ENV_PREFIX + name] for name in target.public_environment},
         tuple(dict.fromkeys(before)),
         target.fingerprint[:_DIGEST_LENGTH],
-        update.exists,
-        update.decision.restamps,
-        update.decision.launches,
-        edited_index=update.live_index if is_unaccounted_for else 0,
+        change.facts.exists,
+        change.decision.restamps,
+        change.decision.launches,
+        edited_index=live_state.index if live_state and is_unaccounted_for else 0,
+    )
+
+
+def _step_for_resource(change: Change[ResourceFacts]) -> Step:
+    facts, target = change.facts, change.facts.target
+    found = target.digests_of(facts.live.data) if facts.live else {}
+    edits = {label: found.get(label) for label in facts.live_edits}
+    return Step(
+        target.address.id,
+        target.key,
+        "submit" if change.action == "submit" else "nothing",
+        change.fingerprint[:_DIGEST_LENGTH],
+        exists=facts.exists,
+        edits=digest(edits, _DIGEST_LENGTH) if edits else "",
     )
 
 
@@ -99,25 +124,7 @@ def _in_one(first: Step, second: Step) -> Step:
     )
 
 
-def step_for_resource(situation: Situation, *, writes: bool) -> Step:
-    target, live = situation.target, situation.live
-    found = target.digests_of(live.data) if live else {}
-    edits = {label: found.get(label) for label in situation.live_edits}
-    return Step(
-        target.address.id,
-        target.path,
-        "submit" if writes else "nothing",
-        target.record.fingerprint[:_DIGEST_LENGTH],
-        exists=situation.exists,
-        edits=digest(edits, _DIGEST_LENGTH) if edits else "",
-    )
-
-
-def step_for_stop(removal: Removal) -> Step:
-    return Step(removal.entry.id, removal.entry.key, "stop", purges=removal.purges)
-
-
-def without_vars(target: Target, entry: Entry) -> tuple[str, str]:
+def without_vars(target: JobTarget, entry: Entry) -> tuple[str, str]:
     """A step's `inputs`, and the fingerprint before it, for a plan that did not know the job's --var values."""
     locked = target.snapshot.lock.inputs(target.job, None)
     inputs = {name: digest([target.job.id, text], 16) for name, text in locked.items()}

@@ -1,14 +1,13 @@
 """Reads what `nomad job validate` prints: lists within lists, whose depth shows only in the counts that head them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from nomad_ci.regexes import lazy_regex
-
-_HEADING = lazy_regex(r"(.*?)\s*(\d+) errors? occurred:")
-_GROUP = lazy_regex(r"Task group (.+) validation failed:")
-_TASK = lazy_regex(r"Task (?!group )(.+) validation failed:")
+_HEADING = re.compile(r"(.*?)\s*(\d+) errors? occurred:")
+_GROUP = re.compile(r"Task group (.+) validation failed:")
+_TASK = re.compile(r"Task (?!group )(.+) validation failed:")
 
 
 class Complaint(NamedTuple):

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from nomad_ci import disk
+from nomad_ci.core import disk
+from nomad_ci.core.problems import Failure, failure
+from nomad_ci.hcl.functions.encoding import jsonencode
 from nomad_ci.hcl.nodes import HclError
-from nomad_ci.hcl.terraform import conversion
-from nomad_ci.hcl.terraform.encoding_functions import jsonencode
 from nomad_ci.lock.analysis import Analysis
-from nomad_ci.lock.computed_var_file import ComputedVarFile
+from nomad_ci.lock.var_files import ComputedVarFile
 from nomad_ci.nomad.binary import Sources
-from nomad_ci.problems import Failure, failure
+from nomad_ci.terraform import conversion
 
 T = TypeVar("T")
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from nomad_ci import disk, globs
-from nomad_ci.digests import digest
+from nomad_ci.core import disk, globs
+from nomad_ci.core.digests import digest
 from nomad_ci.hcl import types
 from nomad_ci.hcl.nodes import Expression, HclError
 from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock.analysis import Analysis, analyse_one
-from nomad_ci.lock.computed_var_file import ComputedVarFile
 from nomad_ci.lock.supplied import Supplied
+from nomad_ci.lock.var_files import ComputedVarFile
 from nomad_ci.lock.variables import constraint_if_sound, read_var_file, takes_text
 from nomad_ci.nomad.binary import Sources
 from nomad_ci.render import rewriting
 from nomad_ci.render.secret_references import disguising_edits
 from nomad_ci.render.sources import JobSources, as_nomad_reads
-from nomad_ci.render.target import Target
+from nomad_ci.render.target import JobTarget
 from nomad_ci.secrecy import is_secret_file, looks_secret
 
 
@@ -43,7 +43,7 @@ class Style:
         return [path.partition(".")[0] for path in inside]
 
 
-def hidden_variables(target: Target, analysis: Analysis, supplied: Mapping[str, str]) -> dict[str, str]:
+def hidden_variables(target: JobTarget, analysis: Analysis, supplied: Mapping[str, str]) -> dict[str, str]:
     """Each variable to hide, with a revision that changes when its value does."""
     hidden = _with_secret_names(target, analysis) | _from_private_var_files(target, analysis, supplied)
     absent = [name.removeprefix(ENV_PREFIX) for name in target.absent if name.startswith(ENV_PREFIX)]
@@ -56,7 +56,7 @@ def hidden_variables(target: Target, analysis: Analysis, supplied: Mapping[str, 
     return {name: revision for name, revision in hidden.items() if name in analysis.declared}
 
 
-def _with_secret_names(target: Target, analysis: Analysis) -> dict[str, str]:
+def _with_secret_names(target: JobTarget, analysis: Analysis) -> dict[str, str]:
     """Committed variables whose names look secret."""
     hidden = {}
     for name, declaration in analysis.declared.items():
@@ -67,7 +67,7 @@ def _with_secret_names(target: Target, analysis: Analysis) -> dict[str, str]:
     return hidden
 
 
-def _from_private_var_files(target: Target, analysis: Analysis, supplied: Mapping[str, str]) -> dict[str, str]:
+def _from_private_var_files(target: JobTarget, analysis: Analysis, supplied: Mapping[str, str]) -> dict[str, str]:
     """Variables whose last word comes from a run-time or filtered var file, or is computed from a secret file."""
     job, tree = target.resolved, target.snapshot.tree
     hidden: dict[str, str] = {}
@@ -90,7 +90,7 @@ def _from_private_var_files(target: Target, analysis: Analysis, supplied: Mappin
 
 
 def _from_secret_files(
-    target: Target, var_file: ComputedVarFile, names: list[str], supplied: Mapping[str, str]
+    target: JobTarget, var_file: ComputedVarFile, names: list[str], supplied: Mapping[str, str]
 ) -> dict[str, str]:
     tree, hidden = target.snapshot.tree, {}
     for name in names:
@@ -102,7 +102,7 @@ def _from_secret_files(
     return hidden
 
 
-def _locked_var_files_revision(target: Target) -> str:
+def _locked_var_files_revision(target: JobTarget) -> str:
     """A variable with no value may have one in a var file that is still encrypted."""
     tree = target.snapshot.tree
     unread = [path for path in target.resolved.committed_var_files if path not in target.private_files]

@@ -4,15 +4,15 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from nomad_ci import disk
-from nomad_ci.digests import digest
+from nomad_ci.core import disk
+from nomad_ci.core.digests import digest
 from nomad_ci.hcl import nodes, parse
 from nomad_ci.lock.variables import calls_functions, parse_var_file, read_var_file
 from nomad_ci.nomad.binary import Sources
-from nomad_ci.render.target import Target
+from nomad_ci.render.target import JobTarget
 
 
-def public_digest(target: Target, public: Sources) -> str:
+def public_digest(target: JobTarget, public: Sources) -> str:
     job, tree = target.resolved, target.snapshot.tree
     source = disk.decode(public.text, job.jobspec)
     code: object = source

@@ -8,19 +8,19 @@ from nomad_ci.hcl import nodes, parse
 from nomad_ci.hcl.nodes import Node
 from nomad_ci.lock.outline import Outline
 
-STEADY_UUID = "00000000-0000-4000-8000-000000000000"
+FIXED_UUID = "00000000-0000-4000-8000-000000000000"
 
 Edit = tuple[int, int, str]  # start, end, and the text to put there
 Editor = Callable[[str, Node], list[Edit]]  # takes some HCL, and what it parses to
 
 
-def steady(outline: Outline) -> str:
+def deterministic(outline: Outline) -> str:
     """The jobspec with `uuidv4` and `bcrypt` made constant, so that the text around them still counts."""
     return _edited(outline, _random_edits, keeps_validation=True)
 
 
 def for_placeholders(outline: Outline, further: Editor) -> str:
-    """The steady jobspec with further edits, and without `validation` blocks, whose checks placeholders would fail."""
+    """The deterministic jobspec with further edits, and without the `validation` that placeholders would fail."""
     return _edited(outline, lambda *parsed: _random_edits(*parsed) + further(*parsed), keeps_validation=False)
 
 
@@ -53,7 +53,7 @@ def _random_edits(source: str, root: Node) -> list[Edit]:
     edits = []
     for call in nodes.calls(root, nodes.RANDOM_FUNCTIONS):
         if call.name == "uuidv4":
-            edits.append((call.offset, call.end, f'"{STEADY_UUID}"'))
+            edits.append((call.offset, call.end, f'"{FIXED_UUID}"'))
         else:
             opening = source.index("(", call.offset) + 1
             edits += [(call.offset, opening, "sha256(jsonencode(["), (call.end - 1, call.end, "]))")]

@@ -5,9 +5,10 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from nomad_ci import disk, globs
+from nomad_ci.core import disk, globs
+from nomad_ci.core.address import DEFAULT_NAMESPACE, DEFAULT_REGION
 from nomad_ci.git.tree import Tree
-from nomad_ci.lock.model import DEFAULT_NAMESPACE, DEFAULT_REGION, Job
+from nomad_ci.lock.model import Job
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,9 @@ class Runtime:
     environment: Mapping[str, str] = field(default_factory=dict)
     agents_region: Callable[[], str] | None = None  # asks the cluster
 
+    def gives_values_to(self, job: Job) -> bool:
+        return any(override.applies_to(job) for override in self.overrides)
+
     def region_for(self, named: str | None) -> str:
         """To Nomad, a job's `global` means the region of the agent that it is sent to."""
         if named == DEFAULT_REGION and self.agents_region:
@@ -52,10 +56,10 @@ def private_files(tree: Tree, job: Job) -> dict[str, bytes]:
     for pattern in job.runtime_files:
         for path in _on_disk(root, pattern):
             files[path] = disk.read_if_present(os.path.join(root, path))
-    steering = list(job.committed_var_files)
+    deciding = list(job.committed_var_files)
     if job.is_widened or job.is_computed:
-        steering += job.files
-    for path in filter(tree.is_filtered, steering):
+        deciding += job.files
+    for path in filter(tree.is_filtered, deciding):
         files[path] = tree.read_unfiltered(path)
     return {path: content for path, content in files.items() if content is not None}
 

@@ -1,18 +1,18 @@
 """Values that fit where a variable is used, such as a schedule for `cron`, to validate a job that lacks its own."""
 
+import re
 from collections.abc import Mapping
 
 from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Attribute, Block, Expression
 from nomad_ci.lock.outline import Outline
-from nomad_ci.regexes import lazy_regex
 
 # Some settings must be more or less than others, so they have a second value to try.
 Sample = tuple[str, ...]
 
 _NUMBER = ("1",)
 _DURATION = ("5s", "1h")
-_DURATION_NAME = lazy_regex(r"(.*_)?(timeout|delay|deadline|time|splay|stagger|grace|ttl|after|duration|disconnect)")
+_DURATION_NAME = re.compile(r"(.*_)?(timeout|delay|deadline|time|splay|stagger|grace|ttl|after|duration|disconnect)")
 _FREE_FORM = ("env", "meta", "canary_meta", "config", "options", "headers", "header", "policy")
 # By the setting's name, after that of its block where the name alone does not tell.
 _BY_SETTING: dict[str, Sample] = {

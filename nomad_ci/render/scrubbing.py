@@ -9,12 +9,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from nomad_ci import disk
+from nomad_ci.core import disk
+from nomad_ci.core.problems import Code, Failure, Problem
 from nomad_ci.nomad import defaults, edits, labels
 from nomad_ci.nomad.fields import Fields
 from nomad_ci.nomad.job import JobData
-from nomad_ci.problems import Code, Failure, Problem
-from nomad_ci.render.renders import Render
+from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.sources import JobSources
 from nomad_ci.secrecy import is_secret_setting, looks_secret, mask_encoded, mask_line
 from nomad_ci.secrecy.encoded import decoded_runs
@@ -40,15 +40,15 @@ _NOMADS_OWN = (
 _PLACEHOLDER = re.compile(r"nomad-ci-hidden-[0-9a-f]{12}")
 
 
-def scrubber(render: Render | None, jobs: Sequence[JobData], public_values: Iterable[str] = ()) -> Scrubber:
+def scrubber(rendered: Rendered | None, jobs: Sequence[JobData], public_values: Iterable[str] = ()) -> Scrubber:
     """For what is said about any of `jobs`, which are versions of one job. `render` is that job in git, if it is."""
     secrets, suspects, public = list[str](), list[str](), [*_NOMADS_OWN, *public_values]
     redacted: Fields = {}
-    if render:
-        secrets += _known_secrets(render.sources)
-        public += _public_sources(render.sources)
-        if render.redacted_if_possible:
-            redacted = labels.fields_of(render.redacted_if_possible.first)
+    if rendered:
+        secrets += _known_secrets(rendered.sources)
+        public += _public_sources(rendered.sources)
+        if job_with_placeholders := rendered.safe.with_placeholders:
+            redacted = labels.fields_of(job_with_placeholders.data)
             public += [mask_encoded(mask_line(text)) for text in _texts_in(redacted, with_secret_settings=False)]
     for job in filter(None, jobs):
         fields = labels.settings_of(edits.unplaced(job))
@@ -59,9 +59,9 @@ def scrubber(render: Render | None, jobs: Sequence[JobData], public_values: Iter
     return Scrubber(secrets, suspects, public)
 
 
-def scrubbed(render: Render, problems: Sequence[Problem], sent: JobData | None = None) -> list[Problem]:
+def scrubbed(rendered: Rendered, problems: Sequence[Problem], sent: JobData | None = None) -> list[Problem]:
     """For what is said about `sent`, or without one about the real job."""
-    return scrubbed_with(lambda: scrubber(render, real_job(render) if sent is None else [sent]), problems)
+    return scrubbed_with(lambda: scrubber(rendered, real_job(rendered) if sent is None else [sent]), problems)
 
 
 def scrubbed_with(make_scrubber: Callable[[], Scrubber], problems: Sequence[Problem]) -> list[Problem]:
@@ -71,11 +71,11 @@ def scrubbed_with(make_scrubber: Callable[[], Scrubber], problems: Sequence[Prob
     return [replace(item, message=scrub(item.message)) if item.code in _QUOTES_NOMAD else item for item in problems]
 
 
-def real_job(render: Render | None) -> list[JobData]:
+def real_job(rendered: Rendered | None) -> list[JobData]:
     """Empty if this run cannot make it."""
     with contextlib.suppress(Failure):
-        if render:
-            return [render.real]
+        if rendered:
+            return [rendered.real]
     return []
 
 

@@ -1,14 +1,14 @@
 """References to committed values by a name that looks secret, such as `local.db_password` or `var.db["token"]`."""
 
+import re
 from collections.abc import Iterator
 
 from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Block, Node
-from nomad_ci.regexes import lazy_regex
 from nomad_ci.render.rewriting import Edit
 from nomad_ci.secrecy import looks_secret
 
-_WRITTEN_STEPS = lazy_regex(r'(?:\s*\.\s*[\w-]+|\[\s*(?:"[^"$%\\]*"|\d+)\s*\])*')
+_WRITTEN_STEPS = re.compile(r'(?:\s*\.\s*[\w-]+|\[\s*(?:"[^"$%\\]*"|\d+)\s*\])*')
 # As an HCL string: a text that is no key, since no colon follows it, or a lone number too long to be a count.
 _JSON_TEXT_VALUE = r"(?:\"(?:[^\"\\\\]|\\\\.)*\"|^\\d{6,})([,\\]}]|$)"
 

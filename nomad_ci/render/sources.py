@@ -1,29 +1,29 @@
 """The files and variables that the nomad binary is given for one job."""
 
 import os
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from nomad_ci import disk, globs
+from nomad_ci.core import disk, globs
+from nomad_ci.core.once import computed_once
+from nomad_ci.core.problems import Failure, failure, line_at, some_of
 from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock.supplied import Supplied
 from nomad_ci.nomad.binary import Sources
-from nomad_ci.once import computed_once
-from nomad_ci.problems import Failure, failure, line_at, some_of
-from nomad_ci.regexes import lazy_regex
-from nomad_ci.render.target import Target, analyse_privately
+from nomad_ci.render.target import JobTarget, analyse_privately
 from nomad_ci.secrecy import is_secret_file, looks_secret
 
 if TYPE_CHECKING:
     from nomad_ci.lock.analysis import Analysis
 
-_KEY = lazy_regex(r'(?:\.|[\[,]\s*\\?")([\w-]+)')  # as in `a.key`, `a["key"]` and `lookup(a, "key")`
+_KEY = re.compile(r'(?:\.|[\[,]\s*\\?")([\w-]+)')  # as in `a.key`, `a["key"]` and `lookup(a, "key")`
 
 
 class JobSources:
     """One job's sources, with and without what is private. Each part is read on first use."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: JobTarget) -> None:
         self.target = target
         self._job, self._tree = target.resolved, target.snapshot.tree
 
@@ -103,6 +103,12 @@ class JobSources:
             environment=target.public_environment,
             home=job.home,
         )
+
+    @computed_once
+    def public_text(self) -> bytes:
+        """All of its plain committed files, less those that are secrets as a whole."""
+        files = [content for path, content in self.public.files.items() if path not in self.secret_files]
+        return b"\n".join([self.public.text, *dict(self.public.var_files).values(), *files])
 
     @computed_once
     def real(self) -> Sources:

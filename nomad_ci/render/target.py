@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from nomad_ci import globs, links
-from nomad_ci.address import Address
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.digests import digest, digest_of_pair
+from nomad_ci.core import globs, links
+from nomad_ci.core.address import Address
+from nomad_ci.core.digests import digest
+from nomad_ci.core.once import computed_once
+from nomad_ci.core.problems import Failure, failure
+from nomad_ci.core.results import JobReport
 from nomad_ci.ledger.entry import Entry, Given
 from nomad_ci.ledger.supplied import ALL_FILES, ALL_SECRETS, ENV_PREFIX
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.lock.supplied import Supplied
-from nomad_ci.once import computed_once
-from nomad_ci.problems import Failure, failure
 from nomad_ci.render.runtime import Runtime, private_files
-from nomad_ci.results import JobReport
 from nomad_ci.secrecy import is_secret_variable
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Target:
+class JobTarget:
     """A job as this run would deploy it. `job` is as the lock has it, and `resolved` has the run-time inputs in."""
 
     snapshot: Snapshot
@@ -45,15 +45,12 @@ class Target:
         return self.job.jobspec
 
     @property
-    def key(self) -> str:
-        return self.job.key
+    def node(self) -> Address:
+        return self.address
 
     @property
-    def is_as_locked(self) -> bool:
-        """Whether this run adds nothing to what the lock says, and lacks nothing that the last one had."""
-        return self.resolved is self.job and not (
-            self.overrides or self.environment or self.private_files or self.absent
-        )
+    def key(self) -> str:
+        return self.job.key
 
     @computed_once
     def public_overrides(self) -> dict[str, str]:
@@ -87,8 +84,8 @@ class Target:
     @computed_once
     def inputs(self) -> dict[str, str]:
         """Digests of all that is public, by the name that `because` gives."""
-        inputs = self.snapshot.lock.inputs(self.job, None if self.is_as_locked else self._public_run_time())
-        return {name: digest_of_pair(self.job.id, value, 16) for name, value in inputs.items()}
+        inputs = self.snapshot.lock.inputs(self.job, self._public_run_time())
+        return {name: digest([self.job.id, value], 16) for name, value in inputs.items()}
 
     def _public_run_time(self) -> dict[str, str]:
         run_time = {f"vars.{name}": text for name, text in self.public_overrides.items()}
@@ -134,7 +131,7 @@ class Target:
     def has_run_time_inputs(self) -> bool:
         if self.unset_variables or self.job.runtime_files:
             return True
-        return not self.is_as_locked and any((self.absent, self.overrides, self.supplied))
+        return any((self.absent, self.overrides, self.supplied))
 
     def report(self) -> JobReport:
         url = links.job_page(self.snapshot.config.ui_url(self.job.env), self.address)
@@ -142,11 +139,9 @@ class Target:
         return JobReport(address.id, address.namespace, job.env, job.jobspec, job.files, instance=job.instance, url=url)
 
 
-def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> Target:
+def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> JobTarget:
     options = snapshot.config.options(job.jobspec, job.env, job.instance)
     had = _still_expected(entry.latest.supplied, job, runtime) if entry else {}
-    if not had and _is_all_in_git(snapshot, job, runtime, entry):  # as most jobs are
-        return Target(snapshot, job, job, options, _address(job, runtime, entry), {}, {}, {}, ())
     overrides = _overrides(job, runtime, entry)
     environment = _environment(job, runtime, had)
     files = private_files(snapshot.tree, job)
@@ -160,15 +155,7 @@ def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | N
     absent += _absent_secrets(takers, had, environment) + _absent_files(job, had, files)
     address = _address(resolved, runtime, entry)
     secret = _secret_names(job, runtime, overrides, had)
-    return Target(snapshot, job, resolved, options, address, overrides, environment, files, tuple(absent), secret)
-
-
-def _is_all_in_git(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> bool:
-    if runtime.overrides or (entry and entry.vars) or job.runtime_files or job.is_widened or job.is_computed:
-        return False
-    return runtime.environment.keys().isdisjoint(job.variables) and not any(
-        map(snapshot.tree.is_filtered, job.var_files)
-    )
+    return JobTarget(snapshot, job, resolved, options, address, overrides, environment, files, tuple(absent), secret)
 
 
 def _still_expected(had: Mapping[str, Given], job: Job, runtime: Runtime) -> dict[str, Given]:

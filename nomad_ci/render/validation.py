@@ -5,15 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nomad_ci import disk
+from nomad_ci.core import disk
+from nomad_ci.core.problems import Failure, Problem, line_at, some_of, warning
 from nomad_ci.nomad.binary import Binary, Sources
-from nomad_ci.problems import Failure, Problem, line_at, some_of, warning
-from nomad_ci.regexes import lazy_regex
 from nomad_ci.render import admission, complaints
-from nomad_ci.render.renders import Render
+from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.scrubbing import scrubbed
 
-_ABOUT_A_VALUE = lazy_regex(
+_ABOUT_A_VALUE = re.compile(
     r"function (call|arg)|Invalid (index|operand|.*for_each)|Unsupported attr|Iteration|duration"
 )
 _SUBJECTS = {
@@ -24,32 +23,32 @@ _SUBJECTS = {
 }  # fmt: skip
 
 
-def validate(render: Render) -> list[Problem]:
+def validate(rendered: Rendered) -> list[Problem]:
     """Placeholders stand in for secrets that are not at hand, so this works on any machine."""
-    if render.sources.lacking:
-        return _validate_with_placeholders(render)
+    if not rendered.has_inputs:
+        return _validate_with_placeholders(rendered)
     try:
-        if render.sources.has_hidden_values:
-            _ = render.real  # its errors come without secrets
-        return scrubbed(render, _complaints(render, render.sources.real))
+        if rendered.sources.has_hidden_values:
+            _ = rendered.real  # its errors come without secrets
+        return scrubbed(rendered, _complaints(rendered, rendered.sources.real))
     except Failure as error:
         return list(error.problems)
 
 
-def _validate_with_placeholders(render: Render) -> list[Problem]:
-    as_text, as_numbers = _provoked(render, is_numeric=False), _provoked(render, is_numeric=True)
+def _validate_with_placeholders(rendered: Rendered) -> list[Problem]:
+    as_text, as_numbers = _provoked(rendered, is_numeric=False), _provoked(rendered, is_numeric=True)
     if as_text == [] or as_numbers == []:
         return []
-    fitted = _provoked_by_samples(render)
+    fitted = _provoked_by_samples(rendered)
     if fitted == []:
         return []
     # What placeholders of both kinds provoke alike is the jobspec's fault, unless it could be about a value.
     common = []
     if as_text and as_numbers:
         common = [problem for problem in as_text if problem in as_numbers]
-    if certain := [problem for problem in common if not _may_be_placeholder(problem, render)]:
+    if certain := [problem for problem in common if not _may_be_placeholder(problem, rendered)]:
         return certain
-    hint = f"It was checked with placeholders for {some_of(f'`{name}`' for name in render.sources.lacking)}."
+    hint = f"It was checked with placeholders for {some_of(f'`{name}`' for name in rendered.sources.lacking)}."
     if fitted:
         common = fitted
     if not common:
@@ -57,14 +56,14 @@ def _validate_with_placeholders(render: Render) -> list[Problem]:
     return [replace(problem, severity="warning", hint=hint) for problem in common]
 
 
-def _provoked_by_samples(render: Render) -> list[Problem] | None:
+def _provoked_by_samples(rendered: Rendered) -> list[Problem] | None:
     """What Nomad says where each placeholder has the form that its use needs. None if that does not show the cause."""
     from nomad_ci.render import samples
 
     answers = []
-    for chosen in samples.choices(render.sources.analysis.outline):
+    for chosen in samples.choices(rendered.sources.analysis.outline):
         for is_numeric in (False, True):
-            answers.append(_provoked(render, is_numeric=is_numeric, samples=chosen))
+            answers.append(_provoked(rendered, is_numeric=is_numeric, samples=chosen))
             if not answers[-1]:
                 return answers[-1]
     if not answers:
@@ -73,28 +72,30 @@ def _provoked_by_samples(render: Render) -> list[Problem] | None:
     return [problem for problem in first if all(problem in other for other in others)] or None
 
 
-def _may_be_placeholder(problem: Problem, render: Render) -> bool:
-    if render.target.job.template and (problem.code != "render" or "Unsuitable value" in problem.message):
+def _may_be_placeholder(problem: Problem, rendered: Rendered) -> bool:
+    if rendered.target.job.template and (problem.code != "render" or "Unsuitable value" in problem.message):
         return True  # a placeholder goes into the text as it is, where it may not fit
     if found := re.search(r'attribute named "([\w-]+)"', problem.message):
-        is_declared = found[1] in render.target.job.variables
-        return is_declared or f"var.{found[1]}".encode() not in render.sources.public.text
+        is_declared = found[1] in rendered.target.job.variables
+        return is_declared or f"var.{found[1]}".encode() not in rendered.sources.public.text
     return problem.code == "invalid-job" or _ABOUT_A_VALUE.search(problem.message) is not None
 
 
-def _provoked(render: Render, *, is_numeric: bool, samples: Mapping[str, str] | None = None) -> list[Problem] | None:
+def _provoked(
+    rendered: Rendered, *, is_numeric: bool, samples: Mapping[str, str] | None = None
+) -> list[Problem] | None:
     """What Nomad says of the job with one kind of placeholder. None if placeholders cannot be used."""
     try:
-        sources = render.redactor.disguised(0, is_numeric=is_numeric, samples=samples)
-        return _complaints(render, sources) if sources else None
+        sources = rendered.with_placeholders(0, is_numeric=is_numeric, samples=samples)
+        return _complaints(rendered, sources) if sources else None
     except Failure as error:
         return list(error.problems)
 
 
-def _complaints(render: Render, sources: Sources) -> list[Problem]:
-    source = disk.decode_leniently(sources.text if sources.template_lines else render.sources.public.text)
+def _complaints(rendered: Rendered, sources: Sources) -> list[Problem]:
+    source = disk.decode_leniently(sources.text if sources.template_lines else rendered.sources.public.text)
     problems = []
-    for scope, text in complaints.read(_as_a_server_would_validate(render.binary, sources)):
+    for scope, text in complaints.read(_as_a_server_would_validate(rendered.binary, sources)):
         line_number = sources.true_line(line_at(source, _locate(source, scope, text)))
         if scope:
             where = " ".join(f'{kind} "{name}"' for kind, name in scope.items())

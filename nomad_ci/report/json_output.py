@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from nomad_ci.address import VOLUME_KINDS, configured_kind
-from nomad_ci.problems import Problem
-from nomad_ci.results import JobReport, Report
+from nomad_ci.core.address import VOLUME_KINDS, configured_kind
+from nomad_ci.core.problems import Problem
+from nomad_ci.core.results import JobReport, Report
 
 VERSION = 1
 

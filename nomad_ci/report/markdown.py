@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from nomad_ci.problems import count_of, some_of
+from nomad_ci.core.problems import count_of, some_of
+from nomad_ci.core.results import JobReport, Report, TextDiff
 from nomad_ci.report import wording
 from nomad_ci.report.escaping import cell, code, diff_block, html_code, inert, prose
 from nomad_ci.report.wording import Notice
-from nomad_ci.results import JobReport, Report, TextDiff
 
 COMMENT_LIMIT = 65_536
 _UNFOLDED_LINES = 40

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
-from nomad_ci.problems import Problem, count_of, some_of
+from nomad_ci.core.problems import Problem, count_of, some_of
+from nomad_ci.core.results import JobReport, Report, TextDiff
 from nomad_ci.report import wording
 from nomad_ci.report.escaping import inert, printable
-from nomad_ci.results import JobReport, Report, TextDiff
 
 _STYLES = {"bold": "1", "faint": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _SIGNS = {"added": "+", "changed": "~", "removed": "-", "none": "="}

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from nomad_ci.address import NOUNS, display_name
-from nomad_ci.problems import Problem, count_of
-from nomad_ci.results import FAILURES, HIDDEN, UNPLACED, FieldDiff, JobReport, Report, Standing, TextDiff
+from nomad_ci.core.address import NOUNS, display_name
+from nomad_ci.core.problems import Problem, count_of
+from nomad_ci.core.results import FAILURES, HIDDEN, UNPLACED, FieldDiff, JobReport, Report, Standing, TextDiff
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "undone", "placement", "missing-volume", "preemption", "drift", "held")
 _EFFECT_WORDS = {

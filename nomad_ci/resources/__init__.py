@@ -1,6 +1,6 @@
 """What jobs need beside themselves: volumes, namespaces, node pools and ACL policies. One module for each kind."""
 
-from nomad_ci.address import Kind
+from nomad_ci.core.address import Kind
 from nomad_ci.resources import acl_policy, csi_volume, host_volume, namespace, node_pool
 from nomad_ci.resources.protocol import Driver
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
 from nomad_ci.hcl.nodes import HclError
-from nomad_ci.hcl.version_1 import Body
 from nomad_ci.resources import fields, volumes
 from nomad_ci.resources.fields import CAPABILITY, Data, Field, Fields
+from nomad_ci.resources.hcl1 import Body
 from nomad_ci.resources.protocol import ONCE_UNUSED, Binding, Live, Reader, Refusal, Spec, Write, path_to
 
 _MOUNT_OPTIONS = {"fs_type": Field("FSType"), "mount_flags": Field("MountFlags", "texts", is_secret=True)}

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from nomad_ci.core.problems import suggestion
 from nomad_ci.hcl.nodes import HclError
-from nomad_ci.hcl.version_1 import Body, Item, Value
-from nomad_ci.problems import suggestion
 from nomad_ci.resources import units
+from nomad_ci.resources.hcl1 import Body, Item, Value
 
 Data = dict[str, Any]
 Form = Literal["text", "texts", "map", "switch", "bytes", "duration", "block", "blocks"]

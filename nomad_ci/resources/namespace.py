@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from nomad_ci.address import Address
-from nomad_ci.hcl.version_1 import Body
+from nomad_ci.core.address import Address
 from nomad_ci.resources import fields, syntax
 from nomad_ci.resources.fields import Field, Fields
+from nomad_ci.resources.hcl1 import Body
 from nomad_ci.resources.protocol import MANAGEMENT, Binding, Live, Reader, Refusal, Spec, Write, path_to
 
 _CAPABILITIES = {

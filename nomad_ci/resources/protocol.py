@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
 
-from nomad_ci.address import Address, Kind
-from nomad_ci.hcl.version_1 import Body
+from nomad_ci.core.address import Address, Kind
 from nomad_ci.resources.fields import Data, Fields
+from nomad_ci.resources.hcl1 import Body
 
 MANAGEMENT = "a management token"
 ONCE_UNUSED = "The first deploy after they have stopped applies the change."

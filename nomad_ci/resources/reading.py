@@ -3,9 +3,9 @@
 import contextlib
 import re
 
-from nomad_ci.address import NOUNS, Kind, configured_kind
+from nomad_ci.core.address import NOUNS, Kind, configured_kind
+from nomad_ci.core.problems import Code, failure, line_at
 from nomad_ci.hcl.nodes import HclError, LimitError
-from nomad_ci.problems import Code, failure, line_at
 from nomad_ci.resources import DRIVERS, syntax
 from nomad_ci.resources.protocol import Binding, Spec
 

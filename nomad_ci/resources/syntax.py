@@ -3,9 +3,10 @@
 from fractions import Fraction
 from typing import Any
 
-from nomad_ci.hcl import nodes, version_1
+from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import HclError
-from nomad_ci.hcl.version_1 import Body, Item, Value
+from nomad_ci.resources.hcl1 import Body, Item, Value
+from nomad_ci.resources.hcl1 import parse as parse_hcl1
 
 
 def is_json(source: str) -> bool:
@@ -17,7 +18,7 @@ def hcl1(source: str) -> Body:
         from nomad_ci.hcl import json_syntax
 
         return _from_json(source, json_syntax.load(source), 0)
-    return version_1.parse(source)
+    return parse_hcl1(source)
 
 
 def hcl2(source: str) -> Body:

@@ -1,9 +1,9 @@
 """What the two types of volume share."""
 
 from nomad_ci.hcl.nodes import HclError
-from nomad_ci.hcl.version_1 import Body
 from nomad_ci.resources import fields, syntax, units
 from nomad_ci.resources.fields import Data, Field, Fields
+from nomad_ci.resources.hcl1 import Body
 from nomad_ci.resources.protocol import Refusal
 
 

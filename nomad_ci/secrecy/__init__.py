@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import PurePosixPath
 
-from nomad_ci.results import HIDDEN
+from nomad_ci.core.results import HIDDEN
 from nomad_ci.secrecy.blocks import Scan
 from nomad_ci.secrecy.encoded import decoded_runs
 from nomad_ci.secrecy.line_search import LineSearch

@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
-from nomad_ci.regexes import lazy_regex
-
 _BASE64 = re.compile(r"(?<![A-Za-z0-9+/])(?![0-9a-f]++(?![A-Za-z+/=]))[A-Za-z0-9+/]{12,}+={0,2}")
-_ESCAPED = lazy_regex(r"(?<![\w.~+%-])(?=[\w.~+-]*+%[0-9A-F]{2})[\w.~+%-]++")
+_ESCAPED = re.compile(r"(?<![\w.~+%-])(?=[\w.~+-]*+%[0-9A-F]{2})[\w.~+%-]++")
 
 
 def decoded_runs(text: str) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote_plus
 
-from nomad_ci.results import HIDDEN
+from nomad_ci.core.results import HIDDEN
 
 _WORD = re.compile(r"\(hidden\)|[^\W_]+")
 _ESCAPED_RUN = re.compile(r"(?:[\w.~+%-]|\\\S)+")

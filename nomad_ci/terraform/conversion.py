@@ -1,92 +1,149 @@
-"""Gives a value the type of its Terraform variable, the defaults of `optional()` included."""
+"""Terraform's conversions between types. A value's type is read from the value, since we keep no other record."""
+
+import json
+from collections.abc import Callable, Iterable
+from fractions import Fraction
 
 from nomad_ci.hcl import nodes, types, values
-from nomad_ci.hcl.nodes import Expression
-from nomad_ci.hcl.values import Value
-from nomad_ci.terraform import terms
-from nomad_ci.terraform.calculator import Calculator
-from nomad_ci.terraform.terms import Formula, Missing
-
-MAP_OF_STRINGS = terms.call("map", nodes.Name("string", 0))
-_PRIMITIVES = ("string", "number", "bool")
+from nomad_ci.hcl.evaluate import Scope
+from nomad_ci.hcl.nodes import Expression, HclError
+from nomad_ci.hcl.values import List, Map, Set, Undecidable, Value
 
 
-def conform(calculator: Calculator, value: Value, constraint: Expression | None) -> Value:
-    kind = types.type_name(constraint)
-    if kind == "any" or isinstance(value, Missing):
-        return value
-    if isinstance(value, Formula):
-        return _conform_formula(calculator, value, constraint)
-    if kind in _PRIMITIVES or calculator.is_constant(value):
-        return calculator.convert(value, constraint)
-    members, element = types.member_types(constraint), types.element_type(constraint)
-    if kind == "object":
-        return {str(key): _member(calculator, values.to_map(value), str(key), inner) for key, inner in members.items()}
-    if kind == "map":
-        return {key: conform(calculator, item, element) for key, item in values.to_map(value).items()}
-    if kind == "tuple":
-        return [conform(calculator, item, members.get(at)) for at, item in enumerate(values.to_list(value))]
-    items = [conform(calculator, item, element) for item in values.to_list(value)]
-    if kind == "set":
-        return calculator.call("toset", [items])
-    return items
+def is_known(value: Value) -> bool:
+    return not any(map(values.is_open, values.leaves(value)))
 
 
-def _member(calculator: Calculator, given: dict[str, Value], key: str, constraint: Expression) -> Value:
-    if types.type_name(constraint) != "optional":
-        return conform(calculator, values.index(given, key), constraint)
-    value = given.get(key)
+def unify(items: Iterable[Value]) -> list[Value]:
+    """The items, each in the one type that all of them can take."""
+    listed = list(items)
+    present = [item for item in listed if item is not None]
+    if len(present) > 1 and any(map(values.is_open, present)):
+        return [_in_any_type(item) for item in listed]
+    converted = iter(_unify_present(present))
+    return [None if item is None else next(converted) for item in listed]
+
+
+def _in_any_type(item: Value) -> Value:
+    """Beside an unknown value, which may be a string, a number or a bool may become one."""
+    if isinstance(item, int | Fraction):
+        return values.one_of([item, values.to_string(item)])
+    return item
+
+
+def _unify_present(items: list[Value]) -> list[Value]:
+    if len(items) < 2:
+        return items
+    if all(isinstance(item, list) for item in items):
+        return _unify_lists(items)
+    if all(isinstance(item, dict) for item in items):
+        return _unify_maps(items)
+    if any(isinstance(item, list | dict) for item in items):
+        raise HclError("the items must all have one type")
+    return values.unify(items)
+
+
+def _unify_lists(lists: list[list[Value]]) -> list[Value]:
+    kinds = set(map(type, lists))
+    if kinds == {list} and len(set(map(len, lists))) == 1:
+        columns = [unify(column) for column in zip(*lists, strict=True)]
+        return [[column[row] for column in columns] for row in range(len(lists))]
+    converted = iter(unify(item for listed in lists for item in listed))
+    rows = [[next(converted) for _ in listed] for listed in lists]
+    if Set in kinds and List not in kinds:
+        return [to_set(row) for row in rows]
+    return [List(row) for row in rows]
+
+
+def _unify_maps(maps: list[dict[str, Value]]) -> list[Value]:
+    if all(type(mapping) is dict and mapping.keys() == maps[0].keys() for mapping in maps):
+        columns = {key: unify(mapping[key] for mapping in maps) for key in maps[0]}
+        return [{key: column[row] for key, column in columns.items()} for row in range(len(maps))]
+    converted = iter(unify(item for mapping in maps for item in mapping.values()))
+    return [Map({key: next(converted) for key in mapping}) for mapping in maps]
+
+
+def to_list(value: Value) -> List:
+    return List(unify(values.to_list(value)))
+
+
+def to_map(value: Value) -> Map:
+    return Map(zip(values.to_map(value), unify(value.values()), strict=True))
+
+
+def to_set(value: Value) -> Set:
+    if not is_known(value):
+        raise Undecidable
+    distinct = {identity(item): item for item in to_list(value)}
+    return Set(sorted(distinct.values(), key=_place_in_a_set))
+
+
+def _place_in_a_set(item: Value) -> tuple[bool, Value]:
+    if item is None or isinstance(item, list | dict):
+        return item is None, identity(item)
+    return False, item
+
+
+def identity(value: Value) -> str:
+    """Text that is the same for equal values of one type. Terraform sorts collections in a set by it."""
+    if values.is_open(value):
+        raise Undecidable
     if value is None:
-        return _default(calculator, constraint)
-    return conform(calculator, value, types.element_type(constraint))
+        return "~"
+    if isinstance(value, bool):
+        return "T" if value else "F"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, Map):
+        return "{" + "".join(f"{identity(key)}:{identity(item)};" for key, item in values.pairs(value)) + "}"
+    if isinstance(value, List | Set):
+        return "[" + "".join(f"{identity(item)};" for item in value) + "]"
+    if isinstance(value, list | dict):
+        return "<" + "".join(f"{identity(item)};" for _, item in values.pairs(value)) + ">"
+    return values.to_string(value)
 
 
-def _default(calculator: Calculator, optional: Expression | None) -> Value:
-    if isinstance(optional, nodes.Call) and len(optional.arguments) > 1:
-        return calculator.convert(calculator.compute(optional.arguments[1], {}), optional.arguments[0])
-    return None
+def equal(left: Value, right: Value) -> bool:
+    if not is_known([left, right]):
+        raise Undecidable
+    return _same(left, right)
 
 
-def _conform_formula(calculator: Calculator, formula: Formula, constraint: Expression | None) -> Value:
-    """The conversion is written into the formula only where it changes what the files give today."""
-    if formula.reading and types.type_name(constraint) == "string":
-        return formula
-    present = calculator.present_value(formula)
-    if not isinstance(present, Missing):
-        before, after = (terms.as_written_out(item) for item in (present, calculator.convert(present, constraint)))
-        if terms.as_expression(before) == terms.as_expression(after):
-            return formula
-    return calculator.formula(lambda given: _converted(calculator, given, constraint, 1), [formula])
+def _same(left: Value, right: Value) -> bool:
+    if not isinstance(left, list | dict):
+        return values.describe(left) == values.describe(right) and bool(left == right)
+    if type(left) is not type(right) or len(left) != len(right):
+        return False
+    if isinstance(left, dict):
+        return all(key in right and _same(item, right[key]) for key, item in left.items())
+    return all(map(_same, left, right))
 
 
-def _converted(calculator: Calculator, given: Expression, constraint: Expression | None, depth: int) -> Expression:
-    kind = types.type_name(constraint)
-    if kind in _PRIMITIVES:
-        return terms.call(f"to{kind}", given)
-    if kind == "optional":
-        inner = types.element_type(constraint)
-        default = terms.as_expression(_default(calculator, constraint))
-        # Indexing the empty list fails, so that null falls through to the default as an absent key does.
-        item = nodes.Name(f"given_{depth}", 0)
-        is_given = nodes.Operation("!=", (item, nodes.Literal(None)))
-        converted = _converted(calculator, item, inner, depth + 1)
-        listed = nodes.For("tuple", None, item.name, nodes.Tuple((given,)), nodes.Literal(None), converted, is_given)
-        return terms.call("try", terms.member(listed, 0), default)
-    if kind in ("object", "tuple"):
-        members = {
-            key: _converted(calculator, terms.member(given, key), inner, depth)
-            for key, inner in types.member_types(constraint).items()
-        }
-        if kind == "tuple":
-            return nodes.Tuple(tuple(members.values()))
-        return nodes.Object(tuple((nodes.Literal(key), item) for key, item in members.items()))
-    if kind == "any":
-        return given
-    key, item = nodes.Name(f"key_{depth}", 0), nodes.Name(f"item_{depth}", 0)
-    converted = _converted(calculator, item, types.element_type(constraint), depth + 1)
-    if kind == "map":
-        return nodes.For("object", key.name, item.name, given, key, converted, nodes.Literal(True))
-    listed = nodes.For("tuple", None, item.name, given, nodes.Literal(None), converted, nodes.Literal(True))
-    if kind == "set":
-        return terms.call("toset", listed)
-    return listed
+class TerraformConverter(types.Converter):
+    """Conversion to a Terraform variable's `type`. `evaluate` works out the defaults of `optional` attributes."""
+
+    def __init__(self, evaluate: Callable[[Expression, Scope], Value]) -> None:
+        self._evaluate = evaluate
+
+    def attribute(self, given: Value, key: str, constraint: Expression) -> Value:
+        members = values.to_map(given)
+        match constraint:
+            case nodes.Call("optional", (inner, *defaults)):
+                value = members.get(key)
+                if value is None and defaults:
+                    value = self._evaluate(defaults[0], {})
+                return self.convert(value, inner)
+        return super().attribute(members, key, constraint)
+
+    def check_tuple(self, items: list[Value], length: int) -> None:
+        if len(items) != length:
+            raise HclError(f"a tuple of {length} is needed")
+
+    def as_list(self, items: list[Value]) -> Value:
+        return to_list(items)
+
+    def as_map(self, members: dict[str, Value]) -> Value:
+        return to_map(members)
+
+    def as_set(self, items: list[Value]) -> Value:
+        return to_set(items)

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from nomad_ci.core.problems import Failure
 from nomad_ci.github import comment, connection
 from nomad_ci.github.event import Event
-from nomad_ci.problems import Failure
 from tests.helpers.github import REPOSITORY, error
 from tests.helpers.jobspecs import periodic
 

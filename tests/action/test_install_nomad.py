@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from nomad_ci.core.problems import Failure
 from nomad_ci.github.install import nomad_release, versions
-from nomad_ci.problems import Failure
 from tests.helpers.servers import serving
 from tests.helpers.set_up_actions import Releases
 

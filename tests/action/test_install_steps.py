@@ -69,7 +69,7 @@ def test_installs_all_that_the_action_imports_even_with_a_python_that_has_no_pip
     written = cache.stat().st_mtime_ns
     code = (
         "import nomad_ci.cli, nomad_ci.commands.action, nomad_ci.github.comment, jsonschema, yaml; "
-        "from nomad_ci.hcl import grammar; grammar.parse('a = 1')"
+        "from nomad_ci.hcl import parse; parse.parse('a = 1')"
     )
     subprocess.run([python, "-I", "-W", "error", "-c", code], check=True)
     assert cache.stat().st_mtime_ns == written, "the parser that the install built went unused"

@@ -2,9 +2,9 @@
 
 import pytest
 
+from nomad_ci.core.problems import warning
+from nomad_ci.core.results import JobReport, Report
 from nomad_ci.github import receipts
-from nomad_ci.problems import warning
-from nomad_ci.results import JobReport, Report
 
 NOTICE = warning("drift", "adopted as they run", "See.")
 

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from nomad_ci.address import Address
-from nomad_ci.commands.inputs import open_cluster
+from nomad_ci.commands.runs import open_cluster
+from nomad_ci.core.address import Address
 from nomad_ci.nomad import api, connection
 from support.agent import free_ports, running_agent
 from tests.helpers.jobspecs import env, periodic, service, template

@@ -2,7 +2,7 @@
 
 import json
 
-from nomad_ci.commands.inputs import open_cluster
+from nomad_ci.commands.runs import open_cluster
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.history import MOST_EVENTS, History

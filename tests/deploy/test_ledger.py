@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from nomad_ci.commands.inputs import open_cluster
+from nomad_ci.commands.runs import open_cluster
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import Header
 from nomad_ci.ledger.owner import Owner

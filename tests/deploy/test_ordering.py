@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from nomad_ci.commands.inputs import open_cluster
+from nomad_ci.commands.runs import open_cluster
+from nomad_ci.core.problems import Failure
 from nomad_ci.ledger import lease
 from nomad_ci.ledger.formats import Header
 from nomad_ci.ledger.owner import Owner
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.problems import Failure
 from tests.helpers.jobspecs import env, periodic
 from tests.helpers.repository import finish
 from tests.helpers.servers import Proxy, is_write, serving

@@ -7,7 +7,7 @@ from nomad_ci.ledger import digests
 from nomad_ci.ledger.entry import Record
 from nomad_ci.nomad import edits
 from nomad_ci.nomad.job import NomadJob
-from nomad_ci.plan import drift
+from nomad_ci.plan.jobs import drift
 from tests.helpers.jobspecs import jobspec
 
 SPREAD = 'spread {\nattribute = "${node.class}"\n}\n'

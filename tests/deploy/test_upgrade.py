@@ -8,7 +8,7 @@ import threading
 import pytest
 from msgspec.structs import replace
 
-from nomad_ci.commands.inputs import open_cluster
+from nomad_ci.commands.runs import open_cluster
 from nomad_ci.ledger.owner import Owner
 from nomad_ci.ledger.store import Ledger
 from tests.helpers.jobspecs import IMPATIENT, NO_RETRIES, env, periodic, service

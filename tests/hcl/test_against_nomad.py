@@ -45,7 +45,7 @@ GRAMMAR = {
     "M": [
         '{ b = "x", a = "y" }', "{ a = @S, (@S) = @S }", "merge(@M, null, @M)", "zipmap(@L, @L)",
         "{ for v in @L : v => @S }", "{ for k, v in { for v in @L : v => v... } : k => join(@S, v) }",
-        'yamldecode("a: b\\nk: v\\n")',
+        'yamldecode("a: b\\nk: v\\n")', 'yamldecode("a: |-\\n  yes\\nk: !!str 1\\nt: 2026-01-29T03:04:05,6-08:00")',
     ],
 }  # fmt: skip
 

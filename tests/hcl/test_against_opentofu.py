@@ -11,8 +11,9 @@ import subprocess
 import pytest
 
 from nomad_ci.hcl import parse, values
+from nomad_ci.hcl.functions import encoding
 from nomad_ci.hcl.nodes import HclError, UnsupportedError
-from nomad_ci.hcl.terraform import encoding_functions, evaluator, file_functions, templates
+from nomad_ci.terraform import evaluator, file_functions, functions, templates
 from support import tools
 from tests.helpers import terraform_cases as cases
 
@@ -59,7 +60,7 @@ def by_us(folder, source):
     ours = evaluator.TerraformEvaluator(Folder(folder))
     try:
         variables = ours.evaluate(parse.parse_expression(cases.VARIABLES), {})
-        return encoding_functions.jsonencode(ours.fill(templates.parse(source), variables))
+        return encoding.jsonencode(ours.fill(templates.parse(source), variables))
     except UnsupportedError:
         raise
     except HclError:
@@ -98,7 +99,7 @@ def test_yaml_scalars_are_read_as_opentofu_reads_them(tmp_path):
 
 def test_every_function_has_cases():
     written = "".join(cases.each_form(random.Random(SEED)))
-    assert [name for name in (*evaluator.FUNCTIONS, *file_functions.NAMES) if f"{name}(" not in written] == []
+    assert [name for name in (*functions.FUNCTIONS, *file_functions.NAMES) if f"{name}(" not in written] == []
 
 
 @pytest.mark.parametrize("call", ["timestamp()", "uuid()", 'bcrypt("a")', 'abspath(".")', 'rsadecrypt("a", "b")'])

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 
 from nomad_ci.config.settings import JobOptions
+from nomad_ci.core.problems import Failure
 from nomad_ci.git.repository import Repository
 from nomad_ci.git.working_copy import WorkingCopy
 from nomad_ci.lock.analysis import Analyser
 from nomad_ci.lock.observations import ObservedTree
 from nomad_ci.lock.outline import read_outline
-from nomad_ci.problems import Failure
+from nomad_ci.lock.supplied import Supplied
 from tests.hcl.test_against_nomad import GRAMMAR
 from tests.helpers.jobspecs import reading
 
@@ -103,7 +104,7 @@ def test_any_input_gives_a_result_or_a_diagnostic(repo, generate):
             content = generate(source)
             try:
                 if outline := read_outline("job.nomad", content, plain=False):
-                    Analyser(ObservedTree(tree), "job.nomad", JobOptions()).analyse(outline, "default")
+                    Analyser(ObservedTree(tree), "job.nomad", outline, JobOptions(), Supplied()).analyse("default")
                 outcomes.add("result")
             except Failure as error:
                 assert all(problem.message and problem.hint for problem in error.problems)

@@ -7,6 +7,7 @@ views. Nothing happens in it by itself: a run ends at once, or while `is_slow`, 
 import contextlib
 from dataclasses import dataclass, field
 
+from nomad_ci.core.problems import Problem
 from nomad_ci.nomad import edits, view
 from nomad_ci.nomad.allocation import Allocation
 from nomad_ci.nomad.api import ClusterError
@@ -14,7 +15,6 @@ from nomad_ci.nomad.cluster import Cluster, Conflict, Overtaken, Submission, Var
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.nomad.rollout import Deployment, Evaluation
 from nomad_ci.nomad.scheduling import DryRun
-from nomad_ci.problems import Problem
 
 FAILING_COMMAND = "/bin/false"
 

@@ -7,10 +7,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
+from nomad_ci.core.options import Options
 from nomad_ci.ledger import claims
 from nomad_ci.ledger.owner import Owner
-from nomad_ci.plan.request import Switches
 from tests.helpers.memory_cluster import FAILING_COMMAND
 
 US, RIVAL = Owner("acme/infra", "default"), Owner("acme/other", "default")
@@ -103,7 +103,7 @@ class Run:
     """One deploy: what it was asked, what it found, what the cluster did, and what the user was told."""
 
     sources: dict
-    switches: Switches
+    switches: Options
     named: list
     before: dict
     events: list

@@ -5,13 +5,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from nomad_ci.core.problems import Failure
+from nomad_ci.core.shape import Shape
 from nomad_ci.ledger import formats, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Given, Intent, Record, Registration, SpecDigest, State
 from nomad_ci.ledger.formats import Header
 from nomad_ci.ledger.owner import Owner
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.problems import Failure
-from nomad_ci.shape import Shape
 from tests.helpers.memory_cluster import MemoryCluster
 
 # An entry in format 1 has these parts, and each reads as the value after it.

@@ -2,7 +2,8 @@
 
 import pytest
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
+from nomad_ci.core.problems import Failure
 from nomad_ci.ledger.entry import SpecDigest
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.holds import HoldList, Pause, Pin
@@ -10,7 +11,6 @@ from nomad_ci.ledger.owner import Owner
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.plan import saved
 from nomad_ci.plan.saved import SavedPlan, Step
-from nomad_ci.problems import Failure
 from tests.helpers.memory_cluster import MemoryCluster
 
 WEB = Address("eu", "shop", "web")

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from nomad_ci.commands.setup.proposal import is_hcl1_jobspec
-from nomad_ci.commands.source import find_source
+from nomad_ci.init.proposal import is_hcl1_jobspec
+from nomad_ci.init.source import find_source
 from tests.helpers.jobspecs import jobspec, reading
 
 SOURCE = ("--source", "https://git.example/tools/nomad-ci.git@v1")

@@ -8,15 +8,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from nomad_ci.commands import selection
+from nomad_ci.commands import names
 from nomad_ci.render import runtime
 from tests.helpers.jobspecs import jobspec, reading
 
 UNDER_NTPATH = """
 import ntpath, sys, types
 from nomad_ci import cli
-from nomad_ci.commands import selection
-selection.os = types.SimpleNamespace(path=ntpath)
+from nomad_ci.commands import names
+names.os = types.SimpleNamespace(path=ntpath)
 sys.exit(cli.main())
 """
 
@@ -41,9 +41,9 @@ def test_a_path_in_a_folder_finds_its_job_on_windows(repo, command, code, said):
     [(r"C:\repo\jobs\web.nomad", "jobs/web.nomad"), (r"c:\Repo\a\..\b\c", "b/c"), (r"D:\a\b", "D:/a/b")],
 )
 def test_windows_paths_are_written_as_git_writes_them(monkeypatch, typed, path):
-    monkeypatch.setattr(selection, "os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr(names, "os", SimpleNamespace(path=ntpath))
     snapshot = SimpleNamespace(tree=SimpleNamespace(repository=SimpleNamespace(root="C:/repo")))
-    assert selection.from_root(snapshot, typed) == path
+    assert names.from_root(snapshot, typed) == path
 
 
 def test_run_time_files_are_named_with_slashes_on_windows(repo, monkeypatch):

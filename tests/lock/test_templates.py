@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from tests.helpers.jobspecs import env, jobspec, periodic, reading, template
+from tests.helpers.repository import Repo
 
 SPEC = "jobs/wéb app.tftpl"
 TABLE = f'[jobs."{SPEC}"]\ntemplate = "terraform"\n'
@@ -222,3 +223,12 @@ def test_a_plan_shows_an_edit_and_no_secret(repo, has_secrets):
     assert "+new" in plan.out
     assert "bUFyS" not in plan.out  # in Base64
     assert_no_mark(plan, repo.run("validate", env=secrets))
+
+
+def test_a_submodule_that_is_not_checked_out_does_not_decide_the_working_directory(repo, tmp_path):
+    shared = Repo.create(tmp_path / "shared", repo.env)
+    shared.commit({"a.txt": "1"})
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", shared.root, "lib")
+    templated(repo, reading('"${fileexists("lib/a.txt")}"')).commit({}, lock=True)
+    assert (locked(repo)["workdir"], locked(repo)["files"]) == (".", ["lib/a.txt"])
+    assert "git submodule update" in repo.clone(tmp_path / "bare").run("lock", code=2).err

@@ -176,7 +176,7 @@ def test_the_fast_path_imports_next_to_nothing(stale):
     run = stale.run("lock", "--hook", "--stage", env=COMMITTING | {"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
     assert "nomad_ci.lock.watch_list" in loaded
-    assert loaded.isdisjoint({"argparse", "dataclasses", "json", "nomad_ci.problems"})
+    assert loaded.isdisjoint({"argparse", "dataclasses", "json", "nomad_ci.core.problems"})
 
 
 def test_random_commits_pass_quickly_only_if_the_lock_is_the_same(repo, is_quick):

@@ -18,19 +18,21 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from nomad_ci import order
-from nomad_ci.deploy import submit, watch
-from nomad_ci.deploy.deployer import Conduct, Deployer
-from nomad_ci.hints import Commands
+from nomad_ci.core import order
+from nomad_ci.core.cache import Cache
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.options import Options
+from nomad_ci.deploy import deployer, submit, watch
+from nomad_ci.explain.plan import explain
+from nomad_ci.explain.receipt import Receipt
 from nomad_ci.ledger import claims, transitions
 from nomad_ci.ledger.entry import Entry, State
 from nomad_ci.ledger.store import Ledger
-from nomad_ci.lock.cache import Cache
-from nomad_ci.plan import recovery
+from nomad_ci.plan.jobs import recovery
 from nomad_ci.plan.origin import Origin
-from nomad_ci.plan.request import Request, Switches
+from nomad_ci.plan.run import Run as Request
+from nomad_ci.plan.world import PreviewWorld
 from nomad_ci.render.runtime import Runtime
-from nomad_ci.review.explain import review
 from tests.helpers.memory_cluster import Crash, Cut, MemoryCluster
 from tests.helpers.memory_repository import JsonBinary, MemoryRepository
 from tests.helpers.oracle import BAD_SPEC, KINDS, RIVAL, US, Known, Oracle, Run, Source, Version, address_of, check_plan
@@ -227,18 +229,18 @@ class History(RuleBasedStateMachine):
 
     @rule(switch=A_SWITCH, cut=st.none() | A_CUT)
     def deploy_with_a_switch(self, switch, cut):
-        self.run_deploy(Switches(**{switch: True}), cut=cut)
+        self.run_deploy(Options(**{switch: True}), cut=cut)
 
     @rule(kind=A_KIND, cut=st.none() | A_CUT)
     def force(self, kind, cut):
         if named := self.named(kind):
-            self.run_deploy(Switches(force=True), named, cut=cut)
+            self.run_deploy(Options(force=True), named, cut=cut)
 
     @rule(cut=st.none() | st.builds(Cut, st.just("promote"), st.just(0), st.booleans()))
     def promote(self, cut):
         if named := self.named("canary"):
             self.cluster.cut = cut
-            _, events = self.attempt(self.deployer(self.request(Switches(), named)).promote)
+            _, events = self.attempt(deployer.promote, self.request(Options(), named))
             self.cluster.heal()
             assert events == [], "a promotion started or stopped a job"
 
@@ -248,16 +250,16 @@ class History(RuleBasedStateMachine):
     def request(self, switches, named, base=None):
         head = commit(self.repository, self.sources, self.detached)
         origin = Origin(self.repository, head.tree.commit)
-        return Request(self.repository, head, base, "default", Runtime("global"), origin, JsonBinary(), switches, named)
+        options = replace(switches, max_parallel=1)
+        return Request(self.repository, head, base, "default", options, Runtime("global"), origin, JsonBinary(), named)
 
-    def deployer(self, request):
-        return Deployer(request, Ledger(self.cluster, "default", US), Silence(), Conduct(max_parallel=1))
-
-    def attempt(self, command):
+    def attempt(self, command, request):
         """Returns its report, or None if it crashed, and what the cluster did meanwhile."""
         earlier = len(self.cluster.log)
         try:
-            report = command()
+            receipt = Receipt()
+            command(request, Ledger(self.cluster, "default", US), Silence(), receipt)
+            report = receipt.report()
         except Crash:
             report = None
         return report, self.cluster.log[earlier:]
@@ -265,20 +267,20 @@ class History(RuleBasedStateMachine):
     def planned_effects(self, request):
         ledger, index = Ledger(self.cluster, "default", US), self.cluster.index
         ledger.load()
-        report = review(request, ledger)
+        report = explain(PreviewWorld(request, ledger))
         assert self.cluster.index == index, "a plan wrote to the cluster"
         return {job.id: job.effect.kind for job in report.jobs}
 
     def run_deploy(self, switches=None, named=(), *, base=None, cut=None, is_slow=False, unreachable=None):
-        request, cluster = self.request(switches or Switches(), named, base), self.cluster
+        request, cluster = self.request(switches or Options(), named, base), self.cluster
         before = self.oracle.look()
         effects = None if cut or unreachable else self.planned_effects(request)
         cluster.cut, cluster.is_slow, cluster.unreachable = cut and replace(cut), is_slow, unreachable
-        report, events = self.attempt(self.deployer(request).deploy)
+        report, events = self.attempt(deployer.deploy, request)
         results = {job.id: job.result for job in report.jobs} if report else {}
         is_complete = report is not None and all(problem.severity != "error" for problem in report.general)
         assert is_complete or cut or unreachable, report.general
-        run = Run(self.sources, request.switches, named, before, events, results, is_complete)
+        run = Run(self.sources, request.options, named, before, events, results, is_complete)
         self.oracle.judge(run)
         cluster.heal()
         if effects is not None:

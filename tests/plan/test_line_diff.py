@@ -3,7 +3,7 @@ import random
 import pytest
 
 from nomad_ci.git.alignment import edits_between
-from nomad_ci.review.line_diff import file_diff
+from nomad_ci.render.line_diff import file_diff
 
 
 @pytest.mark.parametrize("seed", range(20))

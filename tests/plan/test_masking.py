@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
-from nomad_ci.results import HIDDEN
+from nomad_ci.core.results import HIDDEN
 from nomad_ci.secrecy import holds_secret, is_secret_file, is_secret_setting, looks_secret, mask_line, mask_lines
 from tests.helpers.repository import PROJECT
 

@@ -12,10 +12,10 @@ import cmarkgfm
 import pytest
 from cmarkgfm.cmark import Options
 
-from nomad_ci.problems import warning
+from nomad_ci.core.problems import warning
+from nomad_ci.core.results import Effect, FieldDiff, JobReport, Report, TextDiff
 from nomad_ci.report import markdown
 from nomad_ci.report.text import Text
-from nomad_ci.results import Effect, FieldDiff, JobReport, Report, TextDiff
 from tests.helpers.jobspecs import batch, env, periodic, reading, service, template
 
 SNAPSHOTS = Path(__file__).parents[1] / "data" / "snapshots"

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from nomad_ci.lock.cache import Cache
+from nomad_ci.core.cache import Cache
 from nomad_ci.nomad.binary import Binary
 from tests.helpers.jobspecs import batch, env, jobspec, service
 

@@ -13,8 +13,8 @@ from nomad_ci import schemas
 from nomad_ci.commands.arguments import COMMANDS, build_parser
 from nomad_ci.config import config_file
 from nomad_ci.config.settings import OPTION_FIELDS
+from nomad_ci.core.problems import Code
 from nomad_ci.lock import file_format
-from nomad_ci.problems import Code
 from support import tools
 from tests.helpers.repository import PROJECT
 

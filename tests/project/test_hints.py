@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from nomad_ci.hints import Commands
+from nomad_ci.core.hints import Commands
 from tests.helpers.repository import PROJECT, assert_pasteable
 
 NODES = [node for path in (PROJECT / "nomad_ci").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]

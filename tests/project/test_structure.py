@@ -1,39 +1,53 @@
 import ast
-import dataclasses
-import importlib
+import graphlib
+import re
 import shutil
 import sys
 
 import pytest
+import yaml
 
-from nomad_ci.commands.arguments import COMMANDS, build_parser
+from nomad_ci.commands.arguments import COMMANDS
+from nomad_ci.core.options import spellings
+from nomad_ci.render.rendered import Rendered
 from tests.helpers.jobspecs import reading
 from tests.helpers.repository import PROJECT
 
 PACKAGE = PROJECT / "nomad_ci"
-LAYERS = [
-    "git",
-    "config",
-    "secrecy",
-    "hcl",
-    "resources",
-    "lock",
-    "terraform",
-    "nomad",
-    "ledger",
-    "render",
-    "plan",
-    "review",
-    "deploy",
-    "report",
-    "github",
-    "commands",
-    "cli",
-    "__main__",
-]
+# What each package may import, besides `core` and whatever those may import.
+MAY_IMPORT = {
+    **dict.fromkeys(("core", "schemas", "git", "secrecy", "hcl", "report"), ()),
+    "config": ("schemas",),
+    "terraform": ("hcl",),
+    "resources": ("hcl",),
+    "lock": ("git", "config", "secrecy", "terraform", "resources"),
+    "nomad": ("resources",),
+    "ledger": ("nomad", "secrecy"),
+    "render": ("lock", "ledger"),
+    "plan": ("render",),
+    "explain": ("plan",),
+    "deploy": ("plan",),
+    "github": ("report", "plan"),
+    "init": ("lock", "report"),
+    "commands": ("explain", "deploy", "github", "init"),
+    "cli": ("commands",),
+    "__main__": ("cli",),
+}
+ACTIONS_OWN_INPUTS = {
+    "command",
+    "env",
+    "working-directory",
+    "github-token",
+    "auth-method",
+    "auth-audience",
+    "nomad-version",
+    "nomad-sha256",
+    "require-fresh-lock",
+    "require-reviewed-plan",
+}
 SOLE_IMPORTERS = {
-    "hcl2": "hcl/grammar.py",
-    "lark": "hcl/grammar.py",
+    "hcl2": "hcl/parse.py",
+    "lark": "hcl/parse.py",
     "nomad": "nomad/api.py",
     "github": "github/comment.py",
 }
@@ -47,9 +61,8 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def layer(name):
-    """The modules at the top of the package are the lowest layer."""
-    return LAYERS.index(name) if name in LAYERS else -1
+def within_reach(package):
+    return {package, "core", "__version__"}.union(*map(within_reach, MAY_IMPORT.get(package, ())))
 
 
 def test_imports_point_one_way():
@@ -58,7 +71,7 @@ def test_imports_point_one_way():
         for path in PACKAGE.rglob("*.py")
         for name in imports(path)
         if name.startswith("nomad_ci.")
-        and layer(name.split(".")[1]) > layer(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        and name.split(".")[1] not in within_reach(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
     ]
     assert wrong == []
 
@@ -74,10 +87,10 @@ def test_each_library_has_one_importer(library):
     assert sorted(importers) == SOLE_IMPORTERS[library].split()
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_each_command_imports_by_itself(repo, command):
+@pytest.mark.parametrize("module", sorted({command.module for command in COMMANDS.values()}))
+def test_each_command_imports_by_itself(repo, module):
     """Most tests run with every module loaded, which would hide a cycle."""
-    run = repo.execute(sys.executable, "-c", f"from nomad_ci.commands.{command} import run")
+    run = repo.execute(sys.executable, "-c", f"from nomad_ci.commands.{module} import run")
     assert (run.code, run.err) == (0, "")
 
 
@@ -86,8 +99,8 @@ def test_a_hook_that_parses_imports_nothing_slow_but_the_parser(repo):
     repo.write({"web.nomad": reading('"b"')})
     run = repo.run("lock", "--hook", code=1, env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
-    assert "lark" in loaded
-    assert loaded.isdisjoint({"hcl2", "regex._regex", "shtab", "jsonschema", "yaml", "msgspec"})
+    assert "hcl2" in loaded
+    assert loaded.isdisjoint({"nomad_ci.init.importer.evaluator", "shtab", "jsonschema", "yaml", "msgspec"})
 
 
 def test_a_warm_hook_imports_nothing_slow(repo):
@@ -99,17 +112,41 @@ def test_a_warm_hook_imports_nothing_slow(repo):
     assert "msgspec" not in loaded
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_every_argument_reaches_its_command(command):
-    needed = {"diff": ["--base", "HEAD"], "pause": ["--reason", "why"], "completion": ["bash"]}.get(command, [])
-    if command in ("render", "promote", "rollback", "reject"):
-        needed = ["web"]
-    arguments = vars(build_parser().parse_args([command, *needed])).keys() - {"command", "format", "env"}
-    options = importlib.import_module(f"nomad_ci.commands.{command}").Options
-    assert arguments <= {option.name for option in dataclasses.fields(options)}
+def test_every_option_has_a_command_and_is_read():
+    source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
+    for option in spellings():
+        assert option.help
+        assert option.help.keys() <= COMMANDS.keys()
+        assert re.search(rf"options(_for\(.*\))?\.{option.name}\b", source), option.name
 
 
-@pytest.mark.parametrize("module", ["plan.model", "plan.decide", "plan.removals", "plan.walk", "ledger.transitions"])
+def test_the_action_has_the_inputs_of_the_table():
+    action = yaml.safe_load((PROJECT / "action.yml").read_text())
+    passed_on = action["runs"]["steps"][-1]["env"]
+    options = [option for option in spellings() if option.input]
+    for option in options:
+        default = "" if option.default in (None, ()) else str(option.default).lower()
+        assert action["inputs"][option.input].get("default", "") == default, option.input
+        assert passed_on[f"INPUT_{option.input.upper().replace('-', '_')}"] == f"${{{{ inputs.{option.input} }}}}"
+    assert action["inputs"].keys() - {option.input for option in options} == ACTIONS_OWN_INPUTS
+
+
+def test_nothing_that_explains_can_reach_a_real_job():
+    """They get a `SafeJob`. These are the fields of `Rendered` that hold secrets."""
+    touched = {
+        (str(path.relative_to(PACKAGE)), node.attr)
+        for package in ("explain", "report", "github")
+        for path in (PACKAGE / package).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Attribute) and node.attr in ("real", "deterministic")
+    }
+    assert touched == set()
+    assert {"real", "deterministic"} <= set(dir(Rendered))
+
+
+@pytest.mark.parametrize(
+    "module", ["plan.model", "plan.jobs.decide", "plan.jobs.removals", "plan.loop", "ledger.transitions"]
+)
 def test_the_decision_imports_no_network_library(repo, module):
     loaded = repo.execute(sys.executable, "-c", f"import sys, nomad_ci.{module}; print(*sys.modules)").out.split()
     assert f"nomad_ci.{module}" in loaded
@@ -139,3 +176,19 @@ def test_an_edit_to_any_part_of_the_package_empties_the_cache(repo, tmp_path):
     (tmp_path / "copy/nomad_ci/new/deeper").mkdir(parents=True)
     (tmp_path / "copy/nomad_ci/new/deeper/module.py").touch()
     assert [parses(), parses()] == [True, False]
+
+
+def test_no_two_modules_of_the_lock_or_below_it_import_each_other():
+    """Imports inside a function or for types alone count too."""
+    files = [
+        path
+        for name in ("git", "config", "hcl", "terraform", "lock", "init")
+        for path in (PACKAGE / name).rglob("*.py")
+    ]
+    modules = {".".join(path.relative_to(PROJECT).with_suffix("").parts): path for path in files}
+    graph = {
+        module: {part for name in imports(path) for part in (name, name.rpartition(".")[0]) if part in modules}
+        for module, path in modules.items()
+    }
+    assert "nomad_ci.lock.analysis" in graph["nomad_ci.lock.batch"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle

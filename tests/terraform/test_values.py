@@ -8,10 +8,10 @@ from nomad_ci.git.repository import Repository
 from nomad_ci.git.working_copy import WorkingCopy
 from nomad_ci.hcl import nodes, parse
 from nomad_ci.hcl.evaluate import Evaluator
-from nomad_ci.hcl.terraform.evaluator import TerraformEvaluator
-from nomad_ci.terraform import printing
-from nomad_ci.terraform.calculator import RootFiles
-from nomad_ci.terraform.search import search
+from nomad_ci.init.importer import printing
+from nomad_ci.init.importer.calculator import RootFiles
+from nomad_ci.init.importer.search import search
+from nomad_ci.terraform.evaluator import TerraformEvaluator
 
 SURROUNDINGS = """
 variable "unset" {}

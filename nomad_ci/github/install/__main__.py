@@ -7,9 +7,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from nomad_ci.core.problems import Failure, Problem, exit_code
 from nomad_ci.github import runner
 from nomad_ci.github.install import packages
-from nomad_ci.problems import Failure, Problem, exit_code
 
 
 def main() -> int:

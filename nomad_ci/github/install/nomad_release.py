@@ -21,9 +21,9 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from nomad_ci import disk
+from nomad_ci.core import disk
+from nomad_ci.core.problems import failure
 from nomad_ci.github.install import versions
-from nomad_ci.problems import failure
 
 _RELEASES = "https://releases.hashicorp.com"
 _MIRROR_VARIABLE = "NOMAD_CI_RELEASES_URL"

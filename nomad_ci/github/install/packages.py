@@ -11,13 +11,13 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from nomad_ci.problems import failure
+from nomad_ci.core.problems import failure
 
 _ACTION = Path(__file__).parents[3]
 _PIP_OPTIONS = ("--quiet", "--disable-pip-version-check", "--no-input", "--no-deps", "--only-binary=:all:")
-_FOR_THE_PARSER = ("lark==", "python-hcl2==")
-_BUILD_PARSER = "import gc; gc.disable(); from nomad_ci.hcl import grammar; grammar.parser()"
-_SELDOM_IMPORTED = r"/(terraform|setup|install)/[^/]*$"
+_FOR_THE_PARSER = ("lark==", "python-hcl2==", "regex==")
+_BUILD_PARSER = "import gc; gc.disable(); import hcl2; hcl2.parses_to_tree('')"
+_SELDOM_IMPORTED = r"/(terraform|init|importer|install)/[^/]*$"
 
 
 def install(folder: Path) -> Path:

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 
-from nomad_ci.problems import failure
+from nomad_ci.core.problems import failure
 
 _Numbers = tuple[int, ...]
 

@@ -1,40 +1,55 @@
 """What to do with one resource. Pure, and shared by `plan` and `deploy`. No decision deletes or replaces one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from nomad_ci.address import NOUNS, VOLUME_KINDS, Address
+from nomad_ci.core.address import NOUNS, VOLUME_KINDS, Address
+from nomad_ci.core.options import Options
+from nomad_ci.core.problems import Problem, some_of, warning
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.ledger.holds import HoldList, Pause
-from nomad_ci.ledger.owner import Owner, owned_elsewhere
-from nomad_ci.plan import holding
-from nomad_ci.plan.model import Provision
-from nomad_ci.plan.request import Switches
+from nomad_ci.ledger.owner import Claim, Owner, owned_elsewhere
+from nomad_ci.plan.model import Decision
 from nomad_ci.plan.resources.targets import ResourceTarget, recorded_digests
-from nomad_ci.problems import Problem, some_of, warning
 from nomad_ci.resources import acl_policy, settings
 from nomad_ci.resources.protocol import Live, Refusal
 
 
 @dataclass(frozen=True)
-class Situation:
+class ResourceFacts:
     """All that the decision about one resource rests on. Where it was not `seen`, `live` says nothing."""
 
     target: ResourceTarget
     entry: Entry | None  # None unless something of ours may have reached Nomad
-    switches: Switches
+    options: Options
     is_named: bool = False
-    live: Live | None = None
-    is_seen: bool = False
-    rival: Owner | None = None
-    project: str = ""
-    was_made_by_us: bool = False  # and not adopted
-    vanished_pause: Pause | None = None  # that of one of its kind which HEAD no longer has, and which it may be
+    is_from_the_base: bool = False  # the entry is assumed, by a first deploy
     replaced_jobs: tuple[Address, ...] = ()  # for a policy, the ledger's jobs that HEAD lacks, and the policy's own
+
+    is_seen: bool = False
+    live: Live | None = None
+    claim: Claim | None = None
+    owner: Owner | None = None  # this run's
+    read_denied: Problem | None = None  # why the token could see nothing
+
+    @property
+    def rival(self) -> Owner | None:
+        return self.claim.rival_of(self.owner) if self.claim and self.owner else None
+
+    @property
+    def was_made_by_us(self) -> bool:
+        """A resource is claimed before it is created, and an adopted one only after."""
+        if not self.live or not self.claim or self.rival:
+            return False
+        return bool(0 < self.claim.index < self.live.data["CreateIndex"])
+
+    @property
+    def has_work(self) -> bool:
+        """Whether git asks for a write, whatever the cluster has."""
+        return self.is_repaired_by_name or (self.is_edited and not self.opens_to_a_namespace)
 
     @property
     def is_repaired_by_name(self) -> bool:
-        return self.is_named and self.switches.repair
+        return self.is_named and self.options.repair
 
     @property
     def has_existed(self) -> bool:
@@ -128,50 +143,42 @@ class Situation:
         return labels
 
 
-def decide(situation: Situation, holds: HoldList) -> Provision:
-    target, rival = situation.target, situation.rival
-    if rival and not situation.switches.adopt:
-        # Environments on one cluster may use one pool or policy, but never each other's data or binding.
-        is_shareable = target.address.kind not in VOLUME_KINDS and not _bindings(situation.differences)
-        if rival.project != situation.project or not is_shareable:
-            problem = owned_elsewhere(rival, target.commands, target.address.kind)
-            return Provision(target.address, "fail", problems=(problem,))
-        return _for_shared(situation, rival)
-    provision = _for_ours(situation)
-    if provision.writes and (pause := holds.pause_of(target.address, target.path)):
-        problem = holding.paused(pause, target.commands, NOUNS[target.address.kind])
-        return replace(provision, action="hold", problems=(problem,), holds_up_jobs=True)
-    if provision.writes and not situation.entry and situation.vanished_pause:
-        problem = holding.perhaps_paused(situation.vanished_pause, target.commands, NOUNS[target.address.kind])
-        return replace(provision, action="hold", problems=(problem,), holds_up_jobs=True)
-    return provision
+def decide(facts: ResourceFacts) -> Decision:
+    target, rival = facts.target, facts.rival
+    if not rival or facts.options.adopt:
+        return _for_ours(facts)
+    # Environments on one cluster may use one pool or policy, but never each other's data or binding.
+    is_shareable = target.address.kind not in VOLUME_KINDS and not _bindings(facts.differences)
+    if is_shareable and facts.owner and rival.project == facts.owner.project:
+        return _for_shared(facts, rival)
+    return Decision("fail", (owned_elsewhere(rival, target.commands, target.address.kind),))
 
 
-def _for_ours(situation: Situation) -> Provision:
-    address, entry = situation.target.address, situation.entry
-    if not situation.exists:
-        return _for_absent(situation)
-    labels = tuple(situation.differences)
-    if situation.is_repaired_by_name:  # nothing shows whether Nomad has them
-        labels = tuple(dict.fromkeys([*labels, *situation.target.secrets]))
-    if not entry and not (situation.switches.repair and labels):
-        return Provision(address, "adopt", labels)
-    if labels and (situation.is_edited or situation.switches.repair):
-        if refusal := _refusal(situation):
-            return Provision(address, "hold", labels, (_held(refusal),))
-        return Provision(address, "update", labels)
-    if entry and situation.is_seen and (entry.is_in_doubt or entry.latest.is_unproven):
-        return Provision(address, "follow")
-    return Provision(address, "nothing")
+def _for_ours(facts: ResourceFacts) -> Decision:
+    entry = facts.entry
+    if not facts.exists:
+        return _for_absent(facts)
+    labels = tuple(facts.differences)
+    if facts.is_repaired_by_name:  # nothing shows whether Nomad has them
+        labels = tuple(dict.fromkeys([*labels, *facts.target.secrets]))
+    if not entry and not (facts.options.repair and labels):
+        return Decision("adopt", settings=labels)
+    if labels and (facts.is_edited or facts.options.repair):
+        if refusal := _refusal(facts):
+            return Decision("hold", (_held(refusal),), holds_dependents=False, settings=labels)
+        return Decision("submit", settings=labels)
+    if entry and facts.is_seen and (entry.is_in_doubt or entry.latest.is_unproven):
+        return Decision("follow")
+    return Decision("nothing")
 
 
-def _for_absent(situation: Situation) -> Provision:
-    target = situation.target
+def _for_absent(facts: ResourceFacts) -> Decision:
+    target = facts.target
     is_volume = target.address.kind in VOLUME_KINDS
-    if not situation.has_existed or situation.switches.repair or (situation.is_edited and not is_volume):
-        return Provision(target.address, "create")
+    if not facts.has_existed or facts.options.repair or (facts.is_edited and not is_volume):
+        return Decision("submit")
     repair = target.commands.line("deploy", "--repair")
-    if situation.entry and situation.entry.state == "dormant":
+    if facts.entry and facts.entry.state == "dormant":
         message = f"the {NOUNS[target.address.kind]} did not exist at the first deploy, which starts and makes nothing"
         hint = f"Check its name and namespace, or remove its spec. To create it, run {repair}."
     elif is_volume:
@@ -180,37 +187,37 @@ def _for_absent(situation: Situation) -> Provision:
     else:
         message = f"the {NOUNS[target.address.kind]} is gone from the cluster, and is not made again unasked"
         hint = f"Remove its spec, or make it again with {repair}."
-    return Provision(target.address, "hold", problems=(warning("held", message, hint),), holds_up_jobs=True)
+    return Decision("hold", (warning("held", message, hint),))
 
 
-def _refusal(situation: Situation) -> Refusal | None:
-    target, live = situation.target, situation.live
-    keys = list(dict.fromkeys(map(settings.top_key, situation.differences)))
-    if _bindings(situation.live_edits) and not situation.switches.repair:
+def _refusal(facts: ResourceFacts) -> Refusal | None:
+    target, live = facts.target, facts.live
+    keys = list(dict.fromkeys(map(settings.top_key, facts.differences)))
+    if _bindings(facts.live_edits) and not facts.options.repair:
         return Refusal("the cluster has it bound to another workload, which would lose its rights")
     fixed = [key for key in keys if target.driver.FIELDS[key].is_fixed]
     if not live:  # a key that is new to the spec may only say what Nomad chose
-        recorded = recorded_digests(situation.entry.deployed if situation.entry else None)
+        recorded = recorded_digests(facts.entry.deployed if facts.entry else None)
         fixed = [key for key in fixed if key in map(settings.top_key, recorded)]
     if fixed:
         return Refusal(f"Nomad cannot change {some_of(f'`{key}`' for key in fixed)} in place")
     if live and (refusal := target.driver.refusal(target.spec, live, keys)):
         return refusal
-    return None if situation.is_repaired_by_name else _unasked_harm(situation)
+    return None if facts.is_repaired_by_name else _unasked_harm(facts)
 
 
-def _unasked_harm(situation: Situation) -> Refusal | None:
+def _unasked_harm(facts: ResourceFacts) -> Refusal | None:
     """What Nomad would do, and the spec's author may not have meant."""
-    repair = situation.target.commands.line("deploy", "--repair")
-    if labels := situation.secrets_at_risk:
+    repair = facts.target.commands.line("deploy", "--repair")
+    if labels := facts.secrets_at_risk:
         names = " and ".join(f"`{label}`" for label in labels)
         reason = f"an update would erase any {names} that it has, which Nomad does not show"
         way_out = (
             f"Put them in the spec, where `secrets {{}}` says that it has no secrets. To erase them, run {repair}."
         )
         return Refusal(reason, way_out)
-    if situation.opens_to_a_namespace:
-        namespace = situation.target.resource.namespace
+    if facts.opens_to_a_namespace:
+        namespace = facts.target.resource.namespace
         reason = f"it is bound to no workload now, and its `namespace` gives its rights to every task in `{namespace}`"
         return Refusal(reason, f"If that is meant, run {repair}. If not, take `namespace` out of its table.")
     return None
@@ -225,14 +232,16 @@ def _held(refusal: Refusal) -> Problem:
     return warning("held", f"the change is held: {refusal.reason}", hint)
 
 
-def _for_shared(situation: Situation, owner: Owner) -> Provision:
-    target = situation.target
-    labels = tuple(situation.differences)
-    exists = situation.live is not None if situation.is_seen else True
-    is_unedited = situation.entry is not None and not situation.is_edited and not situation.switches.repair
+def _for_shared(facts: ResourceFacts, owner: Owner) -> Decision:
+    target = facts.target
+    labels = tuple(facts.differences)
+    exists = facts.live is not None if facts.is_seen else True
+    is_unedited = facts.entry is not None and not facts.is_edited and not facts.options.repair
     if exists and (not labels or is_unedited):
-        return Provision(target.address, "nothing" if situation.entry else "adopt", is_shared=True)
+        return Decision("nothing" if facts.entry else "adopt", is_shared=True)
     message = f"the change is held: the environment `{owner.env}` shares this cluster, and is the one that deploys it"
-    there = target.commands._replace(env=owner.env).line("deploy", *(["--repair"] if situation.switches.repair else []))
+    there = target.commands._replace(env=owner.env).line("deploy", *(["--repair"] if facts.options.repair else []))
     hint = f"Run {there} first. If each needs its own, give each a spec with a name of its own, and `envs`."
-    return Provision(target.address, "hold", labels, (warning("held", message, hint),), not exists, is_shared=True)
+    return Decision(
+        "hold", (warning("held", message, hint),), holds_dependents=not exists, settings=labels, is_shared=True
+    )

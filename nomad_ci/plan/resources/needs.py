@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from nomad_ci.address import Address
+from nomad_ci.core.address import Address
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan.resources.targets import ResourceTarget, ResourceTargets
 

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nomad_ci.address import Address, configured_kind
-from nomad_ci.digests import digest
-from nomad_ci.hints import Commands
-from nomad_ci.ledger.entry import Given, Record, Registration
+from nomad_ci.core.address import Address, configured_kind
+from nomad_ci.core.digests import digest
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.results import JobReport
+from nomad_ci.ledger import transitions
+from nomad_ci.ledger.entry import Entries, Given, Record, Registration
 from nomad_ci.lock import resources
 from nomad_ci.lock.model import Resource
 from nomad_ci.lock.snapshot import Snapshot
-from nomad_ci.plan.inventory import Entries, commands_for
 from nomad_ci.render.runtime import Runtime
 from nomad_ci.resources import DRIVERS, settings
 from nomad_ci.resources.fields import Data
 from nomad_ci.resources.protocol import Driver, Spec
-from nomad_ci.results import JobReport
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class ResourceTarget:
     def node(self) -> Address:
         """Its place in a plan. Two specs that cannot be used may have one address."""
         if self.resource.problems:
-            return Address("", "", self.path, "spec")
+            return Address("", "", self.key, "spec")
         return self.address
 
     @property
-    def path(self) -> str:
+    def key(self) -> str:
         return self.resource.path
 
     @property
@@ -67,12 +67,12 @@ class ResourceTarget:
 
     @property
     def commands(self) -> Commands:
-        path = f"./{self.path}" if self.path.startswith("-") else self.path
-        return commands_for(self.snapshot.config, self.resource.env)._replace(job=path)
+        path = f"./{self.key}" if self.key.startswith("-") else self.key
+        return Commands.for_environment(self.resource.env, self.snapshot.config.envs)._replace(job=path)
 
     def report(self) -> JobReport:
         address = self.address
-        return JobReport(address.id, address.namespace, self.resource.env, self.path, kind=address.kind)
+        return JobReport(address.id, address.namespace, self.resource.env, self.key, kind=address.kind)
 
 
 ResourceTargets = Mapping[Address, ResourceTarget]  # by node
@@ -80,7 +80,7 @@ ResourceTargets = Mapping[Address, ResourceTarget]  # by node
 
 def take_resources(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entries) -> ResourceTargets:
     listed = [resource for resource in snapshot.lock.resources if resource.env == env]
-    by_path = {entry.jobspec: address for address, entry in entries.items()}
+    by_path = {entry.jobspec: address for address, entry in entries.items() if address.is_resource}
     addresses = []
     for resource in listed:
         if resource.kind == "spec" and resource.path in by_path:  # all that is known of it is what it was
@@ -105,6 +105,15 @@ def _bound(policy: ResourceTarget, runtime: Runtime) -> ResourceTarget:
         [namespace] = theirs
     is_a_stranger = namespace not in theirs and not snapshot.lock.unreadable
     return replace(policy, resource=resource._replace(namespace=namespace), binds_a_stranger=is_a_stranger)
+
+
+def assumed_entries(targets: ResourceTargets) -> Entries:
+    """The entries that a deploy of these would have left."""
+    return {
+        node: transitions.adopted(transitions.first_seen(node, target.key), target.record)
+        for node, target in targets.items()
+        if not target.resource.problems
+    }
 
 
 def recorded_digests(record: Record | None) -> Mapping[str, str]:

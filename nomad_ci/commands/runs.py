@@ -1,0 +1,145 @@
+"""The making of a `Run`, from a command's options and from all else outside the repository."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from nomad_ci.commands import names
+from nomad_ci.core.address import DEFAULT_NAMESPACE, DEFAULT_REGION
+from nomad_ci.core.options import Options
+from nomad_ci.core.problems import Failure, failure, suggestion
+from nomad_ci.core.results import Report
+from nomad_ci.github.event import Event
+from nomad_ci.ledger.owner import Actor, Owner
+from nomad_ci.ledger.store import Ledger
+from nomad_ci.ledger.supplied import ENV_PREFIX
+from nomad_ci.lock.snapshot import Snapshot, Workspace
+from nomad_ci.nomad.binary import Binary
+from nomad_ci.nomad.cluster import Cluster
+from nomad_ci.nomad.connection import connect
+from nomad_ci.plan.origin import Origin
+from nomad_ci.plan.run import Run
+from nomad_ci.render.runtime import Override, Runtime
+
+_LONGEST_NAME, _LONGEST_URL = 60, 300
+_ASSIGNMENT = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)=(?P<value>.*)", re.DOTALL)
+_DROP = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^=:]+)")
+
+
+def runs_for(
+    workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster | None, *, needs_binary: bool
+) -> list[Run]:
+    """A run for each environment that holds any of what is named, once the commit and the options have been checked."""
+    if errors := [problem for problem in head.lock.notices if problem.severity == "error"]:
+        raise Failure(*errors)
+    base = workspace.earlier(options.base, head) if options.base else None
+    envs = names.environments(head.config, options.env)
+    given = overrides(head, envs, options.var, options.drop_var)
+    if options.force and not options.jobs:
+        message = "--force restarts or reruns jobs, so it needs their names"
+        raise failure("usage", message, "Name the jobs, from those that `nomad-ci list` shows.")
+    binary = Binary(workspace.cache)
+    if needs_binary:
+        binary.require()
+        binary.ask_version()
+    keys = names.keys_by_environment(head, envs, options.jobs)
+    values, origin, actor = runtime(given, cluster), _origin(head), _actor(head)
+    return [
+        Run(workspace, head, base, env, options, values, origin, binary, named, actor) for env, named in keys.items()
+    ]
+
+
+def unchecked_run(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster, env: str) -> Run:
+    """A run that acts on what is deployed. Nothing that is wrong at HEAD may stand in its way."""
+    return Run(workspace, head, None, env, options, runtime((), cluster), _origin(head), Binary(), actor=_actor(head))
+
+
+def with_notices(report: Report, run: Run) -> Report:
+    """A report with the warnings about its commit as a whole."""
+    notices = (*run.head.lock.notices, *run.head.staleness("warning"))
+    return with_read_errors(replace(report, general=(*report.general, *notices)), run.workspace)
+
+
+def with_read_errors(report: Report, workspace: Workspace) -> Report:
+    """A report that was made without a file, because git could not read it, must not pass for a whole one."""
+    told = {(problem.path, problem.message) for problem in report.problems}
+    errors = dict.fromkeys(workspace.repository.read_errors)
+    untold = [problem for problem in errors if (problem.path, problem.message) not in told]
+    return replace(report, general=(*report.general, *untold))
+
+
+def overrides(
+    head: Snapshot, envs: list[str], assignments: Iterable[str], drops: Iterable[str] = ()
+) -> tuple[Override, ...]:
+    """Each --var and --drop-var, in the order in which they apply: one for a single job outranks one for all."""
+    parsed = [_override(head, envs, text, is_drop=True) for text in drops]
+    parsed += [_override(head, envs, text, is_drop=False) for text in assignments]
+    return tuple(sorted(parsed, key=lambda override: override.job is not None))
+
+
+def _override(head: Snapshot, envs: list[str], text: str, *, is_drop: bool) -> Override:
+    found = (_DROP if is_drop else _ASSIGNMENT).fullmatch(text)
+    if not found:
+        form = "--drop-var takes [JOB:]NAME" if is_drop else "--var takes [JOB:]NAME=VALUE"
+        raise failure("usage", form, "For example: `--var web:image_tag=1.4.2`.")
+    scope = names.as_in_lock(head, found["job"]) if found["job"] else None
+    override = Override(scope, found["name"], None if is_drop else found["value"])
+    jobs = [job for job in head.lock.jobs if job.env in envs]
+    if any(map(override.applies_to, jobs)) or head.lock.unreadable:
+        return override
+    declared = {name for job in jobs if scope in (None, job.id, job.jobspec, job.key) for name in job.variables}
+    who = f"`{found['job']}` declares no" if scope else "no job declares a"
+    hint = f"{suggestion(override.name, declared)}Declare it, or drop the flag."
+    raise failure("usage", f"{who} variable `{override.name}`", hint)
+
+
+def runtime(given: tuple[Override, ...], cluster: Cluster | None) -> Runtime:
+    region = os.environ.get("NOMAD_REGION") or DEFAULT_REGION
+    namespace = os.environ.get("NOMAD_NAMESPACE", "")
+    if namespace in ("", "*"):
+        namespace = DEFAULT_NAMESPACE
+    variables = {
+        name.removeprefix(ENV_PREFIX): text for name, text in os.environ.items() if name.startswith(ENV_PREFIX)
+    }
+    if not cluster:
+        return Runtime(region, namespace, given, variables)
+    return Runtime(cluster.region, namespace, given, variables, lambda: cluster.own_region)
+
+
+def _origin(head: Snapshot) -> Origin:
+    repository = head.tree.repository
+    return Origin(repository, head.tree.commit or repository.head or "")
+
+
+def _actor(head: Snapshot) -> Actor:
+    environ = os.environ
+    name = environ.get("GITHUB_TRIGGERING_ACTOR") or environ.get("GITHUB_ACTOR")
+    if not name:
+        identity = head.tree.repository.ask("var", "GIT_COMMITTER_IDENT") or ""
+        name = identity.partition(" <")[0] or environ.get("USER") or Actor().name
+    run_url = Event("", {}, environ).run_url if environ.get("GITHUB_RUN_ID") else ""
+    return Actor(name[:_LONGEST_NAME], run_url[:_LONGEST_URL])
+
+
+def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:
+    return Cluster(connect(environ), environ.get("NOMAD_REGION") or None)
+
+
+def project_of(head: Snapshot) -> str:
+    repository = head.tree.repository
+    if name := head.config.project or repository.origin_slug or repository.root_commit:
+        return name
+    hint = 'Add `project = "OWNER/NAME"` to nomad-ci.toml.'
+    raise failure("config", "the project has no name, and there is no `origin` remote to take one from", hint)
+
+
+def ledger_of(run: Run, cluster: Cluster) -> Ledger:
+    namespace = run.head.config.ledger_namespace(run.env)
+    return Ledger(cluster.for_one_environment(), namespace, Owner(project_of(run.head), run.env))
+
+
+def loaded_ledger(run: Run, cluster: Cluster) -> Ledger:
+    ledger = ledger_of(run, cluster)
+    run.origin.load(ledger, run.commands, adopts=run.options.adopt)
+    return ledger

@@ -1,0 +1,1 @@
+"""Values and plumbing that every other package may use."""

@@ -1,0 +1,108 @@
+"""Which version a rollback goes back to, and where that comes from. It only reads."""
+
+from dataclasses import dataclass
+
+from nomad_ci.core.hints import Commands
+from nomad_ci.core.problems import Failure, failure, some_of
+from nomad_ci.deploy import submit
+from nomad_ci.ledger import digests
+from nomad_ci.ledger.entry import Entry, Release
+from nomad_ci.ledger.event import Event
+from nomad_ci.nomad import edits
+from nomad_ci.nomad.job import JobData, NomadJob
+from nomad_ci.plan.world import ClusterWorld
+from nomad_ci.render.rendered import Rendered
+
+
+@dataclass(frozen=True)
+class RollbackTarget:
+    """An earlier version of a job, ready to be sent."""
+
+    event: Event
+    job: JobData
+    is_public: bool  # it holds no secret, and so can be stored as its own source
+    is_from_git: bool = False
+
+
+class EarlierVersions:
+    """The earlier versions of one job: in its history, in Nomad, and in git."""
+
+    def __init__(self, world: ClusterWorld, entry: Entry, commands: Commands) -> None:
+        self._world, self._cluster, self._entry, self._commands = world, world.cluster, entry, commands
+        self._events = world.ledger.history.of(entry.address, entry)
+        self._versions = {job.job_modify_index: job for job in world.cluster.versions(entry.address)}
+        registration = entry.latest.registration
+        self._present_index = registration.index if registration else max(self._versions, default=0) + 1
+
+    def last_healthy(self) -> Event | None:
+        """The newest that came before the present one, and is not the present one again."""
+        present, index = self._entry.latest, self._present_index
+        earlier = [event for event in self._healthy() if event.index < (present.origin_index or index)]
+        if self._entry.state == "deployed":
+            same_specs = {event.spec for event in self._events if event.index == index and event.spec}
+            earlier = [event for event in earlier if event.spec not in same_specs]
+        if earlier:
+            return earlier[0]
+        return self._from_before_the_history(present.origin_index or index, self._versions.get(index))
+
+    def _healthy(self) -> list[Event]:
+        """One that was sent without being watched counts only if Nomad found it stable."""
+        return [
+            event
+            for event in self._events
+            if event.is_healthy and (not event.is_unproven or self._is_stable(event.index))
+        ]
+
+    def _is_stable(self, index: int) -> bool:
+        job = self._versions.get(index)
+        return job is not None and not job.is_stopped and (job.is_stable or job.shape.is_parent)
+
+    def _from_before_the_history(self, limit: int, present: NomadJob | None) -> Event | None:
+        limit = min([limit, *(event.index for event in self._events if event.index)])
+        for index in sorted(self._versions, reverse=True):
+            job = self._versions[index]
+            is_same = present is not None and digests.has_same_settings(job, present)
+            if index < limit and self._is_stable(index) and not is_same:
+                marks = self._cluster.submission(self._entry.address, job.version).variable_flags
+                commit = marks.get(submit.COMMIT_MARK, "")
+                return Event(job.submit_seconds, "adopted", commit, version=job.version, index=index)
+        return None
+
+    def at(self, revision: str) -> Event:
+        """The healthy version that was deployed from a commit, or from another that had the job just the same."""
+        repository = self._world.run.workspace.repository
+        commit = repository.find_commit(revision) or revision.lower()
+        healthy = self._healthy()
+        named = [event for event in healthy if len(commit) >= 7 and event.commit.startswith(commit)]
+        if not named and repository.obtain(commit):
+            named = [event for event in healthy if event.fingerprint and self._has_fingerprint(commit, event)]
+        if named:  # one commit can be deployed with several --var values
+            return min(named, key=lambda event: event.index == self._present_index and not event.origin_index)
+        message = f"the job's history has no healthy version from `{revision}`"
+        raise failure("no-rollback", message, f"Pick a commit that {self._commands.line('history')} shows as deployed.")
+
+    def _has_fingerprint(self, commit: str, event: Event) -> bool:
+        target = self._world.baseline.target_of(Release(commit, event.vars), self._entry)
+        return target is not None and target.fingerprint == event.fingerprint
+
+    def ready_to_send(self, event: Event) -> RollbackTarget:
+        """Nomad's own copy needs no secrets. Where Nomad has dropped it, git has what it was made from."""
+        if stored := self._versions.get(event.index):
+            source = self._cluster.submission(self._entry.address, stored.version)
+            return RollbackTarget(event, edits.without_bookkeeping(stored.data), submit.is_whole_job(source))
+        if origin := next((item for item in self._events if 0 < item.index == event.origin_index), None):
+            return self.ready_to_send(origin)
+        target = self._world.baseline.target_of(event.release, self._entry)
+        if not target:
+            raise self._lost(event, "its commit cannot be fetched")
+        if target.absent:
+            raise self._lost(event, f"it would take {some_of(f'`{name}`' for name in target.absent)}")
+        if target.fingerprint != event.fingerprint:
+            raise self._lost(event, "this run's public variables are not the ones that it had")
+        rendered = Rendered(target, self._world.run.binary)
+        job = edits.placed_at(rendered.real, self._entry.address)
+        return RollbackTarget(event, job, is_public=not rendered.may_hold_secret, is_from_git=True)
+
+    def _lost(self, event: Event, why: str) -> Failure:
+        message = f"Nomad no longer has version {event.version}, and it cannot be made again from git: {why}"
+        return failure("no-rollback", message, "Run this in a full clone, with the variables that a deploy has.")

@@ -1,0 +1,141 @@
+"""How each job stands in the cluster, beside what the ledger says of it."""
+
+from dataclasses import replace
+
+from nomad_ci.core import order
+from nomad_ci.core.address import Address
+from nomad_ci.core.problems import Problem, Severity, some_of
+from nomad_ci.core.results import JobReport, Report, Standing
+from nomad_ci.explain import attributes, resources, serving
+from nomad_ci.explain.serving import Serving
+from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.supplied import by_name
+from nomad_ci.nomad.job import NomadJob
+from nomad_ci.plan import holding
+from nomad_ci.plan.inventory import take_inventory
+from nomad_ci.plan.jobs import drift, live_edits
+from nomad_ci.plan.jobs.comparison import Comparison
+from nomad_ci.plan.model import FormerTarget
+from nomad_ci.plan.resources.observe import ResourceObserver
+from nomad_ci.plan.world import PreviewWorld
+from nomad_ci.render.rendered import Rendered
+from nomad_ci.render.safe_job import SafeJob
+from nomad_ci.render.target import JobTarget
+
+_STOPPED, _MISSING = "was stopped", "is missing"
+
+
+class Status:
+    """A look at one environment. It needs no secrets, so it cannot tell whether one has changed.
+
+    With --check, drift is an error. With --strict, so is all else that is not deployed as HEAD has it, and healthy.
+    """
+
+    def __init__(self, world: PreviewWorld) -> None:
+        run = world.run
+        self._world, self._run, self._ledger, self._cluster = world, run, world.ledger, world.cluster
+        self._on_drift: Severity = "error" if run.options.check or run.options.strict else "warning"
+        self._inventory = take_inventory(run.head, run.env, run.runtime, {**world.entries, **world.resources})
+        self._comparison = Comparison(run, self._inventory, world.entries, world.ancestry)
+
+    def report(self) -> Report:
+        world = self._world
+        # First, since they tell which namespaces are yet to exist.
+        changes = ResourceObserver(world, self._inventory).observe_all()
+        covered = [change for change in changes if self._run.covers(change.target.key)]
+        resource_rows = [resources.status_row(world, change, self._on_drift) for change in covered]
+        rows = sorted(order.side_by_side(self._row, self._addresses()), key=lambda row: row.name)
+        rows += sorted(resource_rows, key=lambda row: row.name)
+        problems = [problem for job in self._inventory.unreadable.values() for problem in job.problems]
+        notes = world.notes
+        if world.is_first_deploy:
+            notes.append("nomad-ci has not deployed to this environment yet, so it cannot tell drift.")
+        return Report("status", tuple(rows), (*problems, *world.warnings), tuple(notes), self._run.env)
+
+    def _addresses(self) -> list[Address]:
+        targets = self._inventory.targets
+        if self._run.named:
+            return [address for address, target in targets.items() if target.key in self._run.named]
+        remembered = [address for address, entry in self._ledger.entries.items() if entry.state != "released"]
+        return list(dict.fromkeys([*targets, *remembered]))
+
+    def _row(self, address: Address) -> JobReport:
+        target, entry = self._inventory.targets.get(address), self._ledger.entries.get(address)
+        if target:
+            row, rendered = target.report(), Rendered(target, self._run.binary)
+        else:
+            row, rendered = FormerTarget.of(self._run, self._ledger.entries[address]).report(), None
+        known = entry if entry and entry.is_known else None
+        standing = self._from_ledger(address, row.key, target, known)
+        if outage := self._cluster.outage_of(address.region):
+            return replace(row, standing=standing, attributes=attributes.blank(address.region)).with_problems(outage)
+        live = self._cluster.job(address)
+        standing = _with_serving(standing, serving.look(self._cluster, address, known, live), live)
+        if known:
+            standing = self._with_drift(standing, known, live, rendered)
+        row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, rendered))
+        return row.with_problems(*self._problems(standing, target, known))
+
+    def _from_ledger(self, address: Address, key: str, target: JobTarget | None, entry: Entry | None) -> Standing:
+        holds = self._ledger.holds.current
+        is_behind = not target or not entry or self._is_behind(target, entry) or holds.pin_of(address) is not None
+        paused = holding.as_shown(holds.pause_of(address, key))
+        return Standing(entry.latest.commit if entry else None, "unknown", None, is_behind, paused=paused)
+
+    def _is_behind(self, target: JobTarget, entry: Entry) -> bool:
+        _, because = self._comparison.causes(target, self._comparison.wanted(target))
+        return any(name not in entry.latest.supplied for name in because)
+
+    def _with_drift(
+        self, standing: Standing, entry: Entry, live: NomadJob | None, rendered: Rendered | None
+    ) -> Standing:
+        if entry.latest.is_one_shot or standing.last_state not in ("deployed", "awaiting_promotion"):
+            return standing
+        if not live or live.is_stopped:
+            return standing._replace(drift=_STOPPED if live else _MISSING)
+        options = self._inventory.options_of(entry)
+        if not drift.is_drifted(entry, live, options):
+            return standing
+        words = "differed from its jobspec when it was adopted" if entry.latest.differed_at_adoption else "was edited"
+        edited = self._world.edits_by_hand(entry, live, options)
+        if edited is None:
+            edited = live_edits.unlike_git(rendered, live, options)
+        fields = (rendered.safe if rendered else SafeJob(None, b"")).drifted_fields(edited, live)
+        if fields and not entry.latest.differed_at_adoption:
+            words += f": {some_of(field.label for field in fields)}"
+        return standing._replace(drift=words, drifted=tuple(fields) if self._run.named else ())
+
+    def _problems(self, standing: Standing, target: JobTarget | None, entry: Entry | None) -> list[Problem]:
+        commands, problems = self._inventory.commands(target), []
+        if standing.drift:
+            repair = commands.line("deploy", "--repair")
+            hint = f"Put the change in the jobspec, or undo it with {repair}."
+            if standing.drift in (_STOPPED, _MISSING):
+                hint = f"Start it again with {repair}. If it is no longer wanted, delete its jobspec."
+            elif target and not self._run.named:
+                hint += f" {commands.line('status')} gives the values."
+            problems.append(Problem("drift", f"the job {standing.drift}", hint, severity=self._on_drift))
+        if not self._run.options.strict:
+            return problems
+        # Nothing but running it again could prove an adopted migration, so it would hold a pipeline for ever.
+        counts_as_done = entry is not None and entry.latest.is_one_shot and standing.health == "unknown"
+        if standing.pending or standing.last_state != "deployed":
+            hint = f"{commands.line('plan')} says what is in the way."
+            problems.append(Problem("strict", "the job is not deployed as this commit has it", hint))
+        elif not serving.is_good(standing.health) and not counts_as_done:
+            hint = f"{commands.line('history')} shows what was deployed when."
+            problems.append(Problem("strict", f"the job's health is {standing.health}", hint))
+        return problems
+
+
+def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> Standing:
+    standing = standing._replace(health=found.health, last_state=found.last_state)
+    if not found.record or not found.record.commit:
+        return standing
+    registration, seconds = found.record.registration, 0
+    if registration and registration.time:
+        seconds = registration.time
+    elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
+        seconds = live.submit_seconds
+    since = holding.moment(seconds) if seconds else None
+    return standing._replace(serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)

@@ -1,0 +1,1 @@
+"""Reads `nomad_job` resources from Terraform files, for `init` alone."""

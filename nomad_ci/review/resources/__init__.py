@@ -1,1 +1,0 @@
-"""Explaining the resources of a plan or a status."""
