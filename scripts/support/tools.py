@@ -47,3 +47,4 @@ if __name__ == "__main__":
         program(tool)
     pinned("nomad", OLDEST_NOMAD)
     pinned("tofu", OPENTOFU)
+    os._exit(0)  # rattler's threads can still call into Python as it shuts down, and crash it
