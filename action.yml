@@ -34,7 +34,7 @@ inputs:
     description: Take over jobs that another project or environment owns.
     default: "false"
   allow-removals:
-    description: Carry out stops that are held as suspicious.
+    description: Carry out stops that are held as suspicious, or that free a static port.
     default: "false"
   allow-rollback:
     description: Deploy a commit older than the last one deployed.

@@ -24,7 +24,7 @@ from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.plan import holding
 from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.model import FormerTarget
-from nomad_ci.plan.world import ClusterWorld, PreviewWorld
+from nomad_ci.plan.world import DeployWorld, PreviewWorld
 from nomad_ci.report.progress import ProgressLines
 
 _LONGEST_REASON = 500
@@ -111,7 +111,7 @@ def roll_back(workspace: Workspace, head: Snapshot, options: Options, cluster: C
     deployed = _one_environment(workspace, head, options, cluster)
     jobs = [FormerTarget(deployed.run, *job) for job in deployed.named(deployed.jobs, options.jobs)]
     rejects = options.command == "reject"
-    rollback = Rollback(ClusterWorld(deployed.run, deployed.ledger), deployed.inventory, jobs, rejects=rejects)
+    rollback = Rollback(DeployWorld(deployed.run, deployed.ledger), deployed.inventory, jobs, rejects=rejects)
     receipt = Receipt("reject" if rejects else "rollback")
     deployer.roll_back(rollback, ProgressLines(sys.stderr), receipt)
     return receipt.report()

@@ -30,7 +30,10 @@ _DROP = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^=:]+)")
 def runs_for(
     workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster | None, *, needs_binary: bool
 ) -> list[Run]:
-    """A run for each environment that holds any of what is named, once the commit and the options have been checked."""
+    """A run for each environment that holds any of what is named, once the commit and the options have been checked.
+
+    Without a cluster, they are for offline plans.
+    """
     if errors := [problem for problem in head.lock.notices if problem.severity == "error"]:
         raise Failure(*errors)
     base = workspace.earlier(options.base, head) if options.base else None
@@ -44,7 +47,7 @@ def runs_for(
         binary.require()
         binary.ask_version()
     keys = names.keys_by_environment(head, envs, options.jobs)
-    values, origin, actor = runtime(given, cluster), _origin(head), _actor(head)
+    values, origin, actor = make_runtime(given, cluster), _origin(head), _actor(head)
     return [
         Run(workspace, head, base, env, options, values, origin, binary, named, actor) for env, named in keys.items()
     ]
@@ -52,7 +55,9 @@ def runs_for(
 
 def unchecked_run(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster, env: str) -> Run:
     """A run that acts on what is deployed. Nothing that is wrong at HEAD may stand in its way."""
-    return Run(workspace, head, None, env, options, runtime((), cluster), _origin(head), Binary(), actor=_actor(head))
+    return Run(
+        workspace, head, None, env, options, make_runtime((), cluster), _origin(head), Binary(), actor=_actor(head)
+    )
 
 
 def with_notices(report: Report, run: Run) -> Report:
@@ -62,7 +67,7 @@ def with_notices(report: Report, run: Run) -> Report:
 
 
 def with_read_errors(report: Report, workspace: Workspace) -> Report:
-    """A report that was made without a file, because git could not read it, must not pass for a whole one."""
+    """A report with an error for each file that git could not read, so that it does not pass for a whole one."""
     told = {(problem.path, problem.message) for problem in report.problems}
     errors = dict.fromkeys(workspace.repository.read_errors)
     untold = [problem for problem in errors if (problem.path, problem.message) not in told]
@@ -73,28 +78,37 @@ def overrides(
     head: Snapshot, envs: list[str], assignments: Iterable[str], drops: Iterable[str] = ()
 ) -> tuple[Override, ...]:
     """Each --var and --drop-var, in the order in which they apply: one for a single job outranks one for all."""
-    parsed = [_override(head, envs, text, is_drop=True) for text in drops]
-    parsed += [_override(head, envs, text, is_drop=False) for text in assignments]
+    parsed = [*(_drop(head, text) for text in drops), *(_assignment(head, text) for text in assignments)]
+    for override in parsed:
+        _require_declared(head, envs, override)
     return tuple(sorted(parsed, key=lambda override: override.job is not None))
 
 
-def _override(head: Snapshot, envs: list[str], text: str, *, is_drop: bool) -> Override:
-    found = (_DROP if is_drop else _ASSIGNMENT).fullmatch(text)
+def _assignment(head: Snapshot, text: str) -> Override:
+    found = _ASSIGNMENT.fullmatch(text)
     if not found:
-        form = "--drop-var takes [JOB:]NAME" if is_drop else "--var takes [JOB:]NAME=VALUE"
-        raise failure("usage", form, "For example: `--var web:image_tag=1.4.2`.")
-    scope = names.as_in_lock(head, found["job"]) if found["job"] else None
-    override = Override(scope, found["name"], None if is_drop else found["value"])
+        raise failure("usage", "--var takes [JOB:]NAME=VALUE", "For example: `--var web:image_tag=1.4.2`.")
+    return Override(names.as_in_lock(head, found["job"]) if found["job"] else None, found["name"], found["value"])
+
+
+def _drop(head: Snapshot, text: str) -> Override:
+    found = _DROP.fullmatch(text)
+    if not found:
+        raise failure("usage", "--drop-var takes [JOB:]NAME", "For example: `--drop-var web:image_tag`.")
+    return Override(names.as_in_lock(head, found["job"]) if found["job"] else None, found["name"], None)
+
+
+def _require_declared(head: Snapshot, envs: list[str], override: Override) -> None:
     jobs = [job for job in head.lock.jobs if job.env in envs]
     if any(map(override.applies_to, jobs)) or head.lock.unreadable:
-        return override
-    declared = {name for job in jobs if scope in (None, job.id, job.jobspec, job.key) for name in job.variables}
-    who = f"`{found['job']}` declares no" if scope else "no job declares a"
+        return
+    declared = {name for job in jobs if override.is_for(job) for name in job.variables}
+    who = f"`{override.job}` declares no" if override.job else "no job declares a"
     hint = f"{suggestion(override.name, declared)}Declare it, or drop the flag."
     raise failure("usage", f"{who} variable `{override.name}`", hint)
 
 
-def runtime(given: tuple[Override, ...], cluster: Cluster | None) -> Runtime:
+def make_runtime(given: tuple[Override, ...], cluster: Cluster | None) -> Runtime:
     region = os.environ.get("NOMAD_REGION") or DEFAULT_REGION
     namespace = os.environ.get("NOMAD_NAMESPACE", "")
     if namespace in ("", "*"):

@@ -27,7 +27,7 @@ def run(options: Options) -> Report:
 
 def validate(head: Snapshot, options: Options) -> Report:
     envs = names.environments(head.config, options.env)
-    runtime = runs.runtime(runs.overrides(head, envs, options.var), None)
+    runtime = runs.make_runtime(runs.overrides(head, envs, options.var), None)
     resources = _chosen_resources(head, envs, options.jobs)
     of_jobs = [name for name in options.jobs if not _resources_named(head, envs, name)]
     jobs = []

@@ -103,7 +103,9 @@ class Options:
         False, _for(_DECIDING, "take over jobs that another project or environment owns"), input="adopt"
     )
     allow_removals: bool = _option(
-        False, _for(_DECIDING, "carry out stops that are held as suspicious"), input="allow-removals"
+        False,
+        _for(_DECIDING, "carry out stops that are held as suspicious, or that free a static port"),
+        input="allow-removals",
     )
     offline: bool = _option(False, {"plan": "use no cluster and no secrets"})
     out: str | None = _option(None, {"plan": "save the plan, for deploy --plan"}, metavar="FILE", input="out")

@@ -24,20 +24,22 @@ from nomad_ci.plan import blockers, strict
 from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.jobs.comparison import Comparison
 from nomad_ci.plan.jobs.decide import JobFacts
+from nomad_ci.plan.jobs.removals import RemovalFacts
 from nomad_ci.plan.loop import reconcile
 from nomad_ci.plan.model import Adoptee, Blocker, Change, Decision, Outcome, Plan
 from nomad_ci.plan.planner import make_plan
 from nomad_ci.plan.resources.decide import ResourceFacts
 from nomad_ci.plan.review import Review
 from nomad_ci.plan.run import Run
-from nomad_ci.plan.world import ClusterWorld
+from nomad_ci.plan.world import ClusterWorld, DeployWorld
 
 _TRIES = 3  # an autoscaler, a person or Nomad's own revert can change a job between our look and our write
 
 
 def deploy(run: Run, ledger: Ledger, progress: Progress, listener: Listener, review: Review | None = None) -> None:
+    """Brings one environment to the run's commit."""
     lease = Lease(ledger, f"commit {run.origin.commit[:7]}", progress.announce)
-    with _under(lease, run, ledger, listener) as world:
+    with _leased_world(lease, run, ledger, listener) as world:
         if _is_superseded(world, listener):
             return
         try:
@@ -55,8 +57,9 @@ def deploy(run: Run, ledger: Ledger, progress: Progress, listener: Listener, rev
 
 
 def promote(run: Run, ledger: Ledger, progress: Progress, listener: Listener) -> None:
+    """Promotes the named jobs' canaries."""
     lease = Lease(ledger, f"commit {run.origin.commit[:7]}", progress.announce)
-    with _under(lease, run, ledger, listener) as world:
+    with _leased_world(lease, run, ledger, listener) as world:
         ledger.migrate()
         inventory = take_inventory(run.head, run.env, run.runtime, ledger.entries)
         comparison = Comparison(run, inventory, ledger.entries, world.ancestry)
@@ -76,13 +79,13 @@ def promote(run: Run, ledger: Ledger, progress: Progress, listener: Listener) ->
 
 
 def roll_back(rollback: Rollback, progress: Progress, listener: Listener) -> None:
-    """Nothing is written until every job is known to have a version to go back to."""
+    """Takes jobs back. Nothing is written until every one is known to have a version to go back to."""
     run, ledger = rollback.run, rollback.ledger
     changes = rollback.changes()
     lease = Lease(ledger, f"a rollback by {run.actor.name}", progress.announce)
     if rollback.rejects or lease.is_taken():  # a deploy that is watching the rollout holds the lease until that ends
         rollback.fail_rollouts(changes)
-    with _under(lease, run, ledger, listener) as world:
+    with _leased_world(lease, run, ledger, listener) as world:
         # Where each goes stands, or two people who roll back at once would go back two versions.
         changes = [replace(change, entry=rollback.entry_of(change.address, change.commands)) for change in changes]
         ledger.migrate()
@@ -118,7 +121,7 @@ class Deployer:
                     outcome = applier.apply(change)
                     break
             else:
-                message = "the job kept changing in the cluster during the deploy"
+                message = f"the {change.noun} kept changing in the cluster during the deploy"
                 raise failure("nomad-refused", message, "Run again once it is quiet.")
             if not change.waits and outcome.result != "held":
                 outcome = outcome.with_problems(*change.warnings)
@@ -151,17 +154,19 @@ class Deployer:
                 return RollbackApplier(self._context, change)
             case ResourceFacts():
                 return resources.ResourceApplier(self._context, change)
-        if change.address.is_resource:
-            return resources.ReleaseApplier(self._context)
-        return StopApplier(self._context, change)
+            case RemovalFacts() if change.address.is_resource:
+                return resources.ReleaseApplier(self._context)
+            case RemovalFacts():
+                return StopApplier(self._context, change)
+        raise TypeError(f"nothing applies a change with {type(change.facts).__name__}")
 
 
 @contextlib.contextmanager
-def _under(lease: Lease, run: Run, ledger: Ledger, listener: Listener) -> Iterator[ClusterWorld]:
+def _leased_world(lease: Lease, run: Run, ledger: Ledger, listener: Listener) -> Iterator[ClusterWorld]:
     """The world as it is once nobody else can write to the ledger."""
     with lease:
         run.origin.load(ledger, run.commands, adopts=run.options.adopt)
-        world = ClusterWorld(run, ledger)
+        world = DeployWorld(run, ledger)
         listener.on_start(world)
         yield world
 

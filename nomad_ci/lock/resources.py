@@ -3,11 +3,11 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from nomad_ci.config.settings import CONFIG_FILE, Config, ResourceOptions
 from nomad_ci.core import disk
-from nomad_ci.core.address import NOUNS, VOLUME_KINDS, Address
+from nomad_ci.core.address import NOUNS, VOLUME_KINDS, Address, ResourceKind, configured_kind
 from nomad_ci.core.cache import Cache
 from nomad_ci.core.problems import Failure, Problem, failure, some_of, warning
 from nomad_ci.git.repository import GitError
@@ -144,7 +144,8 @@ def _check_options(config: Config, path: str, options: ResourceOptions) -> None:
         return failure("config", f"{path} {message}", hint, CONFIG_FILE, config.line_of("resources", table, key))
 
     if not options.kind:
-        raise mistake("", "has no `kind`", 'Add `kind = "volume"`, or "namespace", "node_pool" or "acl_policy".')
+        kinds = dict.fromkeys(f'"{configured_kind(kind)}"' for kind in get_args(ResourceKind))
+        raise mistake("", "has no `kind`", f"Add `kind`, which is one of: {', '.join(kinds)}.")
     for key in ("name", "job", "group", "task"):
         if getattr(options, key) and options.kind != "acl_policy":
             raise mistake(key, f"has `{key}`, which is only for an ACL policy", "Remove it.")

@@ -76,5 +76,9 @@ class Ancestry:
         """Whether the job has been deployed by name from a later commit."""
         return entry is not None and bool(self.is_later(entry.named_at))
 
+    def is_superseded(self, entry: Entry | None) -> bool:
+        """Whether it is to be left alone, since an older commit never undoes a newer one unless it is told to."""
+        return not self._run.options.allow_rollback and self.is_ahead(entry)
+
     def is_going_back(self, entry: Entry | None) -> bool:
         return bool(self.going_back_from) or self.is_ahead(entry)

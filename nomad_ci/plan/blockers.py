@@ -62,6 +62,9 @@ def _problem(blocker: Blocker, noun: str, run: Run) -> Problem:
         message = f"the job needs a static port that is held by {names}, which is not stopped until this one is healthy"
         allow = run.commands.line("deploy", "--allow-removals")
         return Problem("blocked", message, f"To stop that first, and be down until this one is up, run {allow}.")
+    if blocker.reason == "port_not_freed":
+        message = f"the job needs a static port that is held by {names}, which could not be stopped first"
+        return Problem("blocked", message, f"Clear what is in the way of that stop. {_how_to_go_on(run)}")
     message = f"the {noun} depends on {names}, which {_STATES[blocker.reason]}"
     hint = f"It deploys in the first run after {names} has succeeded."
     if blocker.is_failure:

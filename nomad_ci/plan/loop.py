@@ -38,10 +38,12 @@ def reconcile(
     halt: threading.Event | None = None,
 ) -> None:
     """Carries out a plan's changes, each after those that it depends on, and then its removals."""
-    passed_on: dict[Address, Blocker | None] = {}
+    blocker_for_dependents: dict[Address, Blocker | None] = {}
     removals = {change.address: change for change in plan.removals}
     succeeded: set[Address] = set()
     failed: list[str] = []
+    stopped: set[Address] = set()
+    making_way = threading.Lock()  # two jobs may need the ports of one
 
     def fail_fast_blocker() -> Blocker | None:
         return Blocker("fail_fast", (failed[0],)) if fail_fast and failed else None
@@ -51,31 +53,35 @@ def reconcile(
         change, outcome = executor.carry_out(planned, blocker or fail_fast_blocker())
         if outcome.result in FAILURES:
             failed.append(change.name)
+        elif outcome.result == "stopped":
+            stopped.add(change.address)
         elif _leaves_it_up(change, outcome):
             succeeded.add(change.address)
         on_outcome(change, outcome)
         return blockers.left_by(change, outcome, executor.entries.get(change.address))
 
-    def free_its_ports(change: Change[Any]) -> None:
-        """Nothing is stopped to make way for a job that would then be held."""
+    def free_its_ports(change: Change[Any]) -> Blocker | None:
+        """Stops the jobs that hold them, unless this one would then be held. Returns those that are still there."""
         holders = plan.port_holders.get(change.address, ())
-        if holders and not fail_fast_blocker() and executor.would_go_ahead(change):
+        if not holders or fail_fast_blocker() or not executor.would_go_ahead(change):
+            return None
+        with making_way:
             for holder in holders:
                 if stop := removals.pop(holder, None):
                     carry_out(stop)
+        still_there = tuple(holder.id for holder in holders if holder not in stopped)
+        return Blocker("port_not_freed", still_there) if still_there else None
 
     def visit(node: Address) -> None:
-        inherited = blockers.worst([passed_on[other] for other in plan.prerequisites[node]])
+        inherited = blockers.worst([blocker_for_dependents[other] for other in plan.prerequisites[node]])
         own = plan.blockers.get(node)
         if change := plan.changes.get(node):
-            blocker = inherited or own
-            if not blocker:
-                free_its_ports(change)
+            blocker = inherited or own or free_its_ports(change)
             own = carry_out(change, blocker)
         if inherited and inherited.is_failure:
-            passed_on[node] = inherited
+            blocker_for_dependents[node] = inherited
         else:
-            passed_on[node] = own or inherited
+            blocker_for_dependents[node] = own or inherited
 
     # 1. What HEAD has. One that does not succeed keeps those after it from being submitted.
     order.in_order(visit, plan.prerequisites, plan.changes, workers, halt)

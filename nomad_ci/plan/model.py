@@ -182,7 +182,9 @@ class Outcome:
         return replace(self, problems=(*self.problems, *problems))
 
 
-Reason = Literal["unreadable", "not_named", "failed", "held", "awaits_promotion", "port_in_use", "fail_fast"]
+Reason = Literal[
+    "unreadable", "not_named", "failed", "held", "awaits_promotion", "port_in_use", "port_not_freed", "fail_fast"
+]
 
 
 @dataclass(frozen=True)

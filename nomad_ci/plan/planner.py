@@ -24,6 +24,7 @@ WORKERS = 6
 
 
 def make_plan(world: World) -> Plan:
+    """All that a run would do, from the world as it is now."""
     run = world.run
     entries = dict(world.entries)
 
@@ -35,7 +36,7 @@ def make_plan(world: World) -> Plan:
     take_in(settled)
     inventory = take_inventory(run.head, run.env, run.runtime, {**entries, **world.resources})
     resource_observer = ResourceObserver(world, inventory)
-    resources = resource_observer.observe_all(assumes_new=True)  # before jobs, whose namespace may be new
+    resources = resource_observer.observe_all(takes_hidden_for_absent=True)  # before jobs, whose namespace may be new
     adoption = world.adoption(inventory)
     take_in(adoptee.entry for adoptee in adoption.adoptees)
     comparison = Comparison(run, inventory, entries, world.ancestry)
@@ -59,13 +60,16 @@ def make_plan(world: World) -> Plan:
     changes: list[Change[Any]] = [*jobs, *stops, *covered, *resource_observer.releases()]
 
     # 3. What waits for what.
-    blockers = _left_out(comparison, candidates, resources)
+    blockers = _initial_blockers(comparison, candidates, resources)
     port_holders = {}
     for address, holders in ports.clashes(world, observer, jobs, stops).items():
-        if run.options.allow_removals and all(holder.action == "stop" for holder in holders):
-            port_holders[address] = tuple(holder.address for holder in holders)
+        names = tuple(holder.name for holder in holders)
+        if not run.options.allow_removals:
+            blockers[address] = Blocker("port_in_use", names)
+        elif any(holder.action != "stop" for holder in holders):
+            blockers[address] = Blocker("port_not_freed", names)
         else:
-            blockers[address] = Blocker("port_in_use", tuple(holder.name for holder in holders))
+            port_holders[address] = tuple(holder.address for holder in holders)
     by_node = {change.target.node: change for change in changes}
     prerequisites = _prerequisites(inventory, observer, jobs)
     return Plan(inventory, by_node, prerequisites, blockers, port_holders, ledger_updates, entries)
@@ -91,7 +95,7 @@ def _candidates(world: World, comparison: Comparison) -> set[Address]:
 def _observe_jobs(
     world: World, observer: JobObserver, comparison: Comparison, candidates: set[Address]
 ) -> list[Change[JobFacts]]:
-    """In order, since a job's new spec can trigger the jobs after it."""
+    """The candidates' changes. They are made in order, since a job's new spec can trigger the jobs after it."""
     targets = comparison.inventory.targets
     covered = {address for address in candidates if world.run.covers(targets[address].key)}
     changes = []
@@ -109,10 +113,13 @@ def _observe_jobs(
     return changes
 
 
-def _left_out(
+def _initial_blockers(
     comparison: Comparison, candidates: set[Address], resources: list[Change[ResourceFacts]]
 ) -> dict[Address, Blocker]:
-    """What this run cannot read or was not asked for. Naming a job does not let it past one that it depends on."""
+    """The blockers for what this run cannot read or was not asked for.
+
+    Naming a job does not let it past one that it depends on.
+    """
     run, inventory = comparison.run, comparison.inventory
     blockers = {
         inventory.address_of(key): Blocker("unreadable", (job.id,)) for key, job in inventory.unreadable.items()

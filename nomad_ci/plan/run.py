@@ -42,4 +42,6 @@ class Run:
     @property
     def asks_for_more(self) -> bool:
         """Whether it wants something besides its commit, which a deploy of a later commit will not have done."""
-        return any((self.named, self.runtime.overrides, self.options.retry, self.options.repair))
+        options = self.options
+        switches = (options.retry, options.repair, options.adopt, options.allow_removals)
+        return any((self.named, self.runtime.overrides, *switches))

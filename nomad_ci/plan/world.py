@@ -1,4 +1,4 @@
-"""What a run can learn beyond git: reads of the ledger and the cluster. A world writes nothing."""
+"""What a run can learn beyond git: reads of the ledger and the cluster. No method of a world writes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -101,10 +101,10 @@ class World(ABC):
 
     @abstractmethod
     def live_state(self, rendered: Rendered, facts: JobFacts) -> LiveState | None:
-        """None where the cluster does not have the job."""
+        """What the cluster shows of a job, or None if it does not have it."""
 
     def edits_by_hand(self, entry: Entry, live: NomadJob, options: JobOptions) -> Edits | None:
-        """None where Nomad no longer has our version to compare with."""
+        """The fields that were edited in the cluster, or None if Nomad no longer has our version to compare with."""
         return {}
 
     def dry_run(
@@ -161,9 +161,7 @@ class OfflineWorld(World):
 
 
 class ClusterWorld(World):
-    """A cluster, and a ledger that has been loaded from it. This is the world of a deploy."""
-
-    is_for_deploy = True
+    """A cluster, and a ledger that has been loaded from it."""
 
     def __init__(self, run: Run, ledger: Ledger) -> None:
         super().__init__(run, ledger.owner, ledger.header, ledger.entries, ledger.resources)
@@ -200,12 +198,6 @@ class ClusterWorld(World):
     def _require_region(self, address: Address) -> None:
         if outage := self.cluster.outage_of(address.region):
             raise Failure(outage)
-
-    def must_look_at(self, target: JobTarget) -> bool:
-        return bool(target.absent)  # so that a forgotten secret is told at once
-
-    def can_render(self, rendered: Rendered) -> bool:
-        return True
 
     def live_job(self, address: Address) -> NomadJob | None:
         return self.cluster.job(address)
@@ -255,17 +247,24 @@ class ClusterWorld(World):
         return ResourceApi(self.cluster, address).lacks_management()
 
 
+class DeployWorld(ClusterWorld):
+    """A cluster as a deploy sees it. What it lacks is an error."""
+
+    is_for_deploy = True
+
+    def must_look_at(self, target: JobTarget) -> bool:
+        return bool(target.absent)  # so that a forgotten secret is told at once
+
+    def can_render(self, rendered: Rendered) -> bool:
+        return True
+
+
 class PreviewWorld(ClusterWorld):
     """A cluster as a plan or a status sees it: perhaps without the jobs' secrets, or the right to read everything."""
-
-    is_for_deploy = False
 
     def __init__(self, run: Run, ledger: Ledger) -> None:
         super().__init__(run, ledger)
         self._live_jobs: dict[Address, NomadJob] = {}
-
-    def must_look_at(self, target: JobTarget) -> bool:
-        return target.key in self.baseline.under_review
 
     def can_render(self, rendered: Rendered) -> bool:
         return rendered.has_inputs
@@ -274,7 +273,7 @@ class PreviewWorld(ClusterWorld):
         return self.cluster.is_down(error, address)
 
     def live_job(self, address: Address) -> NomadJob | None:
-        """A plan explains the very job that it decided by, while there is room to keep that."""
+        """The live job, read once while there is room, so that a plan explains the very job that it decided by."""
         live = self._live_jobs.get(address) or self.cluster.job(address)
         if live and len(self._live_jobs) < _MOST_JOBS_KEPT:
             self._live_jobs[address] = live

@@ -22,8 +22,11 @@ class Override:
     name: str
     value: str | None
 
+    def is_for(self, job: Job) -> bool:
+        return self.job in (None, job.id, job.jobspec, job.key)
+
     def applies_to(self, job: Job) -> bool:
-        if self.job not in (None, job.id, job.jobspec, job.key):
+        if not self.is_for(job):
             return False
         if self.name in job.variables:
             return True

@@ -24,10 +24,6 @@ class Comparison:
         self._expected_revisions: dict[Address, str] = {}
         self._revisions_by_key = {entry.key: entry.latest.revision for entry in entries.values()}
 
-    def is_superseded(self, entry: Entry | None) -> bool:
-        """An older commit never undoes a newer one, unless it is told to."""
-        return not self.run.options.allow_rollback and self.ancestry.is_ahead(entry)
-
     def runs_hotfix(self, entry: Entry) -> bool:
         """Whether the job was deployed by name from a branch that is not merged, and this run asks nothing of it."""
         if self.run.named or not entry.named_at:

@@ -92,7 +92,7 @@ class JobObserver:
 
     def _decided(self, change: Change[JobFacts], rendered: Rendered) -> Change[JobFacts]:
         world, target, entry = self._world, rendered.target, change.entry
-        if entry and self._comparison.is_superseded(entry):
+        if entry and self._comparison.ancestry.is_superseded(entry):
             is_asked_for = bool(world.run.named) or world.run.runtime.gives_values_to(target.job)
             decision = decide.superseded(entry, change.commands, is_asked_for=is_asked_for)
             return dataclasses.replace(change, decision=decision)

@@ -98,7 +98,7 @@ def guarded(comparison: Comparison) -> list[Removal]:
     removals = []
     for removal in find(run, inventory, comparison.entries):
         entry = removal.facts.entry
-        if comparison.is_superseded(entry):
+        if comparison.ancestry.is_superseded(entry):
             reason = f"it was deployed from a later commit, {entry.named_at[:7]}"
             hint = f"To go back to this commit, run {run.commands.line('deploy', '--allow-rollback')}."
             removals.append(_held(removal, reason, hint))

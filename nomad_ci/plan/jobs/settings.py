@@ -48,7 +48,7 @@ def changed_settings(comparison: Comparison) -> list[Entry]:
 def _brought_up_to_date(comparison: Comparison, entry: Entry, target: JobTarget) -> Entry:
     run = comparison.run
     entry = comparison.triggers.with_whole_run_key(entry, target)
-    if not run.covers(target.key) or comparison.is_superseded(entry):
+    if not run.covers(target.key) or comparison.ancestry.is_superseded(entry):
         return entry
     updated = with_settings(entry, target, run)
     if comparison.ancestry.is_ahead(entry) or comparison.runs_hotfix(entry):  # until the job itself has moved

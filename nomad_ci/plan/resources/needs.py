@@ -42,9 +42,12 @@ def _needs(address: Address, job: NomadJob | None, target: ResourceTarget) -> bo
             return job is not None and resource.id == job.node_pool
         case "acl_policy":
             return target.resource.namespace == address.namespace and target.resource.job in ("", address.id)
-    if not job or (resource.region, resource.namespace) != (address.region, address.namespace):
-        return False
-    return any(is_mounted(resource, job, group.name) for group in job.groups)
+        case "csi_volume" | "host_volume":
+            if not job or (resource.region, resource.namespace) != (address.region, address.namespace):
+                return False
+            return any(is_mounted(resource, job, group.name) for group in job.groups)
+        case "job" | "jobspec" | "spec":
+            return False
 
 
 def is_mounted(volume: Address, job: NomadJob, group_name: str) -> bool:

@@ -8,7 +8,7 @@ from nomad_ci.core.once import computed_once
 from nomad_ci.core.problems import Failure, Problem, warning
 from nomad_ci.core.results import Delta
 from nomad_ci.ledger import transitions
-from nomad_ci.ledger.entry import Entries, Entry
+from nomad_ci.ledger.entry import Entries
 from nomad_ci.lock.diff import changed_inputs
 from nomad_ci.plan import holding
 from nomad_ci.plan.inventory import Inventory
@@ -27,16 +27,16 @@ class ResourceObserver:
         self._world, self._run, self._inventory = world, world.run, inventory
         self._unreadable_namespaces: dict[str, Problem] = {}
 
-    def observe_all(self, *, assumes_new: bool = False) -> list[Change[ResourceFacts]]:
-        """There are few, so each run looks at each. That is how it knows that a volume has vanished.
+    def observe_all(self, *, takes_hidden_for_absent: bool = False) -> list[Change[ResourceFacts]]:
+        """A change for each resource. There are few, so every run looks at all, and knows if a volume has vanished.
 
-        With `assumes_new`, a new namespace that the token cannot see is taken not to exist.
+        With `takes_hidden_for_absent`, a new namespace that the token cannot see is taken not to exist.
         """
         targets = self._inventory.resources.values()
         changes = order.side_by_side(self.observe, [target for target in targets if target.node.kind == "namespace"])
         for change in changes:
             name, read_denied = change.address.id, change.facts.read_denied
-            if change.facts.exists or change.action == "fail" or (read_denied and not assumes_new):
+            if change.facts.exists or change.action == "fail" or (read_denied and not takes_hidden_for_absent):
                 continue
             if self._world.assume_absent(name) and read_denied:
                 self._unreadable_namespaces[name] = read_denied
@@ -52,7 +52,7 @@ class ResourceObserver:
         unreadable = {target.key for target in targets if target.resource.problems}
         releases = []
         for address, entry in sorted(self._world.resources.items()):
-            if address in addresses or entry.jobspec in unreadable or self._is_superseded(entry):
+            if address in addresses or entry.jobspec in unreadable or self._world.ancestry.is_superseded(entry):
                 continue
             target, facts = FormerTarget.of(run, entry), RemovalFacts(entry)
             releases.append(
@@ -67,7 +67,7 @@ class ResourceObserver:
         facts = ResourceFacts(target, known, run.options_for(target.key), is_named=target.key in run.named)
         if target.resource.problems:
             return _change(facts, Decision("fail", target.resource.problems))
-        if entry and self._is_superseded(entry):
+        if entry and self._world.ancestry.is_superseded(entry):
             message = f"it was left alone: it has been deployed from a later commit, {entry.named_at[:7]}"
             hint = f"Deploy from that commit, or go back with {target.commands.line('deploy', '--allow-rollback')}."
             return _change(facts, Decision("hold", (warning("old-commit", message, hint),), holds_dependents=False))
@@ -123,9 +123,6 @@ class ResourceObserver:
         return tuple(
             entry.address for entry in entries if entry.is_known and (entry.namespace, entry.id) not in staying
         )
-
-    def _is_superseded(self, entry: Entry) -> bool:
-        return not self._run.options.allow_rollback and self._world.ancestry.is_ahead(entry)
 
 
 def _change(facts: ResourceFacts, decision: Decision) -> Change[ResourceFacts]:
