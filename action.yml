@@ -15,6 +15,10 @@ inputs:
     description: Public run-time variables, one [JOB:]NAME=VALUE to a line.
   drop-vars:
     description: Earlier run-time variables to forget, one [JOB:]NAME to a line.
+  vars-only:
+    description: "Change only values, and keep each job at the commit that it serves. Default: true where `vars` is set, except on a push, a pull request or a merge queue."
+  from:
+    description: Deploy only what is healthy in this environment, or in this status file, and take its values along.
   force:
     description: Run, start or restart the named jobs, even if nothing changed.
     default: "false"
@@ -142,6 +146,8 @@ runs:
         INPUT_JOBS: ${{ inputs.jobs }}
         INPUT_VARS: ${{ inputs.vars }}
         INPUT_DROP_VARS: ${{ inputs.drop-vars }}
+        INPUT_VARS_ONLY: ${{ inputs.vars-only }}
+        INPUT_FROM: ${{ inputs.from }}
         INPUT_FORCE: ${{ inputs.force }}
         INPUT_RETRY: ${{ inputs.retry }}
         INPUT_REPAIR: ${{ inputs.repair }}

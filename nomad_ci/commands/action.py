@@ -98,6 +98,9 @@ def _read_options(command: str, event: Event) -> Options:
             value = _read_input(option.input, option)
             if command in option.help:
                 given[option.name] = value
+    # A push brings a commit, and a pull request's plan is of that push. Any other run that has values is about those.
+    if given.get("var") and not runner.text_input("vars-only"):
+        given["vars_only"] = "vars_only" in given and event.name != "push" and not event.is_unmerged
     env = runner.text_input("env") or None
     return Options(command=command, env=env, is_rerun=event.is_rerun, check=command == "status", **given)
 
@@ -214,7 +217,7 @@ class _Step:
             report = deploy.deploy(workspace, head, options, self._cluster(), self._review(head, options))
         base = workspace.earlier(options.base, head) if options.base else None
         report = links.with_causes(report, self._event, head, base)
-        return self._publisher.publish_deploy(report, workspace, head, is_whole=not options.jobs)
+        return self._publisher.publish_deploy(report, workspace, head, is_whole=not (options.jobs or options.vars_only))
 
     def _review(self, head: Snapshot, options: Options) -> Review | None:
         """A merge is held against the plans on its pull requests. Any other deploy is, only if that is required."""
@@ -244,7 +247,7 @@ class _Step:
         try:
             reports = self._plans(workspace, head, options)
         except ClusterError as error:  # the diffs are still worth having
-            if not base:
+            if not base or options.from_ or options.vars_only:
                 raise
             reports, extra = plan.plans(workspace, head, options, None), [*extra, *error.problems]
         reports = [links.with_causes(_with_errors(report, extra), self._event, head, base) for report in reports]

@@ -65,7 +65,8 @@ COMMANDS = {
         "apply HEAD to the cluster",
         {
             "deploy --env prod": "Deploy whatever has changed",
-            "deploy web --var image_tag=1.4.2": "Deploy a new image of one job",
+            "deploy web --var image_tag=1.4.2 --vars-only": "Deploy a new image of one job, and nothing else",
+            "deploy --env prod --from staging": "Give production what is healthy in staging",
             "deploy migrate --force": "Run a batch job again",
         },
     ),
@@ -159,8 +160,10 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     group = parser.add_mutually_exclusive_group() if exclusive else parser
     for option in taken:
         home = group if option in exclusive else parser
-        name = option.name if option.is_positional else option.flag
-        home.add_argument(name, help=option.help[command], **_syntax(option, command))
+        if option.is_positional:
+            home.add_argument(option.name, help=option.help[command], **_syntax(option, command))
+        else:
+            home.add_argument(option.flag, dest=option.name, help=option.help[command], **_syntax(option, command))
 
 
 def _syntax(option: Spelling, command: str) -> dict[str, Any]:

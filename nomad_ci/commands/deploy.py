@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nomad_ci.commands import names, runs
+from nomad_ci.commands import names, runs, sources
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.core import disk, limits
 from nomad_ci.core.hints import Commands
@@ -42,6 +42,7 @@ def deploy(
         review = Review(lambda *_: plans, is_binding=True)
     [the_run] = runs.runs_for(workspace, head, options, cluster, needs_binary=True)
     _refuse_idle_overrides(the_run)
+    the_run = sources.with_source(the_run, cluster)
     receipt = Receipt()
     deployer.deploy(the_run, runs.ledger_of(the_run, cluster), ProgressLines(sys.stderr), receipt, review)
     return runs.with_notices(receipt.report(), the_run)
@@ -85,7 +86,7 @@ def _saved_plan(path: str, head: Snapshot, env: str) -> saved.SavedPlan:
 def _refuse_idle_overrides(the_run: Run) -> None:
     """A --var for jobs that are not among the named ones would be dropped."""
     jobs = [the_run.head.lock.job(the_run.env, key) for key in the_run.named]
-    if not jobs or not all(jobs):
+    if not jobs or not all(jobs) or the_run.options.vars_only:  # which goes by the commits that they serve
         return
     for override in the_run.runtime.overrides:
         if not any(job and override.applies_to(job) for job in jobs):

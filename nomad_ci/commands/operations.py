@@ -18,13 +18,13 @@ from nomad_ci.explain.receipt import Receipt
 from nomad_ci.explain.status import Status
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.holds import HoldList, Pause
-from nomad_ci.ledger.supplied import by_name
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.plan import holding
 from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.model import FormerTarget
 from nomad_ci.plan.world import DeployWorld, PreviewWorld
+from nomad_ci.render.runtime import require_text
 from nomad_ci.report.progress import ProgressLines
 
 _LONGEST_REASON = 500
@@ -42,6 +42,7 @@ class _Deployed:
         self.run = runs.unchecked_run(workspace, head, options, cluster, env)
         self.ledger = runs.loaded_ledger(self.run, cluster)
         self.inventory = take_inventory(head, env, self.run.runtime, {**self.ledger.entries, **self.ledger.resources})
+        self.ledger.holds.follow(self.inventory.keys)
         self.jobs, self.resources = self._known_jobs(), self._known_resources()
 
     def _known_jobs(self) -> list[Candidate]:
@@ -143,7 +144,7 @@ def _as_shown(event: Event) -> dict[str, object]:
         "commit": event.commit or None,
         "actor": event.actor or None,
         "run_url": event.run_url or None,
-        "vars": by_name(event.vars),
+        "vars": event.release.values,
         "result": event.result,
         "version": event.version,
         "rollback": event.origin_index > 0,
@@ -152,6 +153,7 @@ def _as_shown(event: Event) -> dict[str, object]:
 
 def pause(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster) -> Report:
     reason = options.reason.strip()
+    require_text(reason, "the reason")
     if not 0 < len(reason) <= _LONGEST_REASON:
         message = f"a pause needs a reason, of at most {_LONGEST_REASON} characters"
         raise failure("usage", message, "Whoever finds a deploy held will be shown it.")

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from nomad_ci.commands import names, runs
+from nomad_ci.commands import names, runs, sources
 from nomad_ci.core import disk, results
 from nomad_ci.core.options import Options
 from nomad_ci.core.results import Report
@@ -32,7 +32,8 @@ def plans(workspace: Workspace, head: Snapshot, options: Options, cluster: Clust
     if options.out:
         names.one_environment(head.config, options.env)
     reports = []
-    for one_run in runs.runs_for(workspace, head, options, cluster, needs_binary=True):
+    for bare_run in runs.runs_for(workspace, head, options, cluster, needs_binary=True):
+        one_run = sources.with_source(bare_run, cluster)
         world = PreviewWorld(one_run, runs.loaded_ledger(one_run, cluster)) if cluster else OfflineWorld(one_run)
         reports.append(runs.with_notices(explain(world), one_run))
     if options.out:

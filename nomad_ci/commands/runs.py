@@ -14,13 +14,14 @@ from nomad_ci.github.event import Event
 from nomad_ci.ledger.owner import Actor, Owner
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.ledger.supplied import ENV_PREFIX
+from nomad_ci.lock.model import Job, Unreadable
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.connection import connect
 from nomad_ci.plan.origin import Origin
 from nomad_ci.plan.run import Run
-from nomad_ci.render.runtime import Override, Runtime
+from nomad_ci.render.runtime import Override, Runtime, require_text
 
 _LONGEST_NAME, _LONGEST_URL = 60, 300
 _ASSIGNMENT = re.compile(r"(?:(?P<job>[^=]+):)?(?P<name>[^\W\d][\w-]*)=(?P<value>.*)", re.DOTALL)
@@ -38,7 +39,7 @@ def runs_for(
         raise Failure(*errors)
     base = workspace.earlier(options.base, head) if options.base else None
     envs = names.environments(head.config, options.env)
-    given = overrides(head, envs, options.var, options.drop_var)
+    given = overrides(head, envs, options.var, options.drop_var, at_head=not options.vars_only)
     if options.force and not options.jobs:
         message = "--force restarts or reruns jobs, so it needs their names"
         raise failure("usage", message, "Name the jobs, from those that `nomad-ci list` shows.")
@@ -46,11 +47,41 @@ def runs_for(
     if needs_binary:
         binary.require()
         binary.ask_version()
-    keys = names.keys_by_environment(head, envs, options.jobs)
+    keys = names.keys_by_environment(head, envs, options.jobs, takes_resources=not options.vars_only)
+    if options.vars_only:
+        keys = _keys_for_values(head, keys, given, options, is_offline=cluster is None)
     values, origin, actor = make_runtime(given, cluster), _origin(head), _actor(head)
     return [
         Run(workspace, head, base, env, options, values, origin, binary, named, actor) for env, named in keys.items()
     ]
+
+
+def _keys_for_values(
+    head: Snapshot, named: dict[str, list[str]], given: tuple[Override, ...], options: Options, *, is_offline: bool
+) -> dict[str, list[str]]:
+    """The jobs that --vars-only is about: those that are named, or else those that the run has values for."""
+    if is_offline:
+        raise failure(
+            "usage", "only the cluster knows which commit a job serves", "Plan with it, or without `--vars-only`."
+        )
+    if options.jobs:
+        return named
+    if not given and options.from_ is None:
+        hint = "Add `--var NAME=VALUE`, `--drop-var NAME` or `--from ENV`. To send values that wait, name their job."
+        raise failure("usage", "--vars-only has no values to change", hint)
+
+    def gets_values(job: Job | Unreadable) -> bool:
+        if options.from_ or any(override.job and override.is_for(job) for override in given):
+            return True
+        readable = job if isinstance(job, Job) else job.job
+        return readable is not None and any(override.applies_to(readable) for override in given)
+
+    keys = {env: [job.key for job in head.lock.everything if job.env == env and gets_values(job)] for env in named}
+    if not any(keys.values()):
+        for override in given:
+            _require_declared(head, list(named), override)
+        raise failure("usage", "no job that can be read takes these values", "Name the job.")
+    return {env: found for env, found in keys.items() if found}
 
 
 def unchecked_run(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster, env: str) -> Run:
@@ -75,11 +106,14 @@ def with_read_errors(report: Report, workspace: Workspace) -> Report:
 
 
 def overrides(
-    head: Snapshot, envs: list[str], assignments: Iterable[str], drops: Iterable[str] = ()
+    head: Snapshot, envs: list[str], assignments: Iterable[str], drops: Iterable[str] = (), *, at_head: bool = True
 ) -> tuple[Override, ...]:
-    """Each --var and --drop-var, in the order in which they apply: one for a single job outranks one for all."""
+    """Each --var and --drop-var, in the order in which they apply: one for a single job outranks one for all.
+
+    With `at_head`, it is HEAD that must declare them.
+    """
     parsed = [*(_drop(head, text) for text in drops), *(_assignment(head, text) for text in assignments)]
-    for override in parsed:
+    for override in parsed if at_head else ():
         _require_declared(head, envs, override)
     return tuple(sorted(parsed, key=lambda override: override.job is not None))
 
@@ -88,6 +122,7 @@ def _assignment(head: Snapshot, text: str) -> Override:
     found = _ASSIGNMENT.fullmatch(text)
     if not found:
         raise failure("usage", "--var takes [JOB:]NAME=VALUE", "For example: `--var web:image_tag=1.4.2`.")
+    require_text(text, f"the --var `{found['name']}`")
     return Override(names.as_in_lock(head, found["job"]) if found["job"] else None, found["name"], found["value"])
 
 
@@ -133,7 +168,7 @@ def _actor(head: Snapshot) -> Actor:
         identity = head.tree.repository.ask("var", "GIT_COMMITTER_IDENT") or ""
         name = identity.partition(" <")[0] or environ.get("USER") or Actor().name
     run_url = Event("", {}, environ).run_url if environ.get("GITHUB_RUN_ID") else ""
-    return Actor(name[:_LONGEST_NAME], run_url[:_LONGEST_URL])
+    return Actor(name.encode(errors="replace").decode()[:_LONGEST_NAME], run_url[:_LONGEST_URL])
 
 
 def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:

@@ -22,7 +22,7 @@ class Spelling(NamedTuple):
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return "--" + self.name.removesuffix("_").replace("_", "-")
 
 
 def _option(default: Any, help_texts: Mapping[str, str], **spelling: Any) -> Any:
@@ -93,6 +93,15 @@ class Options:
         _for(_DECIDING, "go without an earlier --var, NOMAD_VAR_* or run-time file"),
         metavar="[JOB:]NAME",
         input="drop-vars",
+    )
+    vars_only: bool = _option(
+        False, _for(_DECIDING, "change only values, and keep each job at the commit that it serves"), input="vars-only"
+    )
+    from_: str | None = _option(
+        None,
+        _for(_DECIDING, "only what is healthy in this environment, or in this status file, with its --var values"),
+        metavar="ENV|FILE",
+        input="from",
     )
     force: bool = _option(
         False, _for(_DECIDING, "run, start or restart the named jobs, even if nothing changed"), input="force"

@@ -35,6 +35,7 @@ InputCode = Literal[
     "missing-input",
     "setup",
     "plan-file",
+    "status-file",
 ]
 # The state of the repository, the cluster or GitHub is at fault: exit 1.
 StateCode = Literal[
@@ -77,6 +78,8 @@ StateCode = Literal[
     "no-effect",
     "old-nomad",
     "undone",
+    "not-proved",
+    "values",
 ]
 Code = InputCode | StateCode | Literal["bug"]
 Severity = Literal["error", "warning"]
@@ -152,3 +155,7 @@ def some_of(names: Iterable[str], most: int = 5) -> str:
 
 def line_at(source: str, offset: int) -> int:
     return source.count("\n", 0, offset) + 1
+
+
+def cut_short(value: str, most: int = 80) -> str:
+    return value if len(value) <= most else value[: most - 1] + "…"

@@ -90,6 +90,16 @@ class DriftedField(NamedTuple):
         return f"{self.block} {self.name}".strip()
 
 
+class ValueChange(NamedTuple):
+    """One --var that a change gives, replaces or drops. None means that the job has none, and goes by git."""
+
+    name: str
+    old: str | None
+    new: str | None
+    source: str | None = None  # the environment that it is taken from
+    since: str | None = None  # when it was deployed there
+
+
 class Standing(NamedTuple):
     """One job's row in a status."""
 
@@ -103,6 +113,9 @@ class Standing(NamedTuple):
     since: str | None = None
     paused: Mapping[str, str] | None = None
     drifted: tuple[DriftedField, ...] = ()
+    waiting: tuple[ValueChange, ...] = ()
+    release: Mapping[str, Any] | None = None  # of the last attempt; this and `fingerprint` are for --from
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,7 @@ class JobReport:
     files: tuple[str, ...] = ()
     change: Delta | None = None
     because: tuple[str, ...] = ()
+    values: tuple[ValueChange, ...] = ()
     effect: Effect | None = None
     fields: tuple[FieldDiff, ...] = ()
     diffs: tuple[TextDiff, ...] = ()
@@ -169,6 +183,7 @@ class Report:
     notes: tuple[str, ...] = ()
     env: str | None = None
     commit: str | None = None
+    project: str | None = None  # of a status, which --from checks
     saved_plan: str = ""  # as `plan --out` writes it
     adopted: tuple[str, ...] = ()  # the jobs that a plan would adopt, which have no rows
     run_url: str = ""

@@ -12,6 +12,7 @@ from nomad_ci.ledger import transitions
 from nomad_ci.ledger.entry import Entry, Registration
 from nomad_ci.nomad.allocation import Culprit
 from nomad_ci.nomad.api import ClusterError
+from nomad_ci.nomad.cluster import Overtaken
 from nomad_ci.nomad.health import Health
 from nomad_ci.plan import holding
 from nomad_ci.plan.jobs import decide
@@ -53,7 +54,8 @@ def conclude(
     after, outcome = _ending(job, entry, health, ours.version)
     # The history first: if the run dies in between, the next one notes the same attempt again, which does no harm.
     problems = job.note_in_history(entry, outcome.result)
-    job.record(after)
+    with contextlib.suppress(Overtaken):  # by a rollback, whose entry it now is
+        job.record(after)
     if health.was_failed_by_hand and is_anothers:
         outcome = Outcome("held", problems=(decide.held_after_failure(after, job.commands),))
     pause = job.ledger.holds.current.pause_of(job.address, entry.key)
@@ -92,7 +94,9 @@ def _ending(job: JobContext, entry: Entry, health: Health, version: int) -> tupl
             lost = transitions.lost_track(entry)
             return lost, Outcome("held", problems=(decide.held_after_failure(lost, job.commands),))
         case "failed":
-            hint = f"Fix it and deploy again, or try it again as it is with {job.commands.line('deploy', '--retry')}."
+            is_kept = job.rendered is not None and job.rendered.target.is_kept_at_its_commit
+            retry = job.commands.line("deploy", "--retry", *(["--vars-only"] if is_kept else []))
+            hint = f"Fix it and deploy again, or try it again as it is with {retry}."
             if entry.latest.origin_index:
                 history, rollback = job.commands.line("history"), job.commands.line("rollback", "--to", "COMMIT")
                 hint = f"Pick another version from {history}, and run {rollback} with its commit."

@@ -22,6 +22,7 @@ from nomad_ci.plan.model import Change, Outcome, Plan
 from nomad_ci.plan.world import ClusterWorld
 from nomad_ci.render import scrubbing
 from nomad_ci.render.rendered import Rendered
+from nomad_ci.render.target import JobTarget
 from nomad_ci.secrecy.scrubber import Scrubber
 
 
@@ -88,11 +89,13 @@ class Context:
 class JobContext:
     """One job's part of a deploy. Its timeout runs from the moment that this is made.
 
-    `rendered` is the job as HEAD has it, if HEAD does. `sent` are the versions that this run has offered to Nomad.
+    `rendered` is the job as git has it, if git does. `sent` are the versions that this run has offered to Nomad.
     """
 
     def __init__(self, context: Context, change: Change[Any], options: JobOptions) -> None:
         world, target = context.world, context.plan.inventory.targets.get(change.address)
+        if isinstance(change.target, JobTarget):
+            target = change.target
         self.ledger, self.cluster, self.progress = world.ledger, world.cluster, context.progress
         self.address, self.options, self.commands = change.address, options, change.commands
         self.rendered = Rendered(target, world.run.binary) if target else None
@@ -125,7 +128,7 @@ class JobContext:
         jobs = [*self.sent, *(job.data for job in self.watch.versions.values())]
         if len(jobs) not in self._scrubbers:
             entry = self.ledger.entries.get(self.address)
-            public_values = entry.latest.vars.values() if entry else ()
+            public_values = entry.latest.release.values.values() if entry else ()
             jobs_and_real = [*jobs, *scrubbing.real_job(self.rendered)]
             self._scrubbers[len(jobs)] = scrubbing.scrubber(self.rendered, jobs_and_real, public_values)
         return self._scrubbers[len(jobs)]

@@ -2,21 +2,22 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from nomad_ci.core import order
 from nomad_ci.core.address import Address
 from nomad_ci.core.problems import Failure, Problem, failure, warning
-from nomad_ci.core.results import Result
-from nomad_ci.deploy import resources
+from nomad_ci.core.results import FAILURES, Result
+from nomad_ci.deploy import resources, waiting
 from nomad_ci.deploy.context import Applier, Context, Listener, Progress
 from nomad_ci.deploy.jobs import JobApplier, PromotionApplier, PromotionFacts
 from nomad_ci.deploy.rollback import Rollback, RollbackApplier, RollbackFacts
 from nomad_ci.deploy.stops import StopApplier
 from nomad_ci.ledger import claims
 from nomad_ci.ledger.entry import Entries
+from nomad_ci.ledger.event import event_of
+from nomad_ci.ledger.holds import HoldList
 from nomad_ci.ledger.lease import Lease
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad.cluster import Overtaken
@@ -39,14 +40,16 @@ _TRIES = 3  # an autoscaler, a person or Nomad's own revert can change a job bet
 def deploy(run: Run, ledger: Ledger, progress: Progress, listener: Listener, review: Review | None = None) -> None:
     """Brings one environment to the run's commit."""
     lease = Lease(ledger, f"commit {run.origin.commit[:7]}", progress.announce)
-    with _leased_world(lease, run, ledger, listener) as world:
+    with lease.held():
+        world = _fresh_world(run, ledger, listener)
         if _is_superseded(world, listener):
             return
         try:
-            ledger.migrate()
             run.origin.learn_root(ledger.entries.values())
             plan = make_plan(world)
+            ledger.migrate()
             _record(world, plan, listener)
+            waiting.record_all(world, plan, review)
             deployer = Deployer(world, plan, progress, review)
             deployer.carry_out_all(listener, workers=run.options.max_parallel, fail_fast=run.options.fail_fast)
             listener.on_problems(*resources.remove_kept_copies(world, plan))
@@ -59,7 +62,8 @@ def deploy(run: Run, ledger: Ledger, progress: Progress, listener: Listener, rev
 def promote(run: Run, ledger: Ledger, progress: Progress, listener: Listener) -> None:
     """Promotes the named jobs' canaries."""
     lease = Lease(ledger, f"commit {run.origin.commit[:7]}", progress.announce)
-    with _leased_world(lease, run, ledger, listener) as world:
+    with lease.held():
+        world = _fresh_world(run, ledger, listener)
         ledger.migrate()
         inventory = take_inventory(run.head, run.env, run.runtime, ledger.entries)
         comparison = Comparison(run, inventory, ledger.entries, world.ancestry)
@@ -83,16 +87,19 @@ def roll_back(rollback: Rollback, progress: Progress, listener: Listener) -> Non
     run, ledger = rollback.run, rollback.ledger
     changes = rollback.changes()
     lease = Lease(ledger, f"a rollback by {run.actor.name}", progress.announce)
-    if rollback.rejects or lease.is_taken():  # a deploy that is watching the rollout holds the lease until that ends
+    if rollback.rejects or lease.is_taken():  # so that a deploy which is watching the rollout lets go of it
         rollback.fail_rollouts(changes)
-    with _leased_world(lease, run, ledger, listener) as world:
+    with lease.held(unless=rollback.can_go_beside_a_deploy):
+        world = _fresh_world(run, ledger, listener)
         # Where each goes stands, or two people who roll back at once would go back two versions.
         changes = [replace(change, entry=rollback.entry_of(change.address, change.commands)) for change in changes]
         ledger.migrate()
         rollback.hold(changes)
         by_address = {change.address: change for change in changes}
-        plan = Plan(rollback.inventory, by_address, dict.fromkeys(by_address, ()))
-        Deployer(world, plan, progress).carry_out_all(listener, workers=len(changes))
+        deployer = Deployer(world, Plan(rollback.inventory, by_address, dict.fromkeys(by_address, ())), progress)
+        deployer.carry_out_all(listener, workers=len(changes))
+    if not any(result in FAILURES for result in deployer.results.values()):
+        ledger.holds.change(lambda holds: holds.with_pins_finished(by_address))
 
 
 class Deployer:
@@ -161,20 +168,18 @@ class Deployer:
         raise TypeError(f"nothing applies a change with {type(change.facts).__name__}")
 
 
-@contextlib.contextmanager
-def _leased_world(lease: Lease, run: Run, ledger: Ledger, listener: Listener) -> Iterator[ClusterWorld]:
-    """The world as it is once nobody else can write to the ledger."""
-    with lease:
-        run.origin.load(ledger, run.commands, adopts=run.options.adopt)
-        world = DeployWorld(run, ledger)
-        listener.on_start(world)
-        yield world
+def _fresh_world(run: Run, ledger: Ledger, listener: Listener) -> ClusterWorld:
+    """The world as it is once the wait for the lease is over."""
+    run.origin.load(ledger, run.commands, adopts=run.options.adopt)
+    world = DeployWorld(run, ledger)
+    listener.on_start(world)
+    return world
 
 
 def _is_superseded(world: ClusterWorld, listener: Listener) -> bool:
     """Whether a later commit has been deployed already."""
     run, header = world.run, world.header
-    if run.options.allow_rollback or not header:
+    if run.options.allow_rollback or run.options.vars_only or not header:
         return False
     is_later, deployed = world.ancestry.is_later(header.commit), header.commit[:7]
     if is_later:
@@ -197,9 +202,22 @@ def _record(world: ClusterWorld, plan: Plan, listener: Listener) -> None:
         commands = inventory.commands(inventory.targets.get(adoptee.entry.address))
         claims.take(ledger.cluster, adoptee.claim, ledger.owner, commands)
 
+    def copy_history(adoptee: Adoptee) -> None:
+        if adoptee.former_ledger:
+            ledger.history.copy_from(Ledger(ledger.cluster, *adoptee.former_ledger).history, adoptee.entry.address)
+
+    for entry in updates.settled:
+        if entry.state in ("deployed", "failed") and not ledger.entries[entry.address].is_in_doubt:
+            event = event_of(entry.latest, "deployed" if entry.state == "deployed" else "failed", world.run.actor)
+            listener.on_problems(*ledger.history.note(ledger.entries[entry.address], event))
     ledger.record(*updates.settled)
+    if updates.holds != HoldList():
+        ledger.holds.change(lambda holds: holds.with_all(updates.holds))
+    # Once a claim is ours, nothing shows whose the job was. So what comes from another ledger is stored first.
+    order.side_by_side(copy_history, updates.adoptees)
+    ledger.record(*(adoptee.entry for adoptee in updates.adoptees if adoptee.former_ledger))
     order.side_by_side(claim, updates.adoptees)
-    ledger.record(*(adoptee.entry for adoptee in updates.adoptees), *updates.resources)
+    ledger.record(*(adoptee.entry for adoptee in updates.adoptees if not adoptee.former_ledger), *updates.resources)
     listener.on_plan(plan)
     # The commit moves before any job does, so that an older run cannot follow one that was cut short.
     if ledger.header != updates.header:

@@ -5,12 +5,12 @@ import secrets
 
 from msgspec.structs import replace
 
-from nomad_ci.core.problems import Problem, warning
-from nomad_ci.deploy import submit
+from nomad_ci.core.problems import Failure, Problem, warning
+from nomad_ci.deploy import submit, waiting
 from nomad_ci.deploy.conclude import Promotion, conclude
 from nomad_ci.deploy.context import Context, JobContext
 from nomad_ci.ledger import claims, digests, transitions
-from nomad_ci.ledger.entry import Attempt, Entry, Record
+from nomad_ci.ledger.entry import Attempt, Entry, Record, Release
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.nomad import edits
 from nomad_ci.nomad.api import ClusterError
@@ -29,7 +29,8 @@ class JobApplier:
 
     def __init__(self, context: Context, planned: Change[JobFacts]) -> None:
         self._context, self._world = context, context.world
-        self._target = context.plan.inventory.targets[planned.address]
+        self._target = planned.job
+        self._planned = planned
         self._job = JobContext(context, planned, self._target.options)
         assert self._job.rendered
         self._rendered = self._job.rendered
@@ -39,26 +40,49 @@ class JobApplier:
         return self._context.observer.observe(self._rendered).with_warnings(*planned.warnings)
 
     def apply(self, change: Change[JobFacts]) -> Outcome:
-        if change.decision.registers:
-            outcome = self._register(change)
-        elif change.waits and not change.decision.takes_claim:
-            outcome = Outcome.of_waiting(change)
-        else:
-            self._context.take_claim(change)
-            outcome = self._without_registering(change)
-        if change.action in ("submit", "follow", "nothing"):
-            self._lift_spent_pin()
+        pin = self._world.holds.pin_of(change.address)
+        if change.decision.keeps_values:
+            waiting.keep(self._world, change)
+        elif change.waits:
+            waiting.take_back(self._world, self._planned, change.decision.problems)
+        try:
+            outcome = self._apply(change)
+        except Failure as error:
+            if not isinstance(error, Overtaken):
+                waiting.take_back(self._world, self._planned, error.problems)
+            raise
+        if pin and change.decision.ends_pin and not change.waits:
+            self._job.ledger.holds.change(lambda holds: holds.without_spent_pin(pin))
         return outcome
+
+    def _apply(self, change: Change[JobFacts]) -> Outcome:
+        if change.decision.registers:
+            return self._register(change)
+        if change.waits and not change.decision.takes_claim:
+            return Outcome.of_waiting(change)
+        self._context.take_claim(change)
+        return self._without_registering(change)
 
     def finish(self, outcome: Outcome) -> Outcome:
         if outcome.result == "held" and self._target.secret_overrides:
             message = "its secret --var was dropped, since the job is held and such values are not stored"
             outcome = outcome.with_problems(Problem("held", message, "Pass it again next time."))
+        if outcome.result in ("held", "blocked") and self._has_lost_its_values():
+            message = "its new values were not stored, so no later deploy will send them"
+            outcome = outcome.with_problems(warning("values", message, "Give them again once it can go ahead."))
         return self._job.finish(outcome)
+
+    def _has_lost_its_values(self) -> bool:
+        entry = self._world.entries.get(self._job.address)
+        if not self._planned.has_new_values or not self._planned.values:
+            return False
+        return not entry or self._target.values not in (entry.vars, entry.latest.vars)
 
     def _without_registering(self, change: Change[JobFacts]) -> Outcome:
         job, live = self._job, change.facts.live
         entry = with_settings(change.entry, self._target, self._world.run)
+        if not change.decision.is_rolled_back:
+            entry = replace(entry, waiting=None)  # the job already renders as those values would have it
         match change.action:
             case "hold":
                 return Outcome.of_waiting(change)
@@ -85,8 +109,8 @@ class JobApplier:
         stamp = attempt.id if change.decision.restamps else None
         data = submission.prepare(self._spec_to_send(change), self._target, live, stamp)
         overwritten = self._overwritten_edits(change, NomadJob.of(data))
-        if live and attempt.record.is_one_shot and not live.is_dead and (waiting := self._wait_for_last_run()):
-            return waiting
+        if live and attempt.record.is_one_shot and not live.is_dead and (postponed := self._wait_for_last_run()):
+            return postponed
         if live and _has_succeeded_unseen(entry, live):
             job.note_in_history(entry, "deployed")
             entry = job.record(transitions.succeeded(entry))
@@ -95,9 +119,18 @@ class JobApplier:
             entry = submit.register(job, entry, attempt, data, live, claim, is_public=is_public)
         except ClusterError as error:
             if error.is_refusal and not isinstance(error, Overtaken):
-                job.note_in_history(entry, "failed", replace(attempt.record, registration=None))
+                refused = replace(attempt.record, registration=None, release=Release(attempt.record.commit))
+                job.note_in_history(entry, "failed", refused)
             raise
+        self._relieve_predecessor()
         return self._conclude(entry).with_problems(*overwritten)
+
+    def _relieve_predecessor(self) -> None:
+        """Values that waited under the job's old ID have now been sent."""
+        former = self._context.plan.inventory.predecessors.get(self._job.address)
+        entry = self._world.entries.get(former.address) if former else None
+        if entry and entry.waiting:
+            self._job.ledger.record(replace(entry, waiting=None))
 
     def _spec_to_send(self, change: Change[JobFacts]) -> JobData:
         """The job from git. An unchanged one whose secrets this run lacks is sent again as Nomad has it."""
@@ -153,7 +186,7 @@ class JobApplier:
         options = self._job.options
         # A new job may be what replaces one that is about to be stopped, so it is watched whatever `detach` says.
         watches = not options.detach or (not entry.was_healthy and self._context.has_removals)
-        is_anothers = entry.latest.commit != self._world.run.origin.commit
+        is_anothers = entry.latest.commit != self._target.release.commit
         promotes: Promotion = "unless_paused" if options.promote else "never"
         return conclude(self._job, entry, watches=watches, promotes=promotes, is_anothers=is_anothers)
 
@@ -161,15 +194,6 @@ class JobApplier:
         if not live:
             return record
         return replace(record, registration=digests.registration_of(live, self._job.options.preserve_meta))
-
-    def _lift_spent_pin(self) -> None:
-        """A rollback's hold ends once the job has been deployed from git again."""
-        address, holds = self._job.address, self._job.ledger.holds
-        entry = self._world.entries.get(address)
-        if not entry or not holds.current.pin_of(address):
-            return
-        if entry.latest.fingerprint == self._target.fingerprint and not entry.latest.origin_index:
-            holds.change(lambda current: current.without_pin(address))
 
 
 def _new_attempt(change: Change[JobFacts]) -> Attempt:

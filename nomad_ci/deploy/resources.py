@@ -168,7 +168,7 @@ class ResourceApplier:
             differs = last.differed_at_adoption and (not facts.is_seen or bool(facts.live_edits))
             record = structs.replace(record, nomad_id=record.nomad_id or last.nomad_id)
             if last.fingerprint == record.fingerprint:
-                record = structs.replace(record, commit=last.commit)
+                record = structs.replace(record, release=last.release)
         registration = Registration(digests=recorded_digests(record), differed_at_adoption=differs)
         self._store(_as_deployed(self._entry(), structs.replace(record, registration=registration)))
         is_taken_over = facts.rival is not None and not decision.is_shared

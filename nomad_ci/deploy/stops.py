@@ -5,7 +5,7 @@ import contextlib
 from nomad_ci.core.problems import failure
 from nomad_ci.deploy.context import Context, JobContext
 from nomad_ci.ledger import claims, transitions
-from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.entry import Entry, Record, Release
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.plan import holding
 from nomad_ci.plan.jobs.removals import Removal
@@ -33,7 +33,7 @@ class StopApplier:
         problems = []
         if stops:
             self._stop(change)
-            problems = self._job.note_in_history(entry, "stopped", Record(self._world.run.origin.commit))
+            problems = self._job.note_in_history(entry, "stopped", Record(Release(self._world.run.origin.commit)))
             with contextlib.suppress(ClusterError):  # the stop stands without their names
                 problems += self._world.running_children(entry)
         is_remembered = not stops and _is_worth_remembering(entry)

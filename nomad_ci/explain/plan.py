@@ -78,12 +78,12 @@ class _Predictor:
             return self._job(change, is_blocked=blocker is not None)
         if isinstance(change.facts, ResourceFacts):
             if change.action != "fail":
-                self.steps.append(saved.step_for(change))
+                self.steps.append(saved.step_for(self._world, change))
             return self._attributed_resource(change), resources.predict(self._world, self._plan, change)
         return change, self._removal(change)
 
     def _job(self, change: Change[JobFacts], *, is_blocked: bool) -> tuple[Change[Any], Outcome]:
-        plan, target = self._plan, self._plan.inventory.targets[change.address]
+        plan, target = self._plan, change.job
         needed = [plan.changes[node] for node in plan.prerequisites[change.address] if node in plan.changes]
         awaited = [other for other in needed if other.address.is_resource and other.action == "submit"]
         preview = JobPreview(self._world, change, target, awaited)
@@ -93,7 +93,7 @@ class _Predictor:
                 outcome = hazards.after_freeing_port(outcome, holders)
             outcome = outcome.with_problems(*change.warnings)
         if outcome.result == "deployed" and change.action in ("nothing", "submit"):
-            self.steps.append(saved.step_for(change, self._reviewed_against(target, preview.earlier)))
+            self.steps.append(saved.step_for(self._world, change, self._reviewed_against(target, preview.earlier)))
         return self._attributed_job(change, preview.earlier), hazards.in_the_summary(outcome)
 
     def _removal(self, change: Removal) -> Outcome:
@@ -102,7 +102,7 @@ class _Predictor:
         if change.action == "release":
             left = "left as it is" if change.address.is_resource else "left running"
             return Outcome("released", effect=Effect("released", f"{left}, no longer managed"))
-        self.steps.append(saved.step_for(change))
+        self.steps.append(saved.step_for(self._world, change))
         effect = Effect("stops", "stops, and is purged" if change.decision.purges else "stops")
         problems = (hazards.STOP, *self._world.running_children(change.facts.entry))
         return Outcome("stopped", problems=problems, effect=effect)
@@ -110,14 +110,15 @@ class _Predictor:
     def _reviewed_against(self, target: JobTarget, earlier: Earlier | None) -> JobTarget | None:
         """The base may not have been deployed yet, and the plan must still hold once it has."""
         base = self._baseline.base
-        if base and target.key in self._baseline.under_review and not (earlier and earlier.is_base):
+        is_under_review = target.key in self._baseline.under_review and not target.is_kept_at_its_commit
+        if base and is_under_review and not (earlier and earlier.is_base):
             return base.targets.get(target.address)
         return earlier.rendered.target if earlier else None
 
     def _attributed_job(self, change: Change[JobFacts], earlier: Earlier | None) -> Change[JobFacts]:
         """For a job that is under review, the causes are those since the base."""
         difference = self._baseline.under_review.get(change.target.key)
-        if not difference:
+        if not difference or change.job.is_kept_at_its_commit:
             return change
         because = [*difference.because, *(name for name in change.because if name.startswith(_RUN_TIME_CAUSES))]
         base_is_deployed = earlier is not None and earlier.is_base and earlier.is_deployed
@@ -141,11 +142,13 @@ class _Predictor:
     def is_backlog(self, change: Change[Any]) -> bool:
         """Whether the deploy would apply it in any case, whatever became of the change under review."""
         base, target, under_review = self._baseline.base, change.target, self._baseline.under_review
-        if not base:
+        if not base or self._world.run.options.vars_only:
             return False
         if isinstance(target, JobTarget):
+            if target.has_new_values or self._world.run.runtime.gives_values_to(target.job):
+                return False
             causes = (target.key, *self._plan.inventory.triggers_of(target))
-            return under_review.keys().isdisjoint(causes) and not self._world.run.runtime.gives_values_to(target.job)
+            return under_review.keys().isdisjoint(causes)
         if not isinstance(change.facts, ResourceFacts):
             return change.address not in base.targets and change.address not in base.resources
         resource = change.facts.target.resource

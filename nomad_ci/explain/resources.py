@@ -104,6 +104,7 @@ def _standing(world: World, facts: ResourceFacts) -> Standing:
         None,
         pending=bool(target.resource.problems) or facts.is_edited,
         last_state=entry.state if entry else None,
+        fingerprint=entry.latest.fingerprint if entry else None,
         paused=holding.as_shown(world.holds.pause_of(target.address, target.key)),
     )
     if not facts.is_seen:

@@ -14,6 +14,7 @@ def row_for(change: Change[Any], outcome: Outcome, turn: int) -> JobReport:
         change.target.report(),
         change=change.delta,
         because=change.because,
+        values=change.values,
         fingerprint=change.fingerprint,
         turn=turn,
         effect=outcome.effect,

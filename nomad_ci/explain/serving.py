@@ -4,13 +4,10 @@ from dataclasses import dataclass, replace
 
 from nomad_ci.core.address import Address
 from nomad_ci.ledger.entry import Entry, Record
-from nomad_ci.ledger.supplied import by_name
 from nomad_ci.nomad import evidence
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health, judge, up_in
 from nomad_ci.nomad.job import NomadJob
-
-_GOOD = ("healthy", "succeeded", "scheduled", "ready")
 
 
 @dataclass(frozen=True)
@@ -27,12 +24,8 @@ class Serving:
             return "nothing is serving"
         if not self.record or not self.record.commit:
             return f"serving a version that nomad-ci did not deploy, {self.health}"
-        variables = [f"{name}={value}" for name, value in by_name(self.record.vars).items()]
+        variables = [f"{name}={value}" for name, value in self.record.release.values.items()]
         return f"serving {' '.join([self.record.commit[:7], *variables])}, {self.health}"
-
-
-def is_good(health: str) -> bool:
-    return health.startswith(_GOOD)
 
 
 def look(cluster: Cluster, address: Address, entry: Entry | None, live: NomadJob | None) -> Serving:

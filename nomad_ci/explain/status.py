@@ -2,21 +2,24 @@
 
 from dataclasses import replace
 
+import msgspec
+
 from nomad_ci.core import order
 from nomad_ci.core.address import Address
-from nomad_ci.core.problems import Problem, Severity, some_of
+from nomad_ci.core.once import computed_once
+from nomad_ci.core.problems import Failure, Problem, Severity, some_of
 from nomad_ci.core.results import JobReport, Report, Standing
 from nomad_ci.explain import attributes, resources, serving
 from nomad_ci.explain.serving import Serving
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.ledger.supplied import by_name
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import holding
 from nomad_ci.plan.inventory import take_inventory
-from nomad_ci.plan.jobs import drift, live_edits
+from nomad_ci.plan.jobs import drift, live_edits, values
 from nomad_ci.plan.jobs.comparison import Comparison
 from nomad_ci.plan.model import FormerTarget
 from nomad_ci.plan.resources.observe import ResourceObserver
+from nomad_ci.plan.source import is_good
 from nomad_ci.plan.world import PreviewWorld
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.safe_job import SafeJob
@@ -36,6 +39,7 @@ class Status:
         self._world, self._run, self._ledger, self._cluster = world, run, world.ledger, world.cluster
         self._on_drift: Severity = "error" if run.options.check or run.options.strict else "warning"
         self._inventory = take_inventory(run.head, run.env, run.runtime, {**world.entries, **world.resources})
+        world.ledger.holds.follow(self._inventory.keys)
         self._comparison = Comparison(run, self._inventory, world.entries, world.ancestry)
 
     def report(self) -> Report:
@@ -50,7 +54,34 @@ class Status:
         notes = world.notes
         if world.is_first_deploy:
             notes.append("nomad-ci has not deployed to this environment yet, so it cannot tell drift.")
-        return Report("status", tuple(rows), (*problems, *world.warnings), tuple(notes), self._run.env)
+        general = (*problems, *world.warnings)
+        return Report("status", tuple(rows), general, tuple(notes), self._run.env, project=world.owner.project)
+
+    @computed_once
+    def recorded(self) -> dict[str, Standing]:
+        """What the ledger alone says of each job, by key."""
+        return {key: _as_recorded(entry) for key, entry in self._entries_by_key.items()}
+
+    def look_at(self, key: str) -> Standing | None:
+        """How one job or resource stands at this moment."""
+        if entry := self._entries_by_key.get(key):
+            if outage := self._cluster.outage_of(entry.region):
+                raise Failure(outage)
+            return self._with_live(_as_recorded(entry), entry.address, entry, self._cluster.job(entry.address), None)
+        for target in self._inventory.resources.values():
+            if target.key == key:
+                change = ResourceObserver(self._world, self._inventory).observe(target)
+                return resources.status_row(self._world, change, self._on_drift).standing
+        return None
+
+    @computed_once
+    def _entries_by_key(self) -> dict[str, Entry]:
+        """While a job is being renamed it has two entries, and the one with HEAD's ID counts."""
+        ids = {job.key: job.id for job in self._run.head.lock.everything if job.env == self._run.env}
+        entries = [entry for entry in self._ledger.entries.values() if entry.is_known and entry.state != "released"]
+        entries.sort(key=lambda entry: (ids.get(entry.key) == entry.id, entry.address in self._inventory.targets))
+        keys = self._inventory.keys
+        return {keys.get(entry.address, entry.key): entry for entry in entries}
 
     def _addresses(self) -> list[Address]:
         targets = self._inventory.targets
@@ -66,21 +97,34 @@ class Status:
         else:
             row, rendered = FormerTarget.of(self._run, self._ledger.entries[address]).report(), None
         known = entry if entry and entry.is_known else None
-        standing = self._from_ledger(address, row.key, target, known)
+        standing = self._from_ledger(address, row.key, target, entry)
         if outage := self._cluster.outage_of(address.region):
             return replace(row, standing=standing, attributes=attributes.blank(address.region)).with_problems(outage)
         live = self._cluster.job(address)
-        standing = _with_serving(standing, serving.look(self._cluster, address, known, live), live)
-        if known:
-            standing = self._with_drift(standing, known, live, rendered)
+        standing = self._with_live(standing, address, known, live, rendered)
         row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, rendered))
         return row.with_problems(*self._problems(standing, target, known))
 
     def _from_ledger(self, address: Address, key: str, target: JobTarget | None, entry: Entry | None) -> Standing:
-        holds = self._ledger.holds.current
-        is_behind = not target or not entry or self._is_behind(target, entry) or holds.pin_of(address) is not None
-        paused = holding.as_shown(holds.pause_of(address, key))
-        return Standing(entry.latest.commit if entry else None, "unknown", None, is_behind, paused=paused)
+        known = entry if entry and entry.is_known else None
+        standing = _as_recorded(known) if known else Standing(None, "unknown", None, pending=True)
+        return standing._replace(
+            pending=not target or not known or self._is_behind(target, known),
+            since=None,  # until the cluster shows what is serving
+            paused=holding.as_shown(self._ledger.holds.current.pause_of(address, key)),
+            waiting=values.between(entry.standing.vars, entry.vars) if entry else (),
+        )
+
+    def _with_live(
+        self,
+        standing: Standing,
+        address: Address,
+        entry: Entry | None,
+        live: NomadJob | None,
+        rendered: Rendered | None,
+    ) -> Standing:
+        standing = _with_serving(standing, serving.look(self._cluster, address, entry, live), live)
+        return self._with_drift(standing, entry, live, rendered) if entry else standing
 
     def _is_behind(self, target: JobTarget, entry: Entry) -> bool:
         _, because = self._comparison.causes(target, self._comparison.wanted(target))
@@ -122,10 +166,25 @@ class Status:
         if standing.pending or standing.last_state != "deployed":
             hint = f"{commands.line('plan')} says what is in the way."
             problems.append(Problem("strict", "the job is not deployed as this commit has it", hint))
-        elif not serving.is_good(standing.health) and not counts_as_done:
+        elif not is_good(standing.health) and not counts_as_done:
             hint = f"{commands.line('history')} shows what was deployed when."
             problems.append(Problem("strict", f"the job's health is {standing.health}", hint))
         return problems
+
+
+def _as_recorded(entry: Entry) -> Standing:
+    record = entry.latest
+    seconds = record.registration.time if record.registration else 0
+    return Standing(
+        record.commit,
+        "unknown",
+        None,
+        pending=False,
+        last_state=entry.state,
+        since=holding.moment(seconds) if seconds else None,
+        release=msgspec.structs.asdict(record.release),
+        fingerprint=record.fingerprint,
+    )
 
 
 def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> Standing:
@@ -138,4 +197,4 @@ def _with_serving(standing: Standing, found: Serving, live: NomadJob | None) -> 
     elif registration and live and live.job_modify_index == registration.index:  # format 1 kept no time
         seconds = live.submit_seconds
     since = holding.moment(seconds) if seconds else None
-    return standing._replace(serving_commit=found.record.commit, vars=by_name(found.record.vars), since=since)
+    return standing._replace(serving_commit=found.record.commit, vars=found.record.release.values, since=since)

@@ -120,6 +120,11 @@ class Repository:
         header = self.run("cat-file", "commit", commit).partition(b"\n\n")[0].decode(errors="replace")
         return re.findall(r"^parent (\w+)$", header, re.MULTILINE)
 
+    def commit_times(self, commit: str, most: int) -> list[tuple[str, int]]:
+        """A commit and its first parents, as far back as this clone has them, each with its committer's time."""
+        listing = self.ask("rev-list", "--first-parent", "--timestamp", f"--max-count={most}", commit, "--") or ""
+        return [(name, int(seconds)) for seconds, name in map(str.split, listing.splitlines())]
+
     def subject(self, commit: str) -> str:
         """Empty for a commit that is not here."""
         return self.ask("log", "-1", "--no-show-signature", "--format=%s", "--end-of-options", commit, "--") or ""

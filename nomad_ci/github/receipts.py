@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import msgspec
 
 from nomad_ci.core.address import Kind
-from nomad_ci.core.problems import Problem
-from nomad_ci.core.results import FAILURES, Delta, JobReport, Report, Result
+from nomad_ci.core.problems import Problem, cut_short
+from nomad_ci.core.results import FAILURES, Delta, JobReport, Report, Result, ValueChange
 
 _UNSETTLED: tuple[Result, ...] = ("failed", "timed_out", "blocked", "held", "awaiting_promotion")
 _SUBMITTED: tuple[Result, ...] = ("deployed", "awaiting_promotion", "stopped")
@@ -30,6 +30,7 @@ class _Row(msgspec.Struct, omit_defaults=True):
     url: str = ""
     cause_urls: Mapping[str, str] = {}
     kind: Kind = "job"
+    values: tuple[ValueChange, ...] = ()
 
 
 class _Receipt(msgspec.Struct):
@@ -42,7 +43,14 @@ class _Receipt(msgspec.Struct):
 
 def write(report: Report, since: str = "") -> str:
     rows = [_Row(**{name: getattr(job, name) for name in _Row.__struct_fields__}) for job in report.jobs]
+    for row in rows:  # a comment has little room, and shows no more than this
+        row.values = tuple(map(_cut_short, row.values))
     return msgspec.json.encode(_Receipt(rows, report.general, since)).decode()
+
+
+def _cut_short(change: ValueChange) -> ValueChange:
+    old, new = (text and cut_short(text) for text in (change.old, change.new))
+    return change._replace(old=old, new=new)
 
 
 def covered_since(carried: str) -> str:

@@ -59,6 +59,20 @@ def differs(registration: Registration, live: NomadJob, free_counts: Collection[
     return any(now.get(part) != registration.digests.get(part) for part in parts)
 
 
+def unscaled(registration: Registration) -> str:
+    """A digest of a version's settings, less its counts. Empty if they are not known."""
+    return registration.digests.get("spec", "") + registration.digests.get("resources", "")
+
+
+def groups_with_other_counts(registration: Registration, job: NomadJob) -> list[str]:
+    """The groups of a job that were registered with another count. None are, where that is not known."""
+    if not registration.digests:
+        return []
+    parts = _part_digests(NomadJob.of(edits.with_counts(job.data, job.counts)))
+    keys = {name: f"count {_NAMING.block('group', name)}" for name in job.counts}
+    return [name for name, key in keys.items() if parts.get(key) != registration.digests.get(key)]
+
+
 def _part_digests(stored: NomadJob) -> dict[str, str]:
     parts: dict[str, list[object]] = {}
     for key, value in sorted(flatten(edits.without_bookkeeping(stored.data), _NAMING).items()):

@@ -1,4 +1,4 @@
-"""What the ledger remembers about one job. These classes, as JSON, are format 2 of an entry.
+"""What the ledger remembers about one job. These classes, as JSON, are format 3 of an entry.
 
 A field with a default can be added without raising the format, as long as a release that ignores it does no harm.
 No field can be renamed or moved.
@@ -67,19 +67,22 @@ class Registration(Stored, frozen=True):
 
 
 class Release(Stored, frozen=True):
-    """What one job is made from: a commit, and the public values given to it.
+    """What one job is made from: a commit, and the public values given to it."""
 
-    A value from a NOMAD_VAR_* has that prefix in its name.
-    """
+    commit: str = ""
+    vars: Mapping[str, str] = {}  # each --var, which is the job's until it is replaced or dropped
+    environment: Mapping[str, str] = {}  # each public NOMAD_VAR_*, which every deploy must give again
 
-    commit: str
-    vars: Mapping[str, str] = {}
+    @property
+    def values(self) -> dict[str, str]:
+        """All of them, whichever way each was given."""
+        return dict(sorted({**self.environment, **self.vars}.items()))
 
 
 class Record(Stored, frozen=True):
-    """A job as one commit had it: what it was made from, what it rendered to, and what Nomad made of that."""
+    """One release of a job: what that was made of, what it rendered to, and what Nomad made of that."""
 
-    commit: str = ""
+    release: Release = Release()
     fingerprint: str = ""
     inputs: Mapping[str, str] = {}  # the parts of the fingerprint, to say which of them changed
     supplied: Mapping[str, Given] = {}
@@ -97,10 +100,21 @@ class Record(Stored, frozen=True):
     child: str = ""  # the run of a periodic job that we launched
     is_unproven: bool = False  # it counts as done, though nothing showed that it was
 
-    vars: Mapping[str, str] = {}  # its public variables, cut short if long; any from NOMAD_VAR_* keep that prefix
+    # The job's --var values that are no part of the release: those that its commit does not declare, in case a later
+    # one does, and any secret that the first release stored, until it is given again.
+    kept_vars: Mapping[str, str] = {}
     secrets: str = ""  # one digest of them all, to tell whether going back changes any
     origin_index: int = 0  # for a rollback, the index of the version that it brought back
     nomad_id: str = ""  # the one that Nomad gave a host volume
+
+    @property
+    def commit(self) -> str:
+        return self.release.commit
+
+    @property
+    def vars(self) -> dict[str, str]:
+        """All the --var values that a later deploy inherits from it."""
+        return {**self.kept_vars, **self.release.vars}
 
     @property
     def is_one_shot(self) -> bool:
@@ -131,6 +145,7 @@ class Attempt(Stored, frozen=True):
     must_launch: bool = False
     earlier_launches: int = 0
     intent: Intent | None = None  # only while submitting
+    failed_in_format_2: bool = False  # so only a change replaces it, or an upgrade would restart the job
 
 
 class Entry(Stored, frozen=True):
@@ -146,12 +161,12 @@ class Entry(Stored, frozen=True):
 
     # These outlast the run that set them, and the jobspec and its config too.
     repository: str = ""
-    vars: Mapping[str, str] = {}  # each --var, which holds until it is replaced
     stop_options: Mapping[str, bool] = {}
     named_at: str = ""  # the commit of a deploy that named it, until one of the whole environment catches up
 
     deployed: Record | None = None  # the last that succeeded or was adopted
     attempt: Attempt | None = None  # what has been tried since
+    waiting: Release | None = None  # one with new --var values, which has been asked for and not yet sent
 
     serial: int = 0  # marks the later of two copies, should a move between pages be cut short
 
@@ -169,6 +184,24 @@ class Entry(Stored, frozen=True):
         if self.attempt:
             return self.attempt.record
         return self.deployed or Record()
+
+    @property
+    def standing(self) -> Record:
+        """The record whose values are the job's. Those of a deploy that failed belong to that attempt alone.
+
+        A one-shot job keeps them, so that no old migration runs, and so does one that has no others to go back to.
+        """
+        record = self.latest
+        if not self.has_failed or record.is_one_shot or record.origin_index:
+            return record
+        return self.deployed if self.deployed and self.deployed.commit else record
+
+    @property
+    def vars(self) -> dict[str, str]:
+        """The --var values of a deploy that gives none."""
+        if self.waiting:
+            return {**self.standing.kept_vars, **self.waiting.vars}
+        return self.standing.vars
 
     @property
     def was_healthy(self) -> bool:

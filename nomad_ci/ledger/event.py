@@ -1,14 +1,13 @@
 """One line of a job's history."""
 
 import time
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from nomad_ci.core.results import Result
+from nomad_ci.ledger.digests import unscaled
 from nomad_ci.ledger.entry import Record, Release, Stored
 from nomad_ci.ledger.owner import Actor
-from nomad_ci.ledger.supplied import without_secrets
 
 
 class Event(Stored, frozen=True):
@@ -16,10 +15,9 @@ class Event(Stored, frozen=True):
 
     time: int
     result: Result
-    commit: str = ""
+    release: Release = Release()
     actor: str = ""
     run_url: str = ""
-    vars: Mapping[str, str] = {}
     version: int | None = None  # None if it never reached Nomad
 
     # For going back to it.
@@ -30,17 +28,20 @@ class Event(Stored, frozen=True):
     spec: str = ""
     secrets: str = ""
     is_unproven: bool = False
+    settings: str = ""  # a digest of the version apart from its counts, which finds a scaled copy of it
 
     @property
-    def release(self) -> Release:
-        return Release(self.commit, self.vars)
+    def commit(self) -> str:
+        return self.release.commit
+
+    @property
+    def origin(self) -> int:
+        """The index of the version that it is, or that it brought back."""
+        return self.origin_index or self.index
 
     @property
     def is_healthy(self) -> bool:
         return self.result in ("deployed", "adopted") and self.index > 0
-
-    def without_secrets(self) -> "Event":
-        return replace(self, vars=without_secrets(self.vars))
 
     def is_same_attempt(self, other: "Event") -> bool:
         return self.index > 0 and (self.index, self.child) == (other.index, other.child)
@@ -52,8 +53,7 @@ def event_of(record: Record, result: Result, actor: Actor | None) -> Event:
     event = Event(
         registration.time if registration else 0,
         result,
-        record.commit,
-        vars=record.vars,
+        record.release,
         origin_index=record.origin_index,
         child=record.child,
         fingerprint="" if record.differed_at_adoption else record.fingerprint,
@@ -62,7 +62,7 @@ def event_of(record: Record, result: Result, actor: Actor | None) -> Event:
         is_unproven=record.is_unproven,
     )
     if registration:
-        event = replace(event, version=registration.version, index=registration.index)
+        event = replace(event, version=registration.version, index=registration.index, settings=unscaled(registration))
     if actor:
         event = replace(event, time=int(time.time()), actor=actor.name, run_url=actor.run_url)
     return event

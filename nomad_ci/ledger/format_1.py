@@ -6,8 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from nomad_ci.core.shape import Shape
-from nomad_ci.ledger.entry import Attempt, Entry, Given, Intent, Record, Registration, SpecDigest, State
-from nomad_ci.ledger.supplied import condensed, shortened, without_secrets
+from nomad_ci.ledger.entry import Attempt, Entry, Given, Intent, Record, Registration, Release, SpecDigest, State
+from nomad_ci.ledger.format_2 import split_secrets
+from nomad_ci.ledger.supplied import condensed
 
 _OVERRIDE_MARK = "flag "
 _DIFFERED_AT_ADOPTION = {"spec": "differs"}
@@ -61,11 +62,13 @@ def _entry(flat: _Flat) -> Entry:
         flat.jobspec,
         flat.state,
         repository=flat.repository,
-        vars=flat.vars,
         stop_options=flat.stop_options,
         named_at=flat.commit,  # format 1 did not say whether that deploy named the job
         serial=flat.serial,
     )
+    sent = flat.previous.vars if flat.previous else {}
+    if flat.state in ("pending", "submitting") and flat.vars != sent:
+        entry = replace(entry, waiting=Release(vars=flat.vars))
     if flat.state == "pending":
         return entry
     if flat.state in ("deployed", "dormant", "released"):
@@ -90,8 +93,9 @@ def _attempt(flat: _Flat) -> Attempt:
 
 
 def _record(flat: _Flat) -> Record:
+    public, secret = split_secrets(flat.vars)
     return Record(
-        commit=flat.commit,
+        release=Release(flat.commit, public),
         fingerprint=flat.fingerprint,
         inputs=flat.inputs,
         supplied=condensed({name: _given(text) for name, text in flat.supplied.items()}),
@@ -103,7 +107,7 @@ def _record(flat: _Flat) -> Record:
         revision=flat.revision,
         registration=_registration(flat),
         child=flat.child,
-        vars=shortened(without_secrets(flat.vars)),
+        kept_vars=secret,
     )
 
 

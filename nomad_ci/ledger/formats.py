@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import msgspec
 
 from nomad_ci.core.problems import failure
-from nomad_ci.ledger import format_1
+from nomad_ci.ledger import format_1, format_2
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.owner import Owner
+from nomad_ci.ledger.packing import packed, unpacked
 
-FORMAT = 2
+FORMAT = 3
 
 _MOST_PAGES = 10_000
 
@@ -29,14 +30,11 @@ class Header:
     rolled_back_from: str = ""  # a later commit that was deployed in full before
 
 
-def _read_format_2(data: object) -> Entry:
-    entry = msgspec.convert(data, Entry)
-    if entry.is_under_way and not entry.attempt:
-        raise ValueError(f"it is {entry.state}, and has no attempt")
-    return entry
+def _read_format_3(data: object) -> Entry:
+    return msgspec.convert(data, Entry)
 
 
-_READERS: dict[int, Callable[[object], Entry]] = {1: format_1.read, 2: _read_format_2}
+_READERS: dict[int, Callable[[object], Entry]] = {1: format_1.read, 2: format_2.read, 3: _read_format_3}
 
 
 def format_of(variable: Mapping[str, str]) -> int:
@@ -54,7 +52,7 @@ def _known(number: int) -> int:
 
 
 def read_header(items: Mapping[str, str]) -> tuple[Header, int]:
-    """The header, and how many pages there are. Format 2 only added items to it."""
+    """The header, and how many pages there are. Later formats only added items to it."""
     unadopted = msgspec.convert(json.loads(items["unadopted"]), tuple[str, ...])
     header = Header(items["commit"], unadopted, items.get("rolled_back_from", ""))
     pages = int(items["pages"])
@@ -79,15 +77,18 @@ def write_header(header: Header, owner: Owner, pages: int) -> dict[str, str]:
 def read_entry(text: str) -> tuple[Entry, int]:
     """The entry, and the format that it was in."""
     try:
-        data = json.loads(text)
+        data = json.loads(unpacked(text))
         number = _known(msgspec.convert(data, _Marked).format)
-        return _READERS[number](data), number
+        entry = _READERS[number](data)
     except RecursionError as error:
         raise ValueError(error) from None
+    if entry.is_under_way and not entry.attempt:
+        raise ValueError(f"it is {entry.state}, and has no attempt")
+    return entry, number
 
 
 def write_entry(entry: Entry) -> str:
-    return json.dumps({"format": FORMAT, **msgspec.to_builtins(entry)}, separators=(",", ":"), sort_keys=True)
+    return packed(json.dumps({"format": FORMAT, **msgspec.to_builtins(entry)}, separators=(",", ":"), sort_keys=True))
 
 
 class _Marked(msgspec.Struct):

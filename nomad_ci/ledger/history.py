@@ -10,14 +10,17 @@ from nomad_ci.core.address import Address
 from nomad_ci.core.digests import digest
 from nomad_ci.core.limits import VARIABLE_BYTES
 from nomad_ci.core.problems import Failure, Problem, failure, warning
+from nomad_ci.ledger import format_2
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.event import Event, event_of
 from nomad_ci.ledger.owner import Owner
+from nomad_ci.ledger.packing import packed, unpacked
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict, Variable
 
-FORMAT = 1
+FORMAT = 2
 MOST_EVENTS = 25
+_TRIES = 5  # a rollback may write beside a deploy
 _MOST_HEALTHY_EXTRA = 3  # kept beyond those, so that a run of failures leaves a way back
 
 
@@ -34,16 +37,21 @@ class History:
     def note(self, entry: Entry, event: Event) -> list[Problem]:
         """`entry` is the job's before this outcome. Returns a warning if the event could not be written."""
         try:
-            if not entry.deployed:  # it is unlikely to have a history, so that is not read first
+            for tried in range(_TRIES):
+                is_likely_new = not tried and not entry.deployed
+                stored = None if is_likely_new else self._cluster.variable(self._place, self._path(entry.address))
                 with contextlib.suppress(Conflict):
-                    self._write(entry, event, None)
+                    self._write(entry, event, stored)
                     return []
-            self._write(entry, event, self._cluster.variable(self._place, self._path(entry.address)))
-        except Conflict:
-            return [_not_written("something else wrote it at the same time")]
         except Failure as error:
             return [_not_written(error.problems[0].message)]
-        return []
+        return [_not_written("something else kept writing it at the same time")]
+
+    def copy_from(self, other: "History", address: Address) -> None:
+        """Takes over a job's history from another environment's, unless it has one here."""
+        with contextlib.suppress(Conflict, Failure):
+            if events := other.of(address, None):
+                self._cluster.put_variable(self._place, self._path(address), _items(address, events), 0)
 
     def write_back(self, address: Address) -> None:
         """Stores a history as it reads now, if that is not how it is stored."""
@@ -67,7 +75,8 @@ class History:
                     f"the history of `{address.id}` has format {stored.items['format']}, which is newer than {FORMAT}"
                 )
                 raise failure("newer-format", message, "Upgrade nomad-ci.")
-            return [event.without_secrets() for event in msgspec.json.decode(stored.items["events"], type=list[Event])]
+            data = msgspec.json.decode(unpacked(stored.items["events"]))
+            return format_2.read_events(data) if stored.items["format"] == "1" else msgspec.convert(data, list[Event])
         except (KeyError, ValueError):
             message = f"the variable {self._path(address)}, the history of `{address.id}`, cannot be read"
             raise failure("damaged-ledger", message, "Restore it, or purge it to start that history afresh.") from None
@@ -77,7 +86,11 @@ class History:
 
 
 def _items(address: Address, events: list[Event]) -> dict[str, str]:
-    return {"format": str(FORMAT), "job": address.id, "events": msgspec.json.encode(events).decode()}
+    return {"format": str(FORMAT), "job": address.id, "events": _as_text(events)}
+
+
+def _as_text(events: list[Event]) -> str:
+    return packed(msgspec.json.encode(events).decode())
 
 
 def _not_written(why: str) -> Problem:
@@ -97,8 +110,10 @@ def _with_deployed(events: list[Event], entry: Entry | None) -> list[Event]:
 
 def _with_event(events: list[Event], event: Event) -> list[Event]:
     """An attempt that is taken up again keeps its place, and whoever began it."""
-    if events and events[0].is_same_attempt(event) and event.result != "stopped":
-        return [replace(events[0], result=event.result, is_unproven=event.is_unproven), *events[1:]]
+    for position, earlier in enumerate(events):
+        if earlier.is_same_attempt(event) and (position == 0 or event.result == "failed") and event.result != "stopped":
+            ended = replace(earlier, result=event.result, is_unproven=event.is_unproven)
+            return [*events[:position], ended, *events[position + 1 :]]
     return [event, *events]
 
 
@@ -107,6 +122,6 @@ def _bounded(events: Iterable[Event]) -> list[Event]:
     recent, older = listed[:MOST_EVENTS], listed[MOST_EVENTS:]
     lacking = _MOST_HEALTHY_EXTRA - sum(event.is_healthy for event in recent)
     kept = recent + [event for event in older if event.is_healthy][: max(lacking, 0)]
-    while len(kept) > 1 and len(msgspec.json.encode(kept)) > VARIABLE_BYTES:  # long --var values
+    while len(kept) > 1 and len(_as_text(kept).encode()) > VARIABLE_BYTES:  # long --var values
         kept.pop()
     return kept

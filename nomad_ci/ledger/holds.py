@@ -1,11 +1,13 @@
 """Pauses and rollbacks: what people have asked deploys to leave alone."""
 
+from collections.abc import Collection, Mapping
+
 import msgspec
 from msgspec.structs import replace
 
 from nomad_ci.core.address import Address
 from nomad_ci.core.digests import digest
-from nomad_ci.ledger.entry import Record, SpecDigest, Stored
+from nomad_ci.ledger.entry import Record, Release, SpecDigest, Stored
 from nomad_ci.ledger.event import Event
 
 
@@ -23,18 +25,22 @@ class Pause(Stored, frozen=True):
 
 
 class Pin(Stored, frozen=True):
-    """A rollback's hold on one job, for as long as git has the job as it was rolled back from."""
+    """A rollback's hold on one job, until someone changes the job. `plan/jobs/pins.py` says what counts as that."""
 
     address: Address
     actor: str
     time: int
-    commit: str  # this and the next two are what it was rolled back from
+    release: Release  # this and the next two are what it was rolled back from
     inputs: str
     spec: SpecDigest | None = None
     to: Event | None = None  # None where a rejected job had nothing to go back to
     fingerprint: str = ""  # set where no secret can have been the fault, so that rotating one does not end the hold
+    head: str = ""  # the commit that the rollback was run from
+    run_url: str = ""
+    is_unfinished: bool = False  # the rollback has not reported that it succeeded
 
     def covers(self, wanted: Record) -> bool:
+        """Whether that is the very job that was rolled back from."""
         if self.fingerprint and wanted.fingerprint == self.fingerprint:
             return True
         return inputs_digest(wanted) == self.inputs or (wanted.spec is not None and wanted.spec.is_same(self.spec))
@@ -71,6 +77,26 @@ class HoldList(Stored, frozen=True):
     def without_pin(self, address: Address) -> "HoldList":
         return replace(self, pins=tuple(pin for pin in self.pins if pin.address != address))
 
-    def without_secrets(self) -> "HoldList":
-        pins = [replace(pin, to=pin.to.without_secrets()) if pin.to else pin for pin in self.pins]
+    def without_spent_pin(self, pin: Pin) -> "HoldList":
+        """A rollback may have put another in its place meanwhile, and that one stays."""
+        return replace(self, pins=tuple(other for other in self.pins if other != pin))
+
+    def with_pins_finished(self, addresses: Collection[Address]) -> "HoldList":
+        pins = (replace(pin, is_unfinished=False) if pin.address in addresses else pin for pin in self.pins)
         return replace(self, pins=tuple(pins))
+
+    def following(self, keys: Mapping[Address, str]) -> "HoldList":
+        """The same holds, with each pause under the key that its job has now. The old one may be another job's."""
+        pauses = []
+        for pause in self.pauses:
+            key = keys.get(pause.address) if pause.address else None
+            pauses.append(replace(pause, jobspec=key) if key else pause)
+        return replace(self, pauses=tuple(pauses))
+
+    def with_all(self, other: "HoldList") -> "HoldList":
+        holds = self
+        for pause in other.pauses:
+            holds = holds.with_pause(pause)
+        for pin in other.pins:
+            holds = holds.with_pin(pin)
+        return holds

@@ -4,8 +4,7 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Iterator
 
 from nomad_ci.core.problems import Failure, failure
 from nomad_ci.ledger.store import Ledger
@@ -16,26 +15,43 @@ LONGEST_WAIT_SECONDS = 2 * 3600
 
 
 class Lease:
-    """The right to write to a ledger, renewed in the background for as long as it is held."""
+    """The right to deploy to an environment, renewed in the background for as long as it is held."""
 
     def __init__(self, ledger: Ledger, purpose: str, announce: Callable[[str], None]) -> None:
         self._cluster, self._place, self._path = ledger.cluster, ledger.place, f"{ledger.owner.folder}/lease"
         self._items = {"holder": secrets.token_hex(8), "purpose": purpose, "seconds": str(LEASE_SECONDS)}
-        self._announce = announce
+        self._ledger, self._announce = ledger, announce
         self._index = 0
         self._valid_until = 0.0
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, daemon=True)
-        ledger.before_write = self.check
 
     def is_taken(self) -> bool:
         return self._cluster.variable(self._place, self._path) is not None
 
-    def __enter__(self) -> Self:
+    @contextlib.contextmanager
+    def held(self, *, unless: Callable[[], bool] = lambda: False) -> Iterator[None]:
+        """Waits for the lease. While another run has it, `unless` is asked whether to go on beside that one."""
+        if not self._acquire(unless):
+            yield
+            return
+        self._ledger.before_write = self._check
+        self._renewer.start()
+        try:
+            yield
+        finally:
+            self._released.set()
+            self._renewer.join()
+            with contextlib.suppress(Failure):  # it lapses by itself
+                self._cluster.delete_variable(self._place, self._path, self._index)
+
+    def _acquire(self, unless: Callable[[], bool]) -> bool:
         began = unchanged_since = time.monotonic()
         last_seen = None
         while time.monotonic() - began < LONGEST_WAIT_SECONDS:
             held = self._cluster.variable(self._place, self._path)
+            if held and not _has_lapsed(held, 0) and unless():
+                return False
             if held and held.index != last_seen:
                 if last_seen is None:
                     self._announce(f"Waiting for another run ({held.items.get('purpose', 'unnamed')}) to finish.")
@@ -43,19 +59,12 @@ class Lease:
             if not held or _has_lapsed(held, time.monotonic() - unchanged_since):
                 with contextlib.suppress(Conflict):
                     self._claim(held.index if held else 0)
-                    self._renewer.start()
-                    return self
+                    return True
             time.sleep(LEASE_SECONDS / 60)
         message = f"another deploy has held this environment for {LONGEST_WAIT_SECONDS // 3600} hours"
         raise failure("lease", message, "Let it finish or cancel it, then run again.")
 
-    def __exit__(self, *_: object) -> None:
-        self._released.set()
-        self._renewer.join()
-        with contextlib.suppress(Failure):  # it lapses by itself
-            self._cluster.delete_variable(self._place, self._path, self._index)
-
-    def check(self) -> None:
+    def _check(self) -> None:
         if time.monotonic() > self._valid_until:
             message = "this run lost its lease on the environment, so another may be deploying"
             raise failure("lease", message, "Run the deploy again; it takes up where this one stopped.")

@@ -3,7 +3,8 @@
 import contextlib
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
@@ -13,19 +14,24 @@ from nomad_ci.core.digests import digest
 from nomad_ci.core.hints import pasteable
 from nomad_ci.core.limits import VARIABLE_BYTES
 from nomad_ci.core.problems import Failure, Problem, failure, warning
-from nomad_ci.ledger import formats, transitions
+from nomad_ci.ledger import format_2, formats
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import FORMAT, Header
 from nomad_ci.ledger.history import History
 from nomad_ci.ledger.hold_store import Holds
 from nomad_ci.ledger.owner import Owner
-from nomad_ci.ledger.supplied import without_secrets
 from nomad_ci.nomad.api import ClusterError, Place
-from nomad_ci.nomad.cluster import Cluster, Conflict
+from nomad_ci.nomad.cluster import Cluster, Conflict, Overtaken
 
 Page = dict[str, str]  # entries as text, by key
 
 _PAGE_FILL = 36_000  # leaves room for entries to grow where they are
+_TRIES = 20
+_OVERTAKEN = Problem(
+    "lease",
+    "the ledger was changed by something else during this run",
+    "Run the deploy again; it takes up where this one stopped.",
+)
 
 
 def _key(address: Address) -> str:
@@ -38,10 +44,13 @@ def _size(page: Page) -> int:
     return sum(len(key) + len(text) for key, text in page.items())
 
 
+def _fits(entry: Entry) -> bool:
+    return len(formats.write_entry(entry)) <= VARIABLE_BYTES - 100
+
+
 def _require_fit(entry: Entry) -> None:
-    size = len(formats.write_entry(entry))
-    if size > VARIABLE_BYTES - 100:
-        message = f"the ledger's entry for `{entry.id}` would have {size:,} bytes; the limit is {VARIABLE_BYTES:,}"
+    if not _fits(entry):
+        message = f"the ledger's entry for `{entry.id}` would have more than {VARIABLE_BYTES:,} bytes"
         raise failure("limit", message, "Pass large values in a file rather than with `--var`.", entry.jobspec)
 
 
@@ -59,11 +68,12 @@ def _page_for(pages: list[Page], key: str, text: str) -> int:
 class Ledger:
     """One environment's entries, in memory and in the cluster.
 
-    Every write is a compare-and-set, so a run that has lost its lease cannot overwrite another's work.
+    Every write is a compare-and-set. A rollback may write beside a deploy, so one that conflicts is made again on
+    what is there now, unless the other run has changed the very same entry. Then it raises `Overtaken`.
     """
 
     def __init__(self, cluster: Cluster, namespace: str, owner: Owner) -> None:
-        self.cluster, self.owner = cluster, owner
+        self.cluster, self.namespace, self.owner = cluster, namespace, owner
         self.place = Place(cluster.region, namespace)
         self.holds, self.history = Holds(cluster, self.place, owner), History(cluster, self.place, owner)
         self.header: Header | None = None
@@ -73,19 +83,32 @@ class Ledger:
         self.warnings: list[Problem] = []
         self._header_format = FORMAT
         self._unsound: set[int] = set()  # pages that were recovered only in part
-        self._outdated: set[Address] = set()  # entries with a copy in an older format, or with a copied secret
+        self._outdated: set[Address] = set()  # entries with a copy in an older format
+        self._overtaken: set[Address] = set()  # entries that another run has changed, unknown to our caller
         self._pages: list[Page] = []
         self._indexes: dict[str, int] = {}
         self._guard = threading.RLock()
         self._waiting: dict[int, tuple[Entry, ...]] = {}  # by thread
 
+    @property
+    def is_migrated(self) -> bool:
+        return self.header is not None and self._header_format == FORMAT
+
     def load(self) -> None:
         """Reads a ledger of any known format, and writes nothing."""
+        self.holds.load()
+        self._load_entries()
+        for address in sorted(self._outdated & self.entries.keys()):
+            if self.entries[address].waiting:
+                with contextlib.suppress(Failure):  # a history that cannot be read tells nothing
+                    events = self.history.of(address, None)
+                    self.entries[address] = format_2.without_tried_values(self.entries[address], events)
+
+    def _load_entries(self) -> None:
         for shelf in (self.entries, self.resources):
             shelf.clear()
-        for remembered in (self.warnings, self._indexes, self._outdated, self._unsound, self._pages):
+        for remembered in (self.warnings, self._indexes, self._outdated, self._overtaken, self._unsound, self._pages):
             remembered.clear()
-        self.holds.load()
         stored = self.cluster.variable(self.place, self._path("header"))
         if stored is None:
             self._refuse_if_kept_elsewhere()
@@ -129,7 +152,7 @@ class Ledger:
         names = [path.removeprefix(self._path("")) for path in paths]
         if "header" in names:
             if self.cluster.variable(self.place, self._path("header")):
-                self.load()  # a first deploy wrote it a moment ago
+                self._load_entries()  # a first deploy wrote it a moment ago
                 return
             message = f"Nomad lists the ledger's variable {self._path('header')}, yet it is said not to exist"
             raise failure("unreachable", message, "Check anything in front of the cluster, then run again.")
@@ -166,9 +189,8 @@ class Ledger:
         except ValueError as error:
             raise self._damaged(f"page-{page_number}", f"holds an entry that cannot be read ({error})") from None
 
-    def _take_in(self, stored: Entry, entry_format: int) -> None:
-        entry = transitions.without_copied_secrets(stored)
-        if entry_format < FORMAT or entry != stored:
+    def _take_in(self, entry: Entry, entry_format: int) -> None:
+        if entry_format < FORMAT:
             self._outdated.add(entry.address)
         other_copy = self._shelf(entry.address).get(entry.address)
         if not other_copy or entry.serial >= other_copy.serial:
@@ -191,24 +213,30 @@ class Ledger:
         with self._guard:
             if self.header and self._header_format < FORMAT:
                 self.write_header(self.header)
-            for number in sorted(self._unsound):
-                self._write_page(number, self._pages[number])
+            try:
+                for number in sorted(self._unsound):
+                    self._write_page(number, self._pages[number])
+            except Conflict:
+                raise Failure(_OVERTAKEN) from None
             self._unsound.clear()
-            self._erase_copied_secrets()
-            self._store([self.entries[address] for address in sorted(self._outdated)])
+            outdated = [self._shelf(address)[address] for address in sorted(self._outdated)]
+            for entry in outdated:
+                if entry.latest.kept_vars:  # a secret, of which its history has copies until it is rewritten
+                    self.history.write_back(entry.address)
+            self.holds.write_back()
+            self.record(*filter(_fits, outdated))
             self._outdated.clear()
-
-    def _erase_copied_secrets(self) -> None:
-        """History and holds leave them out as they are read, so writing those back is enough."""
-        for address, entry in self.entries.items():
-            if entry.vars != without_secrets(entry.vars):
-                self.history.write_back(address)
-        self.holds.write_back()
 
     def write_header(self, header: Header) -> None:
         with self._guard:
-            self._write("header", formats.write_header(header, self.owner, len(self._pages)))
-            self.header, self._header_format = header, FORMAT
+            replaced = self.header
+            for _ in self._tries():
+                if self.header != replaced:
+                    break
+                with contextlib.suppress(Conflict):
+                    self._write_header(header, len(self._pages))
+                    return
+            raise Failure(_OVERTAKEN)
 
     def record(self, *entries: Entry) -> None:
         """Returns once they are stored. Entries that wait for another's write to end share the next one."""
@@ -217,18 +245,56 @@ class Ledger:
         us = threading.get_ident()
         self._waiting[us] = entries
         with self._guard:
-            if us not in self._waiting:
+            if self._waiting.pop(us, None) is None:
                 return
-            batch = dict(self._waiting)
-            del self._waiting[us]  # if the write fails, each of the others tries for itself
-            self._store([entry for group in batch.values() for entry in group])
-            for thread in batch.keys() - {us}:
-                del self._waiting[thread]
+            for _ in self._tries():
+                self._refuse_if_overtaken({entry.address for entry in entries})
+                # If the write fails, each of the others tries for itself.
+                sharing = {thread: group for thread, group in dict(self._waiting).items() if self._may_write(group)}
+                with contextlib.suppress(Conflict):
+                    self._store([*entries, *(entry for group in sharing.values() for entry in group)])
+                    for thread in sharing:
+                        del self._waiting[thread]
+                    return
 
     def forget(self, address: Address) -> None:
         with self._guard:
-            self._remove_strays({_key(address): None})
-            self._shelf(address).pop(address, None)
+            for _ in self._tries():
+                self._refuse_if_overtaken({address})
+                with contextlib.suppress(Conflict):
+                    self._remove_strays({_key(address): None})
+                    self._shelf(address).pop(address, None)
+                    return
+
+    def _tries(self) -> Iterator[None]:
+        """The tries of a write, each after the first on the ledger as it is by then."""
+        for _ in range(_TRIES):
+            yield
+            self._catch_up()
+        raise Failure(_OVERTAKEN)
+
+    def _catch_up(self) -> None:
+        """Takes in what another run has written. Other threads are reading the entries, so they are never emptied."""
+        fresh = Ledger(self.cluster, self.namespace, self.owner)
+        fresh._load_entries()
+        for ours, theirs in ((self.entries, fresh.entries), (self.resources, fresh.resources)):
+            for address in [*ours, *theirs.keys() - ours.keys()]:
+                if address not in theirs:
+                    del ours[address]
+                elif address not in ours or theirs[address].serial != ours[address].serial:
+                    ours[address] = theirs[address]
+                else:
+                    continue
+                self._overtaken.add(address)
+        self.header, self._pages, self._indexes = fresh.header, fresh._pages, fresh._indexes
+
+    def _may_write(self, entries: Iterable[Entry]) -> bool:
+        return self._overtaken.isdisjoint(entry.address for entry in entries)
+
+    def _refuse_if_overtaken(self, addresses: set[Address]) -> None:
+        if self._overtaken & addresses:
+            self._overtaken -= addresses
+            raise Overtaken(_OVERTAKEN, is_refusal=True)
 
     def _store(self, entries: list[Entry]) -> None:
         numbered = []
@@ -236,17 +302,19 @@ class Ledger:
             stored = self._shelf(entry.address).get(entry.address, entry)
             numbered.append(replace(entry, serial=stored.serial + 1))
         pages, homes = list(self._pages), {}
+        by_page = defaultdict[int, list[Entry]](list)
         for entry in numbered:
             key, text = _key(entry.address), formats.write_entry(entry)
             homes[key] = number = _page_for(pages, key, text)
             if number == len(pages):
                 pages.append({})
             pages[number] = pages[number] | {key: text}
+            by_page[number].append(entry)
         # An entry that moves is written to its new page before it leaves the old one.
-        for number in sorted(set(homes.values())):
+        for number, written in sorted(by_page.items()):
             self._write_page(number, pages[number])
-        for entry in numbered:
-            self._shelf(entry.address)[entry.address] = entry
+            for entry in written:
+                self._shelf(entry.address)[entry.address] = entry
         self._remove_strays(homes)
 
     def _remove_strays(self, homes: Mapping[str, int | None]) -> None:
@@ -257,30 +325,32 @@ class Ledger:
                 self._write_page(number, {key: text for key, text in page.items() if key not in strays})
 
     def _write_page(self, number: int, page: Page) -> None:
-        name = f"page-{number}"
-        if name not in self._indexes:  # a run that was cut short may have left this page
-            leftover = self.cluster.variable(self.place, self._path(name))
-            self._indexes[name] = leftover.index if leftover else 0
-        self._write(name, {"format": str(FORMAT), **page})
-        if number < len(self._pages):
-            self._pages[number] = page
-            return
-        self._pages.append(page)
+        if number == len(self._pages):
+            self._add_page()
+        self._write(f"page-{number}", {"format": str(FORMAT), **page})
+        self._pages[number] = page
+
+    def _add_page(self) -> None:
+        """A page gets entries only once the header counts it, so one beyond that count is safe to overwrite."""
+        name = f"page-{len(self._pages)}"
+        leftover = self.cluster.variable(self.place, self._path(name))  # of a run that was cut short
+        self._indexes[name] = leftover.index if leftover else 0
         if self.header:
-            try:
-                self.write_header(self.header)
-            except Failure:
-                self._pages.pop()  # no later run would read it
-                raise
+            stored = self.cluster.variable(self.place, self._path("header")) if leftover else None
+            if stored and stored.index != self._indexes["header"]:  # another run has just added it
+                raise Conflict
+            self._write(name, {"format": str(FORMAT)})
+            self._write_header(self.header, len(self._pages) + 1)
+        self._pages.append({})
+
+    def _write_header(self, header: Header, pages: int) -> None:
+        self._write("header", formats.write_header(header, self.owner, pages))
+        self.header, self._header_format = header, FORMAT
 
     def _write(self, name: str, items: Mapping[str, str]) -> None:
         self.before_write()
         index = self._indexes.get(name, 0)
-        try:
-            self._indexes[name] = self.cluster.put_variable(self.place, self._path(name), items, index)
-        except Conflict:
-            message = "the ledger was changed by something else during this run"
-            raise failure("lease", message, "Run the deploy again; it takes up where this one stopped.") from None
+        self._indexes[name] = self.cluster.put_variable(self.place, self._path(name), items, index)
 
     def _path(self, name: str) -> str:
         return f"{self.owner.folder}/{name}"

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from nomad_ci.core.address import Address
 from nomad_ci.ledger.entry import Attempt, Entry, Intent, Record, Registration
-from nomad_ci.ledger.supplied import without_secrets
 
 
 def _attempt_of(entry: Entry) -> Attempt:
@@ -43,12 +42,12 @@ def submitting(entry: Entry, attempt: Attempt, intent: Intent) -> Entry:
 
 
 def landed(entry: Entry, registration: Registration) -> Entry:
-    """Nomad has what we submitted."""
+    """Nomad has what we submitted, and so the values that waited."""
     attempt = _attempt_of(entry)
     if attempt.record.is_one_shot:
         registration = replace(registration, secrets=attempt.record.secrets)
     record = replace(attempt.record, registration=registration)
-    return replace(entry, state="watching", attempt=replace(attempt, record=record, intent=None))
+    return replace(entry, state="watching", attempt=replace(attempt, record=record, intent=None), waiting=None)
 
 
 def never_sent(entry: Entry) -> Entry:
@@ -103,7 +102,7 @@ def failed(entry: Entry) -> Entry:
 
 def lost_track(entry: Entry) -> Entry:
     """A one-shot job may have run, and Nomad can no longer say."""
-    return replace(entry, state="unknown", attempt=Attempt(entry.latest))
+    return replace(entry, state="unknown", attempt=Attempt(entry.latest), waiting=None)
 
 
 def stopping(entry: Entry) -> Entry:
@@ -114,22 +113,3 @@ def stopping(entry: Entry) -> Entry:
 def released(entry: Entry) -> Entry:
     """It is no longer ours. If it comes back, a one-shot job must not run again, and a --var must still hold."""
     return replace(entry, state="released")
-
-
-def without_copied_secrets(entry: Entry) -> Entry:
-    """Its state stays. Its records lose any secret --var that an earlier release copied into them."""
-
-    def cleaned(attempt: Attempt | None) -> Attempt | None:
-        if not attempt:
-            return None
-        intent = attempt.intent
-        if intent:
-            intent = replace(intent, old_attempt=cleaned(intent.old_attempt))
-        return replace(attempt, record=_with_public_vars(attempt.record), intent=intent)
-
-    deployed = _with_public_vars(entry.deployed) if entry.deployed else None
-    return replace(entry, deployed=deployed, attempt=cleaned(entry.attempt))
-
-
-def _with_public_vars(record: Record) -> Record:
-    return replace(record, vars=without_secrets(record.vars))

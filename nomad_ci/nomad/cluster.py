@@ -35,7 +35,7 @@ class Conflict(Exception):
 
 
 class Overtaken(ClusterError):
-    """Nomad refused a job because someone else changed it first."""
+    """A write was refused because someone else changed the job, or its entry, first."""
 
 
 class NoVaultToken(ClusterError):

@@ -1,12 +1,15 @@
 """Where this run's commit stands among those that have been deployed."""
 
 import threading
+from collections.abc import Collection
 from functools import cached_property
 
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.ledger.formats import Header
 from nomad_ci.lock import diff
 from nomad_ci.plan.run import Run
+
+_MOST_COMMITS = 10_000
 
 
 class Ancestry:
@@ -64,6 +67,27 @@ class Ancestry:
         before = run.workspace.earlier(self._header.commit, run.head)
         return {item.job.key for item in diff.diff(before.lock, run.head.lock) if item.job.env == run.env}
 
+    def as_of(self, seconds: int, known: Collection[str]) -> str | None:
+        """The commit that our branch was at then: its newest that is older, or was `known` by then.
+
+        A plan goes by its base, since the change under review has yet to be merged. None if git cannot tell.
+        """
+        tip = self._ours
+        if self._run.base and not self._fetches:
+            tip = self._run.base.tree.commit or tip
+        with self._guard:
+            found = self._newest_before(tip, seconds, known)
+            if not found and self._repository.is_shallow():
+                self._repository.fetch_history(tip)
+                found = self._newest_before(tip, seconds, known)
+            return found
+
+    def _newest_before(self, tip: str, seconds: int, known: Collection[str]) -> str | None:
+        for commit, committed_at in self._repository.commit_times(tip, _MOST_COMMITS):
+            if commit in known or committed_at < seconds:
+                return commit
+        return None
+
     @property
     def going_back_from(self) -> str:
         """The latest commit that was deployed in full, if ours is behind it."""
@@ -78,7 +102,10 @@ class Ancestry:
 
     def is_superseded(self, entry: Entry | None) -> bool:
         """Whether it is to be left alone, since an older commit never undoes a newer one unless it is told to."""
-        return not self._run.options.allow_rollback and self.is_ahead(entry)
+        options = self._run.options
+        return not options.allow_rollback and not options.vars_only and self.is_ahead(entry)
 
     def is_going_back(self, entry: Entry | None) -> bool:
+        if self._run.options.vars_only:
+            return False
         return bool(self.going_back_from) or self.is_ahead(entry)

@@ -4,19 +4,20 @@ import contextlib
 import threading
 from dataclasses import dataclass, replace
 
-from msgspec import structs
-
+from nomad_ci.core.address import Address
 from nomad_ci.core.once import computed_once
 from nomad_ci.core.problems import Failure
+from nomad_ci.ledger import format_2
 from nomad_ci.ledger.entry import Entries, Entry, Record, Release, SpecDigest
-from nomad_ci.ledger.supplied import ENV_PREFIX, from_environment
+from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock import diff
+from nomad_ci.lock.model import Job
+from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.nomad import edits
 from nomad_ci.plan.inventory import Inventory, take_inventory
 from nomad_ci.plan.run import Run
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.target import JobTarget, make_target
-from nomad_ci.secrecy import is_secret_variable
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,14 @@ class Baseline:
 
     def earlier(self, new: Rendered, entry: Entry | None, *, is_reverted: bool = False) -> Earlier | None:
         """The version in the ledger, if git has it, and otherwise the base's. A revert has undone the last attempt."""
-        if entry:
-            entry = self._before_this_run(entry)
+        if entry and not entry.is_known and entry.address not in self._recorded:
+            entry = None
         at_base = self.base.targets.get(new.target.address) if self.base else None
         if not entry:
             return Earlier(Rendered(at_base, new.binary, new.supplied), False, is_base=True) if at_base else None
         record = entry.latest
         if entry.attempt and entry.deployed and is_reverted:
-            record, entry = entry.deployed, structs.replace(entry, vars=entry.deployed.vars)
+            record = entry.deployed
         old = self._as_deployed(entry, record, at_base)
         if not old:
             return None
@@ -94,39 +95,54 @@ class Baseline:
             return ()
         return diff.changed_inputs(earlier.rendered.target.inputs, new.target.inputs)
 
-    def _before_this_run(self, entry: Entry) -> Entry | None:
-        """The plan has already given the entry this run's --var values, and its jobspec's new path."""
-        if recorded := self._recorded.get(entry.address):
-            return structs.replace(entry, jobspec=recorded.jobspec, instance=recorded.instance, vars=recorded.vars)
-        return structs.replace(entry, vars={}) if entry.is_known else None
-
     def _as_deployed(self, entry: Entry, record: Record, at_base: JobTarget | None) -> JobTarget | None:
-        if at_base and (at_base.fingerprint == record.fingerprint or at_base.snapshot.tree.commit == record.commit):
+        if at_base and at_base.fingerprint == record.fingerprint:
+            return at_base
+        if at_base and (at_base.release.commit, at_base.release.vars) == (record.commit, record.release.vars):
             return at_base
         with contextlib.suppress(Failure):
             if record.commit:
-                return self.target_of(Release(record.commit, entry.vars), entry) or at_base
+                return self.target_of(record.release, self._recorded.get(entry.address, entry)) or at_base
         return at_base
 
     def target_of(self, release: Release, entry: Entry) -> JobTarget | None:
         """An entry's job as a release has it. None if the commit cannot be fetched, or does not have the job."""
+        found = self.job_at(release.commit, entry.address, entry.key)
+        if not found:
+            return None
+        environment = {**self._runtime.environment, **format_2.whole(release.environment, self._runtime.environment)}
+        runtime = replace(self._runtime, region=entry.region, namespace=entry.namespace, environment=environment)
+        return make_target(*found, runtime, entry, {**entry.latest.kept_vars, **release.vars})
+
+    def job_at(self, commit: str, address: Address, key: str) -> tuple[Snapshot, Job] | None:
+        """A job as a commit has it, wherever its jobspec was then."""
         run = self._run
         with self._history:
-            if release.commit not in self._obtained:
-                self._obtained[release.commit] = run.workspace.repository.obtain(release.commit)
-            if not self._obtained[release.commit]:
+            if commit not in self._obtained:
+                self._obtained[commit] = run.workspace.repository.obtain(commit)
+            if not self._obtained[commit]:
                 return None
-            snapshot = run.workspace.earlier(release.commit, run.head)
-            namesakes = [job for job in snapshot.lock.jobs if (job.env, job.id) == (run.env, entry.id)]
-            jobs = [job for job in namesakes if job.namespace in (None, entry.namespace)]
-            if not jobs:
-                return None
-            job = min(jobs, key=lambda job: job.key != entry.key)
-            environment = {**self._runtime.environment, **from_environment(release.vars)}
-            runtime = replace(self._runtime, region=entry.region, namespace=entry.namespace, environment=environment)
-            # A secret that the first release stored is in the entry alone.
-            stored_secrets = {name: text for name, text in entry.vars.items() if is_secret_variable(name, text)}
-            return make_target(snapshot, job, runtime, structs.replace(entry, vars={**stored_secrets, **release.vars}))
+            snapshot = run.workspace.earlier(commit, run.head)
+        namesakes = [job for job in snapshot.lock.jobs if (job.env, job.id) == (run.env, address.id)]
+        jobs = [job for job in namesakes if job.namespace in (None, address.namespace)]
+        if not jobs:
+            return None
+        return snapshot, min(jobs, key=lambda job: job.key != key)
+
+    def is_unchanged_since(self, commit: str, new: Rendered, entry: Entry | None) -> bool:
+        """Whether a commit would render the job just the same, given the same values. False if that cannot be told."""
+        target = new.target
+        if commit == target.snapshot.tree.commit:
+            return True
+        found = self.job_at(commit, target.address, target.key)
+        if not found:
+            return False
+        runtime = replace(self._run.runtime, region=target.address.region, namespace=target.address.namespace)
+        try:
+            old = Rendered(make_target(*found, runtime, entry, target.values), new.binary, new.supplied)
+        except Failure:
+            return False
+        return Earlier(old, is_deployed=False, is_base=False).seems_same_as(new)
 
     def _without_later_values(self, old: JobTarget, entry: Entry, record: Record) -> JobTarget:
         """The ledger has only a digest of a public NOMAD_VAR_*. Where that has changed, the old value is unknown."""
@@ -134,7 +150,7 @@ class Baseline:
         if not later or not record.inputs:
             return old
         environment = {name: text for name, text in self._runtime.environment.items() if name not in later}
-        return make_target(old.snapshot, old.job, replace(self._runtime, environment=environment), entry)
+        return make_target(old.snapshot, old.job, replace(self._runtime, environment=environment), entry, old.values)
 
 
 def _has_changed(name: str, target: JobTarget, record: Record) -> bool:

@@ -1,10 +1,11 @@
 """What a change that does not succeed does to those that depend on it, and the words for that. Pure."""
 
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from nomad_ci.core.problems import Problem, some_of, warning
 from nomad_ci.ledger.entry import Entry
-from nomad_ci.plan.model import Blocker, Change, Outcome, Reason
+from nomad_ci.plan.model import Action, Blocker, Change, Outcome, Reason
 from nomad_ci.plan.run import Run
 
 Facts = TypeVar("Facts")
@@ -21,17 +22,33 @@ _STATES: dict[Reason, str] = {
 def left_by(change: Change[Any], outcome: Outcome, entry: Entry | None) -> Blocker | None:
     names = (change.name,)
     has_failed_earlier = outcome.result == "held" and entry is not None and entry.has_failed
+    refused_values = _refused_values(change, entry)
     if outcome.has_errors or has_failed_earlier:
-        return Blocker("failed", names, change.address.id if change.address.kind == "namespace" else "")
+        return Blocker("failed", names, change.address.id if change.address.kind == "namespace" else "", refused_values)
     if outcome.result == "awaiting_promotion":
         return Blocker("awaits_promotion", names)
-    if outcome.result == "held" and change.decision.holds_dependents:
-        return Blocker("held", names)
+    if change.decision.is_rolled_back or (outcome.result == "held" and change.decision.holds_dependents):
+        return Blocker("held", names, refused_values=refused_values)
     return None
 
 
+def _refused_values(change: Change[Any], entry: Entry | None) -> bool:
+    """Whether the change had new --var values, and its entry neither has nor awaits them."""
+    if any(problem.code == "not-proved" for problem in change.decision.problems):
+        return True
+    if not change.has_new_values or change.decision.keeps_values:
+        return False
+    return not entry or change.job.values not in (entry.vars, entry.latest.vars)
+
+
 def worst(blockers: list[Blocker | None]) -> Blocker | None:
-    return max(filter(None, blockers), key=lambda blocker: (blocker.is_failure, blocker.namespace), default=None)
+    def weight(blocker: Blocker) -> tuple[bool, str]:
+        return blocker.is_failure, blocker.namespace
+
+    present = list(filter(None, blockers))
+    if not present:
+        return None
+    return replace(max(present, key=weight), refused_values=any(blocker.refused_values for blocker in present))
 
 
 def behind(change: Change[Facts], blocker: Blocker | None, run: Run) -> Change[Facts]:
@@ -42,7 +59,10 @@ def behind(change: Change[Facts], blocker: Blocker | None, run: Run) -> Change[F
         message = f"the stop is held, because {_listed(blocker)} failed and --fail-fast is on"
         return change.instead("hold", warning("held", message, _how_to_go_on(run)))
     if change.action == "submit" or _follows_from(blocker, change):
-        return change.instead("block" if blocker.is_failure else "hold", _problem(blocker, change.noun, run))
+        action: Action = "block" if blocker.is_failure else "hold"
+        return change.instead(action, _problem(blocker, change.noun, run), keeps_values=not blocker.refused_values)
+    if blocker.refused_values and change.decision.keeps_values:
+        return change.instead(change.action, *change.decision.problems)
     return change
 
 

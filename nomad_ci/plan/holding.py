@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from nomad_ci.core.hints import Commands
-from nomad_ci.core.problems import Problem, warning
+from nomad_ci.core.problems import Problem, cut_short, warning
+from nomad_ci.ledger.entry import Release
 from nomad_ci.ledger.holds import HoldList, Pause, Pin
 from nomad_ci.plan.inventory import Inventory
 from nomad_ci.plan.model import Change
@@ -15,7 +16,7 @@ Facts = TypeVar("Facts")
 def unless_paused(change: Change[Facts], holds: HoldList, inventory: Inventory) -> Change[Facts]:
     pause = holds.pause_of(change.address, change.target.key)
     if pause and _is_held_by(pause, change, inventory):
-        return change.instead("hold", paused(pause, change.commands, change.noun))
+        return change.instead("hold", paused(pause, change.commands, change.noun), keeps_values=True)
     is_new = not change.entry or not change.entry.is_known
     if not is_new or change.action != "submit":
         return change
@@ -31,7 +32,7 @@ def unless_paused(change: Change[Facts], holds: HoldList, inventory: Inventory) 
                 f"the {change.noun} is held: it may be `{old}` under a new name, and that was {describe_pause(pause)}"
             )
             hint = f"To go on, run {change.commands._replace(job=old).line('resume')}."
-            return change.instead("hold", warning("paused", message, hint))
+            return change.instead("hold", warning("paused", message, hint), keeps_values=True)
     return change
 
 
@@ -65,9 +66,13 @@ def as_shown(pause: Pause | None) -> dict[str, str] | None:
     return {"actor": pause.actor, "time": moment(pause.time), "reason": pause.reason}
 
 
+def describe_release(release: Release) -> str:
+    return " ".join([release.commit[:7], *(f"`{name}={cut_short(text)}`" for name, text in release.vars.items())])
+
+
 def describe_pin(pin: Pin) -> str:
     verb = "rolled back from" if pin.to else "rejected at"
-    return f"{verb} {pin.commit[:7]} by {pin.actor} at {moment(pin.time)}"
+    return f"{verb} {describe_release(pin.release)} by {pin.actor} at {moment(pin.time)}"
 
 
 def notes(holds: HoldList, env: str) -> list[str]:

@@ -9,7 +9,7 @@ from nomad_ci.config.settings import JobOptions
 from nomad_ci.core.address import Address
 from nomad_ci.core.hints import Commands
 from nomad_ci.core.problems import Failure
-from nomad_ci.ledger.entry import Entries, Entry
+from nomad_ci.ledger.entry import Entries, Entry, Registration
 from nomad_ci.lock import consistency
 from nomad_ci.lock.model import Unreadable
 from nomad_ci.lock.snapshot import Snapshot
@@ -27,6 +27,7 @@ class Inventory:
     targets: Mapping[Address, JobTarget]
     unreadable: Mapping[str, Unreadable]
     resources: ResourceTargets
+    predecessors: Mapping[Address, Entry]  # for a renamed job, the entry whose --var values it takes along
 
     @cached_property
     def by_key(self) -> dict[str, JobTarget]:
@@ -35,6 +36,10 @@ class Inventory:
     @cached_property
     def _keys_by_name(self) -> dict[str, list[str]]:
         return consistency.keys_by_name(self.snapshot.lock, self.env)
+
+    @property
+    def keys(self) -> dict[Address, str]:
+        return {address: target.key for address, target in self.targets.items()}
 
     def address_of(self, key: str) -> Address:
         if key in self.by_key:
@@ -103,27 +108,59 @@ class Inventory:
         return [key for key in keys if key != target.key]
 
 
-def take_inventory(snapshot: Snapshot, env: str, runtime: Runtime, entries: Entries) -> Inventory:
-    jobs = [entry for entry in entries.values() if not entry.address.is_resource]
-    last_with_key = {entry.key: entry for entry in sorted(jobs, key=_creation)}
+def take_inventory(
+    snapshot: Snapshot,
+    env: str,
+    runtime: Runtime,
+    entries: Entries,
+    promoted: Mapping[str, Mapping[str, str]] | None = None,
+) -> Inventory:
+    """`promoted` has the --var values that come from another environment, by key."""
+    jobs = [job for job in snapshot.lock.jobs if job.env == env]
+    expected = {
+        job.key: Address(runtime.region_for(job.region), job.namespace or runtime.namespace, job.id) for job in jobs
+    }
+    in_use = set(expected.values())
+    last_with_key, former = {}, defaultdict[str, list[Entry]](list)
+    for entry in sorted((entry for entry in entries.values() if not entry.address.is_resource), key=_creation):
+        last_with_key[entry.key] = entry
+        if entry.address not in in_use:
+            former[entry.key].append(entry)
     unreadable = {job.key: job for job in snapshot.lock.unreadable if job.env == env}
-    found = defaultdict[Address, list[JobTarget]](list)
-    for job in snapshot.lock.jobs:
-        if job.env != env:
-            continue
-        expected = Address(runtime.region_for(job.region), job.namespace or runtime.namespace, job.id)
+    found, predecessors = defaultdict[Address, list[JobTarget]](list), {}
+    for job in jobs:
+        own = entries.get(expected[job.key])
+        holder = _holder_of_values(own, former[job.key])
+        inherited, taken = holder.vars if holder else {}, (promoted or {}).get(job.key)
         try:
-            target = make_target(snapshot, job, runtime, entries.get(expected) or last_with_key.get(job.key))
-            found[target.address].append(target)
+            target = make_target(snapshot, job, runtime, own or last_with_key.get(job.key), inherited, taken)
         except Failure as error:
             unreadable[job.key] = Unreadable(env, job.jobspec, job.id, error.problems, job, job.instance)
+            continue
+        found[target.address].append(target)
+        if holder and holder.address != target.address:
+            predecessors[target.address] = holder
     targets = {}
     for address, sharing in found.items():
         if len(sharing) == 1:
             targets[address] = sharing[0]
         else:
             unreadable |= _duplicates(sharing)
-    return Inventory(snapshot, env, targets, unreadable, take_resources(snapshot, env, runtime, entries))
+    return Inventory(snapshot, env, targets, unreadable, take_resources(snapshot, env, runtime, entries), predecessors)
+
+
+def _holder_of_values(own: Entry | None, former: list[Entry]) -> Entry | None:
+    """The entry with a job's latest --var values: its own, or one that it had under another ID or namespace."""
+    if own and own.waiting:
+        return own
+
+    def recency(entry: Entry) -> tuple[bool, bool, int, int]:
+        record, is_newly_given = entry.standing, entry.state == "pending" and entry.waiting is not None
+        has_only_failed = entry.has_failed and not entry.deployed and not record.is_one_shot
+        registration = record.registration or Registration()
+        return is_newly_given, entry.is_known and not has_only_failed, registration.time, registration.index
+
+    return max(filter(None, [own, *former]), key=recency, default=None)
 
 
 def _creation(entry: Entry) -> int:

@@ -78,7 +78,7 @@ def reconcile(
         if change := plan.changes.get(node):
             blocker = inherited or own or free_its_ports(change)
             own = carry_out(change, blocker)
-        if inherited and inherited.is_failure:
+        if inherited and (inherited.is_failure or inherited.refused_values):
             blocker_for_dependents[node] = inherited
         else:
             blocker_for_dependents[node] = own or inherited

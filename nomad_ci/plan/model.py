@@ -10,14 +10,16 @@ from nomad_ci.core import links
 from nomad_ci.core.address import NOUNS, Address, key_of
 from nomad_ci.core.hints import Commands
 from nomad_ci.core.problems import Problem
-from nomad_ci.core.results import Delta, Effect, FieldDiff, JobReport, Result, TextDiff
+from nomad_ci.core.results import Delta, Effect, FieldDiff, JobReport, Result, TextDiff, ValueChange
 from nomad_ci.ledger.entry import Entries, Entry, Record
 from nomad_ci.ledger.formats import Header
-from nomad_ci.ledger.owner import Claim
+from nomad_ci.ledger.holds import HoldList
+from nomad_ci.ledger.owner import Claim, Owner
 from nomad_ci.nomad.health import Evidence
 from nomad_ci.plan.inventory import Inventory
 from nomad_ci.plan.run import Run
 from nomad_ci.render.rendered import Rendered
+from nomad_ci.render.target import JobTarget
 
 Action = Literal[
     "nothing",
@@ -91,6 +93,7 @@ class Decision:
     problems: tuple[Problem, ...] = ()
     holds_dependents: bool = True  # if it is held; they may be able to do with it as it is
     takes_claim: bool = False  # though it is held
+    keeps_values: bool = False  # though it is held or blocked, its --var values wait with it
 
     # For a job.
     registers: bool = False
@@ -98,6 +101,8 @@ class Decision:
     launches: bool = False
     is_new_spec: bool = False
     purges: bool = False
+    is_rolled_back: bool = False  # so git's version of it is held
+    ends_pin: bool = False
 
     # For a resource.
     settings: tuple[str, ...] = ()  # those that a write would change
@@ -120,12 +125,24 @@ class Change(Generic[Facts]):
     because: tuple[str, ...] = ()
     fingerprint: str = ""  # of the version that its row is about
     wanted: Record = field(default_factory=Record)
+    values: tuple[ValueChange, ...] = ()
     claim: Claim | None = None  # as it was read; a write that rests on it fails if it has moved on
     warnings: tuple[Problem, ...] = ()  # should it go ahead
 
     @property
     def address(self) -> Address:
         return self.target.address
+
+    @property
+    def job(self) -> JobTarget:
+        """The target of a change to a job that HEAD has."""
+        assert isinstance(self.target, JobTarget)
+        return self.target
+
+    @property
+    def has_new_values(self) -> bool:
+        """Whether this run gives, drops or promotes one of a job's --var values."""
+        return isinstance(self.target, JobTarget) and self.target.has_new_values
 
     @property
     def action(self) -> Action:
@@ -144,9 +161,10 @@ class Change(Generic[Facts]):
     def waits(self) -> bool:
         return self.action in _WAITING_RESULTS
 
-    def instead(self, action: Action, *problems: Problem) -> Self:
+    def instead(self, action: Action, *problems: Problem, keeps_values: bool = False) -> Self:
         """The same change with another action, such as a hold."""
-        decision = Decision(action, problems, settings=self.decision.settings, is_shared=self.decision.is_shared)
+        settings, is_shared = self.decision.settings, self.decision.is_shared
+        decision = Decision(action, problems, keeps_values=keeps_values, settings=settings, is_shared=is_shared)
         return replace(self, decision=decision)
 
     def with_warnings(self, *warnings: Problem) -> Self:
@@ -194,6 +212,7 @@ class Blocker:
     reason: Reason
     names: tuple[str, ...]
     namespace: str = ""  # where it is a namespace that could not be made
+    refused_values: bool = False  # so those that were given to its dependents must not go out without them
 
     @property
     def is_failure(self) -> bool:
@@ -206,6 +225,7 @@ class Adoptee:
 
     entry: Entry
     claim: Claim
+    former_ledger: tuple[str, Owner] | None = None  # the namespace and owner of the one that its entry comes from
 
 
 @dataclass(frozen=True)
@@ -213,10 +233,11 @@ class LedgerUpdates:
     """What a deploy writes to the ledger before it touches any job, in this order."""
 
     settled: tuple[Entry, ...] = ()  # attempts that were cut short, as they turned out
+    holds: HoldList = field(default_factory=HoldList)  # those that come along with adopted jobs
     adoptees: tuple[Adoptee, ...] = ()
     resources: tuple[Entry, ...] = ()  # those that a first deploy takes from its base
     header: Header = field(default_factory=Header)
-    settings: tuple[Entry, ...] = ()  # --var values and stop options, which hold even if their job is not deployed
+    settings: tuple[Entry, ...] = ()  # paths and stop options, which hold even if their job is not deployed
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """Holding what a deploy is about to do against the plans that people saw."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from nomad_ci.core.problems import Failure, Problem, warning
+from nomad_ci.ledger.supplied import has_same_names
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.plan import saved
 from nomad_ci.plan.jobs import drift
@@ -16,8 +17,6 @@ from nomad_ci.plan.world import ClusterWorld
 from nomad_ci.render.target import JobTarget
 
 Facts = TypeVar("Facts")
-
-_NOT_SHOWN = "it is not in the plan"
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class Review:
     is_binding: bool
 
     def checked(self, world: ClusterWorld, change: Change[Facts]) -> Change[Facts]:
+        if self.is_binding and change.decision.keeps_values and not self._shows_values(world, change):
+            return change.instead(change.action, *change.decision.problems)  # or a later deploy would ship them
         if change.action not in ("submit", "stop") or _is_rotation_alone(change):
             return change
         try:
@@ -45,18 +46,35 @@ class Review:
             return change.instead("hold", problem)
         return change.with_warnings(replace(problem, severity="warning"))
 
-    def _difference(self, world: ClusterWorld, change: Change[Any]) -> Problem | None:
-        actual, reasons = saved.step_for(change), []
+    def _shows_values(self, world: ClusterWorld, change: Change[Any]) -> bool:
+        if not change.has_new_values:
+            return True
+        actual = saved.step_for(world, change)
+        try:
+            return any(step and _has_same_values(change, actual, step) for step in self._steps(world, change))
+        except Failure:
+            return False
+
+    def _steps(self, world: ClusterWorld, change: Change[Any]) -> Iterator[Step | None]:
+        """None stands for a plan that does not have the job or resource."""
         plans = self.plans(self._since(world, change))
-        for step in saved.with_combined(plan.by_job.get((actual.id, actual.jobspec)) for plan in plans):
-            reason = _unlike(world, change, actual, step) if step else _NOT_SHOWN
-            if not reason:
-                return None
-            reasons.append(reason)
-        if not reasons and not self.is_binding:
+        return saved.with_combined(plan.by_job.get((change.address.id, change.target.key)) for plan in plans)
+
+    def _difference(self, world: ClusterWorld, change: Change[Any]) -> Problem | None:
+        actual, reasons, has_plan = saved.step_for(world, change), [], False
+        for step in self._steps(world, change):
+            has_plan = True
+            if step:
+                reason = _unlike(world, change, actual, step)
+                if not reason:
+                    return None
+                reasons.append(reason)
+        if not has_plan and not self.is_binding:
             return None
-        # The newest plan that had the job at all says the most.
-        reason = min(reasons, key=lambda text: text == _NOT_SHOWN, default="no plan for it could be found and read")
+        if reasons:
+            reason = reasons[0]  # the newest plan that had it at all says the most
+        else:
+            reason = "it is not in the plan" if has_plan else "no plan for it could be found and read"
         if not self.is_binding:
             hint = "To hold such changes, set the Action's `require-reviewed-plan`."
             return warning("not-reviewed", f"this is not what was reviewed: {reason}", hint)
@@ -75,11 +93,13 @@ class Review:
 
 def _unlike(world: ClusterWorld, change: Change[Any], actual: Step, step: Step) -> str | None:
     """How a change differs from a step that a plan has for it, if it does."""
+    if step.region not in ("", actual.region) or step.namespace not in ("", actual.namespace):
+        return "the plan had it in another namespace or region"
     if isinstance(change.target, JobTarget):
         return _job_unlike(world, change, change.target, actual, step)
     if isinstance(change.facts, ResourceFacts):
         return _resource_unlike(actual, step)
-    return None if step == actual else "the plan did not stop it in this way"
+    return None if step.action == "stop" and step.purges == actual.purges else "the plan did not stop it in this way"
 
 
 def _resource_unlike(actual: Step, step: Step) -> str | None:
@@ -95,13 +115,12 @@ def _resource_unlike(actual: Step, step: Step) -> str | None:
 def _job_unlike(
     world: ClusterWorld, change: Change[JobFacts], target: JobTarget, actual: Step, step: Step
 ) -> str | None:
-    entry = change.entry
-    inputs, before = actual.inputs, saved.last_fingerprint(entry)
-    if step.inputs != inputs and entry and entry.vars and change.wanted.vars == entry.latest.vars:
-        inputs, before = saved.without_vars(target, entry)  # as a plan without the cluster has them
-    if step.inputs != inputs or not step.environment.items() <= actual.environment.items():
+    has_same_inputs = step.inputs in (actual.inputs, saved.committed_digest(target.inputs, target))
+    if not has_same_inputs or not step.environment.items() <= actual.environment.items():
         return "its files or variables have changed since the plan"
-    if before not in step.before and not _has_same_files(change):
+    if not _has_same_values(change, actual, step):
+        return "its `--var` values are not those of the plan"
+    if set(actual.before).isdisjoint(step.before) and not _has_same_files(change):
         return "another version of it has been deployed since the plan"
     if actual.edited_index and not _shows_the_live_edits(world, change, target, step):
         return "it has been edited in the cluster since the plan"
@@ -110,16 +129,25 @@ def _job_unlike(
     return None
 
 
+def _has_same_values(change: Change[Any], actual: Step, step: Step) -> bool:
+    """Whether it makes the plan's changes to values, and no others. What was deployed meanwhile is neither's."""
+    if not step.release:  # 0.2.0 kept them only in a digest
+        return not actual.values or step.inputs == saved.committed_digest(change.job.inputs, change.job)
+    wanted = change.job.release.vars
+    return actual.values <= step.values and all(wanted.get(name) == new for name, _, new in step.values)
+
+
 def _has_same_files(change: Change[Any]) -> bool:
     return change.entry is not None and change.entry.latest.fingerprint == change.fingerprint
 
 
 def _has_new_secrets(change: Change[Any]) -> bool:
-    """Whether secrets could be all that makes a job a new spec. No plan can show those."""
+    """Whether new values of the secrets that it had could be all that makes it a new spec. No plan can show those."""
     decision, entry = change.decision, change.entry
     if not entry or not entry.is_known or decision.restamps or decision.launches:
         return False
-    return change.wanted.supplied != entry.latest.supplied
+    wanted, had = change.wanted.supplied, entry.latest.supplied
+    return wanted != had and has_same_names(wanted, had)
 
 
 def _is_rotation_alone(change: Change[Any]) -> bool:

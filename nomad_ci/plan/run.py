@@ -9,6 +9,7 @@ from nomad_ci.ledger.owner import Actor
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.plan.origin import Origin
+from nomad_ci.plan.source import Source
 from nomad_ci.render.runtime import Runtime
 
 
@@ -26,6 +27,7 @@ class Run:
     binary: Binary
     named: Collection[str] = ()
     actor: Actor = field(default_factory=Actor)
+    source: Source | None = None  # for --from
 
     @property
     def commands(self) -> Commands:
@@ -44,4 +46,4 @@ class Run:
         """Whether it wants something besides its commit, which a deploy of a later commit will not have done."""
         options = self.options
         switches = (options.retry, options.repair, options.adopt, options.allow_removals)
-        return any((self.named, self.runtime.overrides, *switches))
+        return any((self.named, self.runtime.overrides, self.source, *switches))

@@ -16,6 +16,8 @@ def shortfalls(world: World, plan: Plan, results: Mapping[Address, Result]) -> I
     covered = [address for address, target in targets.items() if world.run.covers(target.key)]
     for node in sorted({*covered, *results}, key=lambda node: (node.is_resource, node)):
         why = _shortfall(results.get(node), entries.get(node))
+        if not why and results.get(node) == "deployed" and plan.changes[node].decision.is_rolled_back:
+            why = "was rolled back"
         if not why:
             continue
         message = f"the {NOUNS[node.kind]} is not deployed as this commit has it: it {why}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nomad_ci.config.settings import JobOptions
-from nomad_ci.core.address import Address
+from nomad_ci.core.address import DEFAULT_NAMESPACE, Address
 from nomad_ci.core.hints import nomad_command
 from nomad_ci.core.problems import Failure, Problem, count_of, some_of, warning
 from nomad_ci.ledger import claims
@@ -21,10 +21,11 @@ from nomad_ci.plan import holding
 from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.baseline import Baseline
 from nomad_ci.plan.inventory import Inventory
-from nomad_ci.plan.jobs import decide, drift, dry_run, live_edits, matching, recovery
+from nomad_ci.plan.jobs import decide, drift, dry_run, inheritance, live_edits, matching, recovery
 from nomad_ci.plan.jobs.adoption import Adopter, Adoption, assumed_adoption
 from nomad_ci.plan.jobs.decide import JobFacts, LiveState
 from nomad_ci.plan.jobs.dry_run import Trial
+from nomad_ci.plan.jobs.inheritance import Inheritance
 from nomad_ci.plan.model import Change
 from nomad_ci.plan.resources.decide import ResourceFacts
 from nomad_ci.plan.resources.targets import assumed_entries
@@ -76,8 +77,20 @@ class World(ABC):
         """The entries whose last attempt was cut short, as it turned out."""
         return []
 
+    def as_it_ended(self, entry: Entry) -> Entry:
+        """An entry whose rollout was left under way, as that has turned out."""
+        return entry
+
+    def inherit(self, inventory: Inventory) -> Inheritance:
+        """What --adopt takes over from other ledgers. From here on, `holds` has what comes with it."""
+        return Inheritance()
+
     @abstractmethod
-    def adoption(self, inventory: Inventory) -> Adoption: ...
+    def adoption(self, inventory: Inventory, entries: Entries) -> Adoption: ...
+
+    def place_of(self, address: Address) -> tuple[str, str]:
+        """Its region and namespace, each empty where a deploy may well have another."""
+        return "", "" if address.namespace == DEFAULT_NAMESPACE else address.namespace
 
     def claim(self, job: Address) -> Claim:
         return Claim(job)
@@ -149,7 +162,7 @@ class OfflineWorld(World):
     def notes(self) -> list[str]:
         return [_OFFLINE_NOTE]
 
-    def adoption(self, inventory: Inventory) -> Adoption:
+    def adoption(self, inventory: Inventory, entries: Entries) -> Adoption:
         return assumed_adoption(self.run, self.baseline.base)
 
     def live_state(self, rendered: Rendered, facts: JobFacts) -> LiveState | None:
@@ -188,8 +201,20 @@ class ClusterWorld(World):
         in_doubt = [entry for entry in everything if entry.is_in_doubt and not self.cluster.outage_of(entry.region)]
         return [recovery.settle(self.cluster, entry, everything) for entry in in_doubt]
 
-    def adoption(self, inventory: Inventory) -> Adoption:
-        return Adopter(self.run, self.ledger, inventory).adopt()
+    def as_it_ended(self, entry: Entry) -> Entry:
+        return entry if self.cluster.outage_of(entry.region) else recovery.as_it_ended(self.cluster, entry)
+
+    def inherit(self, inventory: Inventory) -> Inheritance:
+        found, holds = inheritance.find(self.run, self.ledger, inventory), self.ledger.holds
+        holds.current = holds.current.with_all(found.holds)
+        holds.follow(inventory.keys)
+        return found
+
+    def adoption(self, inventory: Inventory, entries: Entries) -> Adoption:
+        return Adopter(self.run, self.ledger, inventory, entries).adopt()
+
+    def place_of(self, address: Address) -> tuple[str, str]:
+        return address.region, address.namespace
 
     def claim(self, job: Address) -> Claim:
         self._require_region(job)

@@ -2,13 +2,17 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from nomad_ci.core import disk, globs
 from nomad_ci.core.address import DEFAULT_NAMESPACE, DEFAULT_REGION
+from nomad_ci.core.problems import failure
 from nomad_ci.git.tree import Tree
-from nomad_ci.lock.model import Job
+from nomad_ci.lock.model import Job, Unreadable
+
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # Python gives each byte that is not UTF-8 as a surrogate
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Override:
     name: str
     value: str | None
 
-    def is_for(self, job: Job) -> bool:
+    def is_for(self, job: Job | Unreadable) -> bool:
         return self.job in (None, job.id, job.jobspec, job.key)
 
     def applies_to(self, job: Job) -> bool:
@@ -46,11 +50,23 @@ class Runtime:
     def gives_values_to(self, job: Job) -> bool:
         return any(override.applies_to(job) for override in self.overrides)
 
+    def names_given_to(self, job: Job) -> set[str]:
+        """Those of its --var and --drop-var flags."""
+        return {override.name for override in self.overrides if override.applies_to(job)}
+
     def region_for(self, named: str | None) -> str:
         """To Nomad, a job's `global` means the region of the agent that it is sent to."""
         if named == DEFAULT_REGION and self.agents_region:
             return self.agents_region()
         return named or self.region
+
+
+def require_text(value: str, what: str) -> None:
+    """Refuses a value that could not be stored or shown."""
+    if _NOT_TEXT.search(value):
+        raise failure(
+            "encoding", f"{what} is not UTF-8 text", "Check the encoding of the shell or file that it is from."
+        )
 
 
 def private_files(tree: Tree, job: Job) -> dict[str, bytes]:

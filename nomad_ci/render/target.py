@@ -13,12 +13,12 @@ from nomad_ci.core.digests import digest
 from nomad_ci.core.once import computed_once
 from nomad_ci.core.problems import Failure, failure
 from nomad_ci.core.results import JobReport
-from nomad_ci.ledger.entry import Entry, Given
+from nomad_ci.ledger.entry import Entry, Given, Release
 from nomad_ci.ledger.supplied import ALL_FILES, ALL_SECRETS, ENV_PREFIX
 from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
 from nomad_ci.lock.supplied import Supplied
-from nomad_ci.render.runtime import Runtime, private_files
+from nomad_ci.render.runtime import Runtime, private_files, require_text
 from nomad_ci.secrecy import is_secret_variable
 
 if TYPE_CHECKING:
@@ -38,7 +38,10 @@ class JobTarget:
     environment: Mapping[str, str]
     private_files: Mapping[str, bytes]
     absent: tuple[str, ...]  # run-time inputs that the last attempt had
-    secret_names: Collection[str] = ()  # of the overrides that are not to be stored
+    secret_names: Collection[str]  # of the overrides that are not to be stored
+    values: Mapping[str, str]  # all that the ledger is to keep, whether or not this commit declares them
+    has_new_values: bool  # this run gives, drops or promotes one
+    key_at_head: str = ""  # set only where the job is kept at the commit that it serves
 
     @property
     def jobspec(self) -> str:
@@ -50,7 +53,17 @@ class JobTarget:
 
     @property
     def key(self) -> str:
-        return self.job.key
+        return self.key_at_head or self.job.key
+
+    @property
+    def is_kept_at_its_commit(self) -> bool:
+        return bool(self.key_at_head)
+
+    @property
+    def release(self) -> Release:
+        """A working copy goes by the commit that it began from."""
+        tree = self.snapshot.tree
+        return Release(tree.commit or tree.repository.head or "", self.shown_overrides, self.public_environment)
 
     @computed_once
     def public_overrides(self) -> dict[str, str]:
@@ -139,10 +152,23 @@ class JobTarget:
         return JobReport(address.id, address.namespace, job.env, job.jobspec, job.files, instance=job.instance, url=url)
 
 
-def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | None) -> JobTarget:
+def make_target(
+    snapshot: Snapshot,
+    job: Job,
+    runtime: Runtime,
+    entry: Entry | None,
+    inherited: Mapping[str, str] | None = None,
+    promoted: Mapping[str, str] | None = None,
+) -> JobTarget:
+    """A job with the --var values that it has `inherited`, those `promoted` from elsewhere, and then this run's own."""
     options = snapshot.config.options(job.jobspec, job.env, job.instance)
     had = _still_expected(entry.latest.supplied, job, runtime) if entry else {}
-    overrides = _overrides(job, runtime, entry)
+    inherited = {
+        name: text for name, text in (inherited or {}).items() if not _is_given_again(job, runtime, name, text)
+    }
+    declared = {name: text for name, text in (promoted or {}).items() if name in job.variables}
+    values = _with_overrides(inherited | declared, job, runtime)
+    overrides = {name: text for name, text in values.items() if name in job.variables}
     environment = _environment(job, runtime, had)
     files = private_files(snapshot.tree, job)
     resolved = job
@@ -155,7 +181,25 @@ def make_target(snapshot: Snapshot, job: Job, runtime: Runtime, entry: Entry | N
     absent += _absent_secrets(takers, had, environment) + _absent_files(job, had, files)
     address = _address(resolved, runtime, entry)
     secret = _secret_names(job, runtime, overrides, had)
-    return JobTarget(snapshot, job, resolved, options, address, overrides, environment, files, tuple(absent), secret)
+    kept = {name: text for name, text in values.items() if name not in secret}
+    has_new_values = kept != {name: text for name, text in inherited.items() if name not in secret}
+    target = JobTarget(
+        snapshot,
+        job,
+        resolved,
+        options,
+        address,
+        overrides,
+        environment,
+        files,
+        tuple(absent),
+        secret,
+        kept,
+        has_new_values,
+    )
+    for name, text in target.public_environment.items():
+        require_text(text, f"`{ENV_PREFIX}{name}`")
+    return target
 
 
 def _still_expected(had: Mapping[str, Given], job: Job, runtime: Runtime) -> dict[str, Given]:
@@ -174,15 +218,14 @@ def _still_expected(had: Mapping[str, Given], job: Job, runtime: Runtime) -> dic
 
 def _is_given_again(job: Job, runtime: Runtime, name: str, stored: str) -> bool:
     """Whether a secret that the first release stored now comes as a NOMAD_VAR_*, and so need be kept no longer."""
-    is_the_same = job.variables[name].takes_environment and runtime.environment.get(name) == stored
+    is_the_same = (
+        name in job.variables and job.variables[name].takes_environment and runtime.environment.get(name) == stored
+    )
     return is_the_same and is_secret_variable(name, stored)
 
 
-def _overrides(job: Job, runtime: Runtime, entry: Entry | None) -> dict[str, str]:
-    values = {}
-    for name, value in entry.vars.items() if entry else ():
-        if name in job.variables and not _is_given_again(job, runtime, name, value):
-            values[name] = value
+def _with_overrides(stored: Mapping[str, str], job: Job, runtime: Runtime) -> dict[str, str]:
+    values = dict(stored)
     for override in runtime.overrides:
         if not override.applies_to(job):
             continue
@@ -195,7 +238,7 @@ def _overrides(job: Job, runtime: Runtime, entry: Entry | None) -> dict[str, str
 
 def _secret_names(job: Job, runtime: Runtime, overrides: Mapping[str, str], had: Mapping[str, Given]) -> set[str]:
     """Of this run's own --var values. One that was taken for a secret before stays one, whatever its name."""
-    given = {override.name for override in runtime.overrides if override.applies_to(job)} & overrides.keys()
+    given = runtime.names_given_to(job) & overrides.keys()
     return {
         name for name in given if is_secret_variable(name, overrides[name]) or name in _secret_overrides_in(had, job)
     }

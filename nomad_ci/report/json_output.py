@@ -19,6 +19,8 @@ def render(report: Report) -> str:
         "problems": [_problem(problem, {row.name for row in resources}) for problem in report.problems],
         "notes": list(report.notes),
     }
+    if report.project:
+        document["project"] = report.project
     return dumps(document)
 
 
@@ -59,6 +61,8 @@ def _findings(job: JobReport, report: Report) -> dict[str, Any]:
     data: dict[str, Any] = {}
     if job.change:
         data |= {"change": job.change, "because": job.because}
+    if job.change and not job.is_resource and report.kind not in ("diff", "lock"):
+        data["values"] = [change._asdict() for change in job.values]
     if report.kind == "plan":
         data["effect"] = job.effect._asdict() if job.effect else None
         data["fields"] = [change._asdict() for change in job.fields]
@@ -68,6 +72,7 @@ def _findings(job: JobReport, report: Report) -> dict[str, Any]:
         data |= {"result": job.result, "detail": job.detail}
     if job.standing:
         data |= job.standing._asdict() | {"drifted": [field._asdict() for field in job.standing.drifted]}
+        data["waiting"] = [change._asdict() for change in job.standing.waiting]
     if job.history is not None:
         data["history"] = job.history
     if job.attributes:

@@ -5,8 +5,18 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nomad_ci.core.address import NOUNS, display_name
-from nomad_ci.core.problems import Problem, count_of
-from nomad_ci.core.results import FAILURES, HIDDEN, UNPLACED, FieldDiff, JobReport, Report, Standing, TextDiff
+from nomad_ci.core.problems import Problem, count_of, cut_short
+from nomad_ci.core.results import (
+    FAILURES,
+    HIDDEN,
+    UNPLACED,
+    FieldDiff,
+    JobReport,
+    Report,
+    Standing,
+    TextDiff,
+    ValueChange,
+)
 
 _MOST_HARMFUL_FIRST = ("stop", "one-shot", "undone", "placement", "missing-volume", "preemption", "drift", "held")
 _EFFECT_WORDS = {
@@ -129,12 +139,24 @@ def names_envs(report: Report) -> bool:
 
 def outcome(job: JobReport) -> str:
     if job.effect:
-        return "; ".join([job.effect.summary, *_images(job)])
-    if job.detail and job.result in FAILURES:
-        return f"{_result_words(job)}; {job.detail}"
-    if job.detail:
-        return f"{_result_words(job)} ({job.detail})"
-    return _result_words(job)
+        summary = job.effect.summary
+    elif job.detail and job.result in FAILURES:
+        summary = f"{_result_words(job)}; {job.detail}"
+    elif job.detail:
+        summary = f"{_result_words(job)} ({job.detail})"
+    else:
+        summary = _result_words(job)
+    return "; ".join([summary, *map(_value_text, job.values), *_images(job)])
+
+
+def _value_text(change: ValueChange) -> str:
+    old, new = ("(git's)" if text is None else cut_short(text) or '""' for text in (change.old, change.new))
+    text = f"{change.name} {old} → {new}"
+    if change.source:
+        text += f", healthy in {change.source}"
+    if change.since:
+        text += f" since {change.since}"
+    return text
 
 
 def _images(job: JobReport) -> list[str]:
@@ -194,14 +216,15 @@ def status_row(job: JobReport) -> list[str]:
 
 
 def _last_tried(standing: Standing) -> str:
+    waiting = [f"{_value_text(change)} waits" for change in standing.waiting]
     if not standing.last_state:
-        return "never"
+        return ", ".join(["never", *waiting])
     words = [f"{(standing.commit or '')[:7]} {_STATE_WORDS.get(standing.last_state, standing.last_state)}".strip()]
     if standing.pending:
         words.append("behind")
     if standing.paused:
         words.append("paused")
-    return ", ".join(words)
+    return ", ".join([*words, *waiting])
 
 
 def drift_lines(job: JobReport) -> list[str]:
@@ -224,4 +247,4 @@ def history_rows(job: JobReport) -> list[list[str]]:
 
 
 def _assignments(variables: Mapping[str, str]) -> list[str]:
-    return [f"{name}={value}" for name, value in variables.items()]
+    return [f"{name}={cut_short(value)}" for name, value in variables.items()]

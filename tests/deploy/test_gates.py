@@ -51,7 +51,7 @@ def test_an_old_plan_does_not_undo_what_was_deployed_since(site, saved):
     assert site.deploy("--var", "tag=3", "--plan", saved, code=1).results == {"cron": "held"}
     site.deploy("--var", "tag=hotfix")
     run = site.deploy("--var", "tag=2", "--plan", saved, code=1)
-    assert "another version of it has been deployed" in run.problem("not-reviewed")["message"]
+    assert "values are not those of the plan" in run.problem("not-reviewed")["message"]
 
 
 def test_a_count_a_token_and_a_rotated_secret_are_no_difference(site, saved):

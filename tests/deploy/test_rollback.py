@@ -172,12 +172,13 @@ def test_to_a_commit_that_had_two_tags_goes_to_the_other_and_stays(site):
         assert edition(site, "cron") == "good"
 
 
-def test_a_revert_in_git_afterwards_restores_the_count_and_reruns_nothing(site):
+def test_a_revert_in_git_afterwards_reruns_nothing(site):
     config = {"nomad-ci.toml": '[jobs."after.nomad"]\ntrigger_jobs = ["web"]', "after.nomad": site.counted("after")}
     site.ship(web(1, group="count = 2") | config)
     site.commit(web(2, script="exit 1", pace=IMPATIENT, group=f"count = 1\n{NO_RETRIES}"))
     site.deploy(code=1)
-    assert "keeps its live count of 1" in site.operate("rollback", "web").problem("drift")["message"]
+    assert site.operate("rollback", "web").codes == []
+    assert site.job("web")["TaskGroups"][0]["Count"] == 2
     assert (site.deploy().results["web"], site.runs("after")) == ("held", 1)
     site.ship(web(1, group="count = 2"), "--strict")
     assert (site.job("web")["TaskGroups"][0]["Count"], site.runs("after")) == (2, 1)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 
 from nomad_ci.config.settings import Config
 from nomad_ci.git.tree import FILE_MODE, Tree
@@ -28,13 +29,18 @@ class MemoryRepository:
     root, origin_slug, root_commit = "/nowhere", "acme/infra", "root"
 
     def __init__(self, cache):
-        self.repository, self._cache, self._snapshots = self, cache, {}
+        self.repository, self._cache, self._snapshots, self._times = self, cache, {}, {}
+        self.head = None
 
     def commit(self, files, settings):
         commit, config = f"{len(self._snapshots):040x}", Config(settings)
         tree = MemoryTree(self, files, commit)
         self._snapshots[commit] = Snapshot(tree, config, build.build(tree, config, self._cache))
+        self.head, self._times[commit] = commit, int(time.time())
         return self._snapshots[commit]
+
+    def commit_times(self, commit, most):
+        return [(other, self._times[other]) for other in reversed(self._times) if other <= commit][:most]
 
     def earlier(self, commit, head):
         return self._snapshots[commit]

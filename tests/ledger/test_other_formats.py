@@ -1,10 +1,11 @@
-"""Format 1 of the history, the holds and the plan file. A new field may join these texts, and nothing may change."""
+"""The history, the holds and the plan file as stored. A new field may join these texts, and nothing may change."""
 
 import pytest
+from msgspec.structs import replace
 
 from nomad_ci.core.address import Address
 from nomad_ci.core.problems import Failure
-from nomad_ci.ledger.entry import SpecDigest
+from nomad_ci.ledger.entry import Release, SpecDigest
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.holds import HoldList, Pause, Pin
 from nomad_ci.ledger.owner import Owner
@@ -22,7 +23,7 @@ EVENT_TEXT = """{
   "version": 3, "index": 40, "origin_index": 30, "child": "c", "fingerprint": "f1", "spec": "p1", "secrets": "s1",
   "is_unproven": true
 }"""
-EVENT = Event(1700, "deployed", "c0ffee", "a", "u", {"tag": "2"}, 3, 40, 30, "c", "f1", "p1", "s1", True)
+EVENT = Event(1700, "deployed", Release("c0ffee", {"tag": "2"}), "a", "u", 3, 40, 30, "c", "f1", "p1", "s1", True)
 
 HOLDS_TEXT = """{
   "pauses": [
@@ -36,8 +37,24 @@ HOLDS_TEXT = """{
 }""".replace("EVENT", EVENT_TEXT)
 HOLDS = HoldList(
     (Pause("a", 1700, "all"), Pause("b", 1701, "one", WEB, "web.nomad")),
-    (Pin(WEB, "a", 1702, "bad", "i1", SpecDigest("loose", "1.11.3", "exact"), EVENT, "f2"),),
+    (Pin(WEB, "a", 1702, Release("bad"), "i1", SpecDigest("loose", "1.11.3", "exact"), EVENT, "f2"),),
 )
+
+EVENT_TEXT_2 = """{
+  "time": 1700, "result": "deployed", "release": {"commit": "c0ffee", "vars": {"tag": "2"}}, "actor": "a",
+  "run_url": "u", "version": 3, "index": 40, "origin_index": 30, "child": "c", "fingerprint": "f1", "spec": "p1",
+  "secrets": "s1", "is_unproven": true, "settings": "l1"
+}"""
+EVENT_2 = replace(EVENT, settings="l1")
+
+HOLDS_TEXT_2 = """{
+  "pins": [{
+    "address": ["eu", "shop", "web", "job"], "actor": "a", "time": 1702, "release": {"commit": "bad"}, "inputs": "i1",
+    "spec": ["loose", "1.11.3", "exact"], "to": EVENT, "fingerprint": "f2", "head": "h", "run_url": "u",
+    "is_unfinished": true
+  }]
+}""".replace("EVENT", EVENT_TEXT_2)
+HOLDS_2 = HoldList(pins=(replace(HOLDS.pins[0], to=EVENT_2, head="h", run_url="u", is_unfinished=True),))
 
 PLAN_TEXT = b"""{
   "nomad_ci_plan": 1, "env": "prod", "project": "acme/infra", "commit": "c0ffee",
@@ -57,13 +74,15 @@ def ledger_with(path, items):
     return Ledger(cluster, "default", Owner("acme/infra", "prod"))
 
 
-def test_a_history_opens_whole():
-    ledger = ledger_with(HISTORY_PATH, {"format": "1", "job": "web", "events": f"[{EVENT_TEXT}]"})
-    assert ledger.history.of(WEB, None) == [EVENT]
+@pytest.mark.parametrize(("number", "text", "event"), [("1", EVENT_TEXT, EVENT), ("2", EVENT_TEXT_2, EVENT_2)])
+def test_a_history_opens_whole(number, text, event):
+    ledger = ledger_with(HISTORY_PATH, {"format": number, "job": "web", "events": f"[{text}]"})
+    assert ledger.history.of(WEB, None) == [event]
 
 
-def test_holds_open_whole():
-    assert ledger_with(HOLDS_PATH, {"format": "1", "holds": HOLDS_TEXT}).holds.load() == HOLDS
+@pytest.mark.parametrize(("number", "text", "holds"), [("1", HOLDS_TEXT, HOLDS), ("2", HOLDS_TEXT_2, HOLDS_2)])
+def test_holds_open_whole(number, text, holds):
+    assert ledger_with(HOLDS_PATH, {"format": number, "holds": text}).holds.load() == holds
 
 
 def test_a_plan_file_opens_whole():
@@ -72,7 +91,7 @@ def test_a_plan_file_opens_whole():
 
 @pytest.mark.parametrize(
     ("items", "code"),
-    [({"format": "2", "holds": "{}"}, "newer-format"), ({"format": "1", "holds": "{"}, "damaged-ledger")],
+    [({"format": "3", "holds": "{}"}, "newer-format"), ({"format": "1", "holds": "{"}, "damaged-ledger")],
 )
 def test_holds_that_cannot_be_read_are_not_taken_for_none(items, code):
     with pytest.raises(Failure) as raised:

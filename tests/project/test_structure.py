@@ -126,6 +126,8 @@ def test_the_action_has_the_inputs_of_the_table():
     options = [option for option in spellings() if option.input]
     for option in options:
         default = "" if option.default in (None, ()) else str(option.default).lower()
+        if option.input == "vars-only":  # its default goes by the event
+            default = ""
         assert action["inputs"][option.input].get("default", "") == default, option.input
         assert passed_on[f"INPUT_{option.input.upper().replace('-', '_')}"] == f"${{{{ inputs.{option.input} }}}}"
     assert action["inputs"].keys() - {option.input for option in options} == ACTIONS_OWN_INPUTS

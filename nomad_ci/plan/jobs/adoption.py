@@ -11,7 +11,7 @@ from nomad_ci.core import order
 from nomad_ci.core.address import Address
 from nomad_ci.core.problems import Failure
 from nomad_ci.ledger import claims, digests, transitions
-from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.entry import Entries, Entry, Record
 from nomad_ci.ledger.owner import Claim
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad import evidence
@@ -40,11 +40,8 @@ class Adoption(NamedTuple):
 def assumed_entries(run: Run, inventory: Inventory) -> dict[Address, Entry]:
     """The ledger that a deploy of this inventory would have left, as far as can be told without a cluster."""
     comparison = Comparison(run, inventory, {}, Ancestry(run, None, fetches=False))
-    commit = inventory.snapshot.tree.commit or run.origin.commit
     return {
-        address: transitions.adopted(
-            with_settings(None, target, run), replace(comparison.wanted(target), commit=commit)
-        )
+        address: transitions.adopted(with_settings(None, target, run), comparison.wanted(target))
         for address, target in inventory.targets.items()
     }
 
@@ -62,7 +59,8 @@ def assumed_adoption(run: Run, base: Inventory | None) -> Adoption:
 class Adopter:
     """Works out what one run adopts. It reads the cluster, and writes nothing."""
 
-    def __init__(self, run: Run, ledger: Ledger, head: Inventory) -> None:
+    def __init__(self, run: Run, ledger: Ledger, head: Inventory, entries: Entries) -> None:
+        self._entries = entries
         self._run, self._ledger, self._cluster, self._head = run, ledger, ledger.cluster, head
         self._live: dict[Address, NomadJob | None] = {}  # all that have been looked up
 
@@ -92,7 +90,7 @@ class Adopter:
     def _adopt_cluster(self) -> Adoption:
         head = self._head
         looked_up = self._look_up(list(head.targets.values()))
-        has_been_used = bool(self._ledger.entries) or any(live for _, live in looked_up)
+        has_been_used = bool(self._entries) or any(live for _, live in looked_up)
         if looked_up and not has_been_used:
             return Adoption([], [])
         outages = [self._cluster.outage_of(region) for region in sorted({address.region for address in head.targets})]
@@ -111,7 +109,7 @@ class Adopter:
 
     def _look_up(self, targets: list[JobTarget]) -> list[tuple[JobTarget, NomadJob | None]]:
         """Each that has no entry and is within reach, with its live job."""
-        unknown = [target for target in targets if target.address not in self._ledger.entries]
+        unknown = [target for target in targets if target.address not in self._entries]
         reachable = [target for target in unknown if not self._cluster.outage_of(target.address.region)]
         found = order.side_by_side(lambda target: (target, self._cluster.job(target.address)), reachable)
         self._live |= {target.address: live for target, live in found}
@@ -151,7 +149,7 @@ class Adopter:
         services depend on.
         """
         absent = {address for address, live in self._live.items() if not live}
-        if not self._ledger.entries and absent == self._live.keys():
+        if not self._entries and absent == self._live.keys():
             return absent
         followers: dict[Address, list[Address]] = {}
         for address, target in inventory.targets.items():
@@ -205,8 +203,8 @@ def _is_serving(live: NomadJob | None) -> bool:
 
 
 def _before_overrides(record: Record, target: JobTarget) -> Record:
-    """A --var is this run's run, not what was deployed before."""
+    """A --var is this run's own, and not what was deployed before."""
     inputs = {
         name: value for name, value in record.inputs.items() if name.removeprefix("vars.") not in target.overrides
     }
-    return replace(record, fingerprint="", inputs=inputs, spec=None, vars={})
+    return replace(record, fingerprint="", inputs=inputs, spec=None, release=replace(record.release, vars={}))

@@ -1,9 +1,10 @@
 """HEAD's jobs beside the ledger's entries. It takes neither the binary nor the cluster to tell which of them differ."""
 
 from nomad_ci.core.address import Address
+from nomad_ci.core.once import computed_once
 from nomad_ci.core.results import Delta
 from nomad_ci.ledger.entry import Entries, Entry, Given, Record
-from nomad_ci.ledger.supplied import ENV_PREFIX, condensed, group_of, shortened
+from nomad_ci.ledger.supplied import condensed, group_of
 from nomad_ci.lock.diff import changed_inputs
 from nomad_ci.plan.ancestry import Ancestry
 from nomad_ci.plan.inventory import Inventory
@@ -35,6 +36,26 @@ class Comparison:
             return False
         return self.ancestry.is_unmerged(entry.named_at)
 
+    @computed_once
+    def possible_renames(self) -> dict[Address, list[Entry]]:
+        """For each new job, the lost ones that it may be, and whose --var values it would then go without.
+
+        If a file and an ID are changed together, nothing shows what a job has become.
+        """
+        inventory = self.inventory
+        with_values = [entry for entry in self.entries.values() if entry.vars]
+        lost = [entry for entry in with_values if inventory.has_lost(entry.address, entry.key)]
+        found = {}
+        for address, target in inventory.targets.items() if lost else ():
+            entry = self.entry(target)
+            if address in inventory.predecessors or (entry and (entry.is_known or entry.waiting)):
+                continue
+            answered = {*target.overrides, *target.environment, *self.run.runtime.names_given_to(target.job)}
+            open_names = target.job.variables.keys() - answered
+            if candidates := [entry for entry in lost if not open_names.isdisjoint(entry.vars)]:
+                found[address] = candidates
+        return found
+
     def entry(self, target: JobTarget) -> Entry | None:
         return self.entries.get(target.address)
 
@@ -46,8 +67,8 @@ class Comparison:
         """The job as HEAD has it, as far as can be told without rendering it."""
         size = sum(map(len, target.inputs)) + sum(map(len, target.inputs.values()))
         inputs = target.inputs if size <= _MOST_INPUT_BYTES else {}
-        supplied, public = self._supplied(target), _public_values(target)
-        record = Record(self.run.origin.commit, target.fingerprint, inputs, supplied, vars=public)
+        kept = {name: text for name, text in target.values.items() if name not in target.release.vars}
+        record = Record(target.release, target.fingerprint, inputs, self._supplied(target), kept_vars=kept)
         return self.triggers.noted_in(record, target)
 
     def _supplied(self, target: JobTarget) -> dict[str, Given]:
@@ -83,8 +104,22 @@ class Comparison:
 
     def _is_asked_for(self, target: JobTarget) -> bool:
         """Whether it may need something done even if it has not changed."""
-        options = self.run.options_for(target.key)
+        options, source = self.run.options_for(target.key), self.run.source
+        if (
+            source
+            and source.has(target.key)
+            and self.run.covers(target.key)
+            and (self.run.options.jobs or self.unproved(target))
+        ):
+            return True
         return any((options.force, options.repair, options.adopt, target.options.rerun_if_dead))
+
+    def unproved(self, target: JobTarget) -> str | None:
+        """With --from, why that environment's ledger does not vouch for the job."""
+        source = self.run.source
+        if not source or not source.has(target.key):
+            return None
+        return source.shortfall(target, self.run.runtime.names_given_to(target.job))
 
     def is_behind(self, target: JobTarget) -> bool:
         wanted = self.wanted(target)
@@ -106,11 +141,6 @@ class Comparison:
         if not because and not fired:
             return "none", ()
         return "changed", tuple(dict.fromkeys([*because, *fired]))
-
-
-def _public_values(target: JobTarget) -> dict[str, str]:
-    from_environment = {ENV_PREFIX + name: text for name, text in target.public_environment.items()}
-    return shortened(target.shown_overrides | from_environment)
 
 
 def _changed_inputs(last: Record, target: JobTarget) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.owner import Owner, owned_elsewhere
 from nomad_ci.ledger.supplied import has_same_names
 from nomad_ci.nomad.job import NomadJob
+from nomad_ci.plan import holding
 from nomad_ci.plan.model import Decision
 
 
@@ -131,16 +132,18 @@ def when_going_back(decision: Decision, facts: JobFacts) -> Decision:
 
 def when_rolled_back(decision: Decision, facts: JobFacts, problem: Problem) -> Decision:
     """For a job that git still has as it was rolled back from. Only --force gets past that."""
-    if decision.action == "fail" or facts.options.force:
+    if decision.action == "fail":
         return decision
+    if facts.options.force:
+        return replace(decision, ends_pin=True)
     is_on_its_way_back = facts.entry is not None and facts.entry.is_rolling_back
-    return Decision("resume" if is_on_its_way_back else "hold", (problem,))
+    return Decision("resume" if is_on_its_way_back else "hold", (problem,), is_rolled_back=True)
 
 
 def when_hotfixed(entry: Entry, commands: Commands) -> Decision:
     message = f"the job is held: it was deployed by name from {entry.named_at[:7]}, which has not been merged"
     hint = f"Merge that. To replace it with this commit's, run {commands.line('deploy')}."
-    return Decision("hold", (warning("held", message, hint),))
+    return Decision("hold", (warning("held", message, hint),), keeps_values=True)
 
 
 def superseded(entry: Entry, commands: Commands, *, is_asked_for: bool) -> Decision:
@@ -183,7 +186,7 @@ def _for_job_that_is_down(facts: JobFacts, entry: Entry, *, is_new_spec: bool, r
     if _may_start(facts, entry):
         return replace(_submit(facts, is_new_spec=is_new_spec, runs_again=runs_again), registers=True)
     if is_new_spec or runs_again:
-        return Decision("hold", (_not_running(facts, entry),), takes_claim=True)
+        return Decision("hold", (_not_running(facts, entry),), takes_claim=True, keeps_values=True)
     return _leave_alone(facts, entry)
 
 
@@ -308,7 +311,8 @@ def held_after_failure(entry: Entry, commands: Commands) -> Problem:
         message = "the job is held: a deploy was cut short, and Nomad no longer knows whether it ran"
         hint = f"If it did not run, use {retry}. Its next change also runs it."
     else:
-        message = f"the job is held: it failed at commit {entry.latest.commit[:7]} and has not changed since"
+        release = holding.describe_release(entry.latest.release)
+        message = f"the job is held: it failed at commit {release} and has not changed since"
         hint = f"Fix it, or try it again as it is with {retry}.{rollback_hint(entry, commands)}"
     return warning("held", message, hint)
 

@@ -11,7 +11,7 @@ from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.supplied import ALL_FILES, ALL_SECRETS, ENV_PREFIX
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import holding
-from nomad_ci.plan.jobs import decide, triggers
+from nomad_ci.plan.jobs import decide, pins, triggers, values
 from nomad_ci.plan.jobs.comparison import Comparison
 from nomad_ci.plan.jobs.decide import JobFacts
 from nomad_ci.plan.jobs.removals import RemovalFacts
@@ -26,9 +26,6 @@ class JobObserver:
 
     def __init__(self, world: World, comparison: Comparison) -> None:
         self._world, self._comparison = world, comparison
-
-    def target_of(self, change: Change[JobFacts]) -> JobTarget:
-        return self._comparison.inventory.targets[change.address]
 
     def rendered(self, target: JobTarget) -> Rendered:
         return Rendered(target, self._world.run.binary, self._comparison.wanted(target).supplied)
@@ -88,7 +85,10 @@ class JobObserver:
             rerun_if_dead=target.options.rerun_if_dead,
             commands=commands,
         )
-        return Change(target, facts, Decision("nothing"), commands, entry, delta, because, target.fingerprint, wanted)
+        holder = comparison.inventory.predecessors.get(target.address, entry)
+        changed = values.of_change(target, holder, self._world.run.source)
+        nothing = Decision("nothing")
+        return Change(target, facts, nothing, commands, entry, delta, because, target.fingerprint, wanted, changed)
 
     def _decided(self, change: Change[JobFacts], rendered: Rendered) -> Change[JobFacts]:
         world, target, entry = self._world, rendered.target, change.entry
@@ -96,6 +96,10 @@ class JobObserver:
             is_asked_for = bool(world.run.named) or world.run.runtime.gives_values_to(target.job)
             decision = decide.superseded(entry, change.commands, is_asked_for=is_asked_for)
             return dataclasses.replace(change, decision=decision)
+        if reason := self._comparison.unproved(target):
+            return self._not_proved(change, reason)
+        if lost := self._comparison.possible_renames.get(target.address):
+            return dataclasses.replace(change, decision=values.when_maybe_renamed(target, lost, change.commands))
 
         claim = world.claim(target.address)
         facts = self._with_render(change.facts, rendered)
@@ -105,11 +109,9 @@ class JobObserver:
         decision = decide.decide(facts)
         if decision.launches and facts.live and self._will_be_disabled(rendered, decision, facts.live):
             decision = decide.without_launch(decision)  # Nomad would refuse
-        pin = world.holds.pin_of(target.address)
-        if pin and pin.covers(facts.wanted):
-            decision = decide.when_rolled_back(decision, facts, holding.rolled_back(pin, change.commands))
-        if decision.action == "submit" and entry and self._comparison.runs_hotfix(entry):
-            decision = decide.when_hotfixed(entry, change.commands)
+        decision = self._unless_held(decision, facts, rendered)
+        if reason := self._ailment_in_source(target, decision):
+            return self._not_proved(change, reason)
         is_going_back = self._is_going_back(facts)
         if is_going_back:
             decision = decide.when_going_back(decision, facts)
@@ -117,6 +119,61 @@ class JobObserver:
         secrets = entry.latest.secrets if entry and target.absent else rendered.secrets_digest
         wanted = _record_for(decision, facts, secrets, is_going_back=is_going_back)
         return dataclasses.replace(change, facts=facts, decision=decision, wanted=wanted, claim=claim)
+
+    def _ailment_in_source(self, target: JobTarget, decision: Decision) -> str | None:
+        """With --from, what is wrong with the job there. That takes requests, so a job that stays is not looked at."""
+        run = self._world.run
+        if not run.source or not run.source.has(target.key):
+            return None
+        return run.source.ailment(target.key) if decision.action == "submit" or run.options.jobs else None
+
+    def _not_proved(self, change: Change[JobFacts], reason: str) -> Change[JobFacts]:
+        assert self._world.run.source
+        held = change.instead("hold", self._world.run.source.problem(reason, change.commands))
+        return dataclasses.replace(held, values=())
+
+    def _unless_held(self, decision: Decision, facts: JobFacts, rendered: Rendered) -> Decision:
+        """What was rolled back, has failed or was fixed from a branch stays as it is until someone asks."""
+        world, target, entry = self._world, rendered.target, facts.entry
+        if pin := world.holds.pin_of(target.address):
+            verdict = pins.verdict(world, pin, rendered, facts)
+            if verdict == "holds":
+                problem = holding.rolled_back(pin, facts.commands)
+                if world.run.source and pins.brings_values_back(world, pin, rendered):
+                    problem = values.promoted_again(pin, world.run.source, facts.commands)
+                return decide.when_rolled_back(decision, facts, problem)
+            is_a_repair = target.is_kept_at_its_commit and not world.run.options.vars_only
+            decision = dataclasses.replace(decision, ends_pin=verdict == "ends", is_rolled_back=is_a_repair)
+        if decision.action != "submit" or facts.options.force:
+            return decision
+        if not entry or not entry.is_known:
+            is_unanswered = target.job.variables.keys() - {*target.environment} and not self._is_given_values(target)
+            return values.when_records_are_missing(facts.commands) if facts.rival and is_unanswered else decision
+        if self._comparison.runs_hotfix(entry):
+            return decide.when_hotfixed(entry, facts.commands)
+        if self._is_failed_commit(facts, entry, rendered):
+            return Decision("hold", (decide.held_after_failure(entry, facts.commands),), takes_claim=True)
+        return decision
+
+    def _is_given_values(self, target: JobTarget) -> bool:
+        run = self._world.run
+        return target.has_new_values or run.source is not None or run.runtime.gives_values_to(target.job)
+
+    def _is_failed_commit(self, facts: JobFacts, entry: Entry, rendered: Rendered) -> bool:
+        """Whether only going back to its last good values makes a failed job differ, and its commit failed as well."""
+        wanted, failed = facts.wanted, entry.latest
+        if not entry.attempt or wanted.vars == failed.vars or wanted.vars != entry.standing.vars:
+            return False
+        if self._is_given_values(rendered.target) or facts.is_triggered or not facts.is_running:
+            return False
+        if (wanted.supplied, wanted.release.environment) != (failed.supplied, failed.release.environment):
+            return False
+        baseline = self._world.baseline
+        if not baseline.is_unchanged_since(failed.commit, rendered, entry):
+            return False
+        return entry.attempt.failed_in_format_2 or not baseline.is_unchanged_since(
+            entry.standing.commit, rendered, entry
+        )
 
     def _with_render(self, facts: JobFacts, rendered: Rendered) -> JobFacts:
         """The facts, with what the job renders to."""
@@ -169,7 +226,12 @@ def _record_for(decision: Decision, facts: JobFacts, secrets: str, *, is_going_b
         # An attempt stays with the commit that began it, and a rollback with the version that it brings back.
         if last.origin_index:
             return last
-        record = replace(record, commit=last.commit)
+        record = replace(record, release=replace(record.release, commit=last.commit))
+    if decision.action == "nothing" and record.fingerprint == last.fingerprint:
+        record = replace(record, release=replace(record.release, commit=last.commit))
+    is_the_same_version = decision.action in ("nothing", "follow") or decision.is_rolled_back
+    if is_the_same_version and not decision.ends_pin and entry and entry.state == "deployed":
+        record = replace(record, origin_index=last.origin_index)  # so that the next rollback goes further back
     if decision.is_new_spec:
         record = replace(record, revision=record.spec.portable if record.spec else record.fingerprint)
     if decision.action in ("submit", "follow"):

@@ -23,7 +23,7 @@ def clashes(
     for change in jobs if holders else ():
         if not change.decision.registers and change.action != "resume":
             continue
-        target = observer.target_of(change)
+        target = change.job
         job = observer.apparent_job(target)
         if not job:
             continue

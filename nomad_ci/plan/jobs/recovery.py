@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from nomad_ci.core.address import Address
 from nomad_ci.ledger import digests, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Intent
+from nomad_ci.nomad import evidence
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.job import NomadJob
+from nomad_ci.nomad.rollout import newest
 
 ATTEMPT_MARK = "nomad_ci_attempt"  # the variable in a version's stored source that names the attempt
 
@@ -23,6 +25,23 @@ def settle(cluster: Cluster, entry: Entry, others: Iterable[Entry] = ()) -> Entr
     if cluster.count_launches(entry.address) > entry.attempt.earlier_launches:
         return after_launch(entry, cluster.latest_child(entry.address))
     return transitions.never_launched(entry)
+
+
+def as_it_ended(cluster: Cluster, entry: Entry) -> Entry:
+    """A rollout that nobody watched to its end, as Nomad shows it by now. A job's runs are left to be watched."""
+    ours = entry.latest.registration
+    if not ours or entry.latest.is_one_shot or entry.latest.child or entry.must_launch:
+        return entry
+    rollout = newest(cluster.deployments(entry.address), ours.version)
+    if rollout and rollout.status == "failed":
+        return transitions.failed(entry)
+    live = cluster.job(entry.address)
+    if not live or live.job_modify_index != ours.index:
+        return entry
+    state = evidence.health_now(cluster, entry.address, live).state
+    if state in ("healthy", "registered"):
+        return transitions.succeeded(entry)
+    return transitions.failed(entry) if state == "failed" else entry
 
 
 def after_launch(entry: Entry, child: str | None) -> Entry:

@@ -111,8 +111,13 @@ def guarded(comparison: Comparison) -> list[Removal]:
 
 def _guard(comparison: Comparison, removal: Removal, stops: int) -> Removal:
     run, unreadable = comparison.run, comparison.inventory.unreadable
+    for address, lost in comparison.possible_renames.items():
+        if removal.facts.entry in lost:  # its entry has the values
+            return _held(removal, f"`{address.id}`, which may replace it, is held", "It goes once that is deployed.")
     if removal.action != "stop":
         return removal
+    if run.source and run.source.has_yet_to_stop(removal.target.key):
+        return removal.instead("hold", run.source.problem("it has not been stopped", run.commands, "stop"))
     if unreadable:
         return _held(removal, f"{some_of(unreadable, 2)} cannot be read, and may define it", "Fix that first.")
     if run.options.allow_removals:

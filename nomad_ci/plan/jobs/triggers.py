@@ -33,7 +33,7 @@ class Triggers:
         """The record, with the present state of the job's triggers."""
         key = {name: ",".join(sorted(revisions)) for name, revisions in self._revisions(target).items()}
         if target.options.always:
-            key["always"] = self._run.origin.commit
+            key["always"] = target.release.commit
         if not target.options.trigger_files:
             return replace(record, run_key=key)
         lock, job = target.snapshot.lock, target.job
@@ -51,6 +51,8 @@ class Triggers:
     def fired(self, target: JobTarget, wanted: Record, last: Record) -> list[str]:
         """The names of those with new content. Dropping or rearranging one is no reason to run."""
         changed = [name for name, value in wanted.run_key.items() if last.run_key.get(name) != value]
+        if target.is_kept_at_its_commit:  # nothing in that commit is new, though a rollback may have gone back to it
+            changed = [name for name in changed if name.startswith(JOBS) and name in last.run_key]
         return [name for name in changed if self._has_new_content(name, target, wanted, last)]
 
     def _has_new_content(self, name: str, target: JobTarget, wanted: Record, last: Record) -> bool:

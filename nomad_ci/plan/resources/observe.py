@@ -80,9 +80,17 @@ class ResourceObserver:
                 raise
             return _change(facts, Decision("fail", error.problems))
         facts = self._with_entry_from_the_base(facts)
-        decision = decide(facts)
-        change = holding.unless_paused(_change(facts, decision), world.holds, self._inventory)
+        change = self._unless_unproved(_change(facts, decide(facts)))
+        change = holding.unless_paused(change, world.holds, self._inventory)
         return change.with_warnings(*warnings.of(change))
+
+    def _unless_unproved(self, change: Change[ResourceFacts]) -> Change[ResourceFacts]:
+        source, key = self._run.source, change.target.key
+        if not source or change.action != "submit" or not source.has(key) or not self._run.covers(key):
+            return change
+        if reason := source.ailment(key, change.fingerprint):
+            return change.instead("hold", source.problem(reason, change.commands, change.noun))
+        return change
 
     def _with_live(self, facts: ResourceFacts) -> ResourceFacts:
         """A token that may not read it is no error, unless this run has to write it."""
@@ -136,5 +144,5 @@ def _change(facts: ResourceFacts, decision: Decision) -> Change[ResourceFacts]:
         delta = "changed" if because else "none"
     record = target.record
     return Change(
-        target, facts, decision, target.commands, entry, delta, because, record.fingerprint, record, facts.claim
+        target, facts, decision, target.commands, entry, delta, because, record.fingerprint, record, claim=facts.claim
     )

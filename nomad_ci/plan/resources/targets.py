@@ -9,7 +9,7 @@ from nomad_ci.core.digests import digest
 from nomad_ci.core.hints import Commands
 from nomad_ci.core.results import JobReport
 from nomad_ci.ledger import transitions
-from nomad_ci.ledger.entry import Entries, Given, Record, Registration
+from nomad_ci.ledger.entry import Entries, Given, Record, Registration, Release
 from nomad_ci.lock import resources
 from nomad_ci.lock.model import Resource
 from nomad_ci.lock.snapshot import Snapshot
@@ -59,7 +59,7 @@ class ResourceTarget:
         secrets = {label: Given(digest(["nomad-ci", self.address, text], 16)) for label, text in self.secrets.items()}
         registration = Registration(digests=self.digests_of(self.spec.data))
         commit = self.snapshot.tree.commit or ""
-        return Record(commit, digest(inputs), inputs, secrets, registration=registration)
+        return Record(Release(commit), digest(inputs), inputs, secrets, registration=registration)
 
     def digests_of(self, data: Data) -> dict[str, str]:
         public = settings.public(data, self.driver.FIELDS)

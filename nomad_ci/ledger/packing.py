@@ -1,0 +1,23 @@
+"""Stored JSON that is too long for a Variable. A long --var is in several records, so it compresses well."""
+
+import base64
+import zlib
+
+_MARK = "zlib:"
+_LONGEST_PLAIN = 60_000
+
+
+def packed(text: str) -> str:
+    if len(text.encode()) <= _LONGEST_PLAIN:
+        return text
+    return _MARK + base64.b64encode(zlib.compress(text.encode(), 9)).decode()
+
+
+def unpacked(text: str) -> str:
+    """The JSON that `packed` was given. Raises ValueError if it is damaged."""
+    if not text.startswith(_MARK):
+        return text
+    try:
+        return zlib.decompress(base64.b64decode(text.removeprefix(_MARK))).decode()
+    except zlib.error as error:
+        raise ValueError(error) from None
