@@ -15,7 +15,7 @@ from nomad_ci.core.digests import digest
 from nomad_ci.ledger import transitions
 from nomad_ci.ledger.entry import Entry, Release
 from nomad_ci.ledger.event import Event
-from nomad_ci.ledger.holds import HoldList
+from nomad_ci.ledger.holds import HoldList, Pin
 from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.secrecy import is_secret_variable
 
@@ -76,6 +76,14 @@ def read_holds(data: object) -> HoldList:
     for old in msgspec.convert(table.get("pins", ()), list[Table]):
         pins.append(_with_release(old) | {"to": _with_release(old["to"]) if old.get("to") else None})
     return msgspec.convert(table | {"pins": pins}, HoldList)
+
+
+def with_values(pin: Pin, events: Sequence[Event]) -> Pin:
+    """A hold with the values that were rolled back, which only the history kept."""
+    for event in events:
+        if event.commit == pin.release.commit and event.time <= pin.time and not event.origin_index:
+            return replace(pin, release=replace(pin.release, vars=whole(event.release.vars, {})))
+    return pin
 
 
 def whole(values: Values, present: Values) -> dict[str, str]:

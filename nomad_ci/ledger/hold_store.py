@@ -4,12 +4,14 @@ import time
 from collections.abc import Callable, Mapping
 
 import msgspec
+from msgspec.structs import replace
 
 from nomad_ci.core.address import Address
 from nomad_ci.core.limits import VARIABLE_BYTES
-from nomad_ci.core.problems import failure
+from nomad_ci.core.problems import Failure, failure
 from nomad_ci.ledger import format_2
-from nomad_ci.ledger.holds import HoldList
+from nomad_ci.ledger.history import History
+from nomad_ci.ledger.holds import HoldList, Pin
 from nomad_ci.ledger.owner import Owner
 from nomad_ci.ledger.packing import packed, unpacked
 from nomad_ci.nomad.api import Place
@@ -23,7 +25,8 @@ _TRIES = 20
 class Holds:
     """The list of holds in the cluster. `current` is as it was last read."""
 
-    def __init__(self, cluster: Cluster, place: Place, owner: Owner) -> None:
+    def __init__(self, cluster: Cluster, place: Place, owner: Owner, history: History) -> None:
+        self._history = history
         self._cluster, self._place, self._path = cluster, place, f"nomad-ci/holds/{owner.name}"
         self._keys: Mapping[Address, str] = {}
         self._is_outdated = False
@@ -72,10 +75,17 @@ class Holds:
             if stored.items["format"] != "1":
                 return msgspec.convert(data, HoldList), stored.index
             self._is_outdated = True
-            return format_2.read_holds(data), stored.index
+            holds = format_2.read_holds(data)
+            return replace(holds, pins=tuple(map(self._with_values, holds.pins))), stored.index
         except (KeyError, ValueError):
             message = f"the variable {self._path}, the list of pauses and rollbacks, cannot be read"
             raise failure("damaged-ledger", message, "Restore it, or purge it to lift them all.") from None
+
+    def _with_values(self, pin: Pin) -> Pin:
+        try:
+            return format_2.with_values(pin, self._history.of(pin.address, None))
+        except Failure:  # it holds without them
+            return pin
 
 
 def _items(holds: HoldList) -> dict[str, str]:

@@ -75,7 +75,8 @@ class Ledger:
     def __init__(self, cluster: Cluster, namespace: str, owner: Owner) -> None:
         self.cluster, self.namespace, self.owner = cluster, namespace, owner
         self.place = Place(cluster.region, namespace)
-        self.holds, self.history = Holds(cluster, self.place, owner), History(cluster, self.place, owner)
+        self.history = History(cluster, self.place, owner)
+        self.holds = Holds(cluster, self.place, owner, self.history)
         self.header: Header | None = None
         self.entries: dict[Address, Entry] = {}  # of jobs
         self.resources: dict[Address, Entry] = {}

@@ -47,6 +47,7 @@ def make_plan(world: World) -> Plan:
         inventory = releases.at_head(world, entries)
     if run.options.vars_only:
         inventory = releases.at_served_commits(world, inventory, entries)
+    releases.refuse_large_values(inventory)
     releases.refuse_partial_values(run, inventory)
 
     # 2. The ledger as it will stand before any job is touched.

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from nomad_ci.core.address import Address
 from nomad_ci.core.hints import Commands
+from nomad_ci.core.limits import VARIABLE_BYTES
 from nomad_ci.core.problems import Failure, Problem, failure, some_of, suggestion
 from nomad_ci.ledger.entry import Entries, Entry
 from nomad_ci.lock.model import Job, Unreadable
@@ -120,6 +121,13 @@ def _refuse_undeclared(run: Run, kept: dict[str, JobTarget]) -> None:
             message = f"none of these jobs declares `{override.name}` at the commit that it serves"
             guess = suggestion(override.name, {name for job in served for name in job.variables})
             raise failure("usage", message, f"{guess}If git has only just declared it, deploy that first.")
+
+
+def refuse_large_values(inventory: Inventory) -> None:
+    for target in inventory.targets.values():
+        if target.has_new_values and sum(len(text.encode()) for text in target.values.values()) > VARIABLE_BYTES:
+            message = f"the --var values of `{target.address.id}` have more than {VARIABLE_BYTES:,} bytes"
+            raise failure("limit", message, "Pass large values in a file rather than with `--var`.", target.jobspec)
 
 
 def refuse_partial_values(run: Run, inventory: Inventory) -> None:

@@ -92,8 +92,8 @@ class World(ABC):
         """Its region and namespace, each empty where a deploy may well have another."""
         return "", "" if address.namespace == DEFAULT_NAMESPACE else address.namespace
 
-    def claim(self, job: Address) -> Claim:
-        return Claim(job)
+    @abstractmethod
+    def claim(self, job: Address) -> Claim: ...
 
     # Jobs
 
@@ -164,6 +164,9 @@ class OfflineWorld(World):
 
     def adoption(self, inventory: Inventory, entries: Entries) -> Adoption:
         return assumed_adoption(self.run, self.baseline.base)
+
+    def claim(self, job: Address) -> Claim:
+        return Claim(job, self.owner)
 
     def live_state(self, rendered: Rendered, facts: JobFacts) -> LiveState | None:
         if not facts.entry or not facts.entry.is_known:

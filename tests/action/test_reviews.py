@@ -8,6 +8,7 @@ import pytest
 
 from tests.helpers.github import error
 from tests.helpers.jobspecs import env, periodic, template
+from tests.helpers.tags import cron, live
 
 REQUIRED = {"require_reviewed_plan": "true"}
 HOTFIXED = periodic("web", task=template('"workers: 4\\n"') + env(HOTFIX=1))
@@ -121,3 +122,29 @@ def test_an_environments_branch_holds_in_a_shallow_checkout(workflows):
     site.git("switch", "-qc", "side")
     dispatch = ("workflow_dispatch", site.commit({"web.yml": "workers: 6\n"}, lock=True), {})
     assert workflows.run(dispatch, command="deploy", code=1).report.codes == ["wrong-branch"]
+
+
+def test_values_alone_are_the_default_of_any_run_but_a_push(workflows):
+    site = workflows.site
+    site.commit(cron(), lock=True)
+    site.deploy()
+    before = site.git("rev-parse", "HEAD")
+    site.commit(cron(2), lock=True)
+    by_hand(workflows, "deploy", vars="tag=2")
+    assert live(site) == ("2", "1")
+    workflows.run(workflows.push(before), vars="tag=3")
+    assert live(site) == ("3", "2")
+    site.commit(cron(3), lock=True)
+    by_hand(workflows, "deploy", vars="tag=4", vars_only="false")
+    assert live(site) == ("4", "3")
+
+
+@pytest.mark.parametrize("plan_env", [{}, {"NOMAD_ADDR": ""}], ids=["online", "offline"])
+def test_a_tag_between_review_and_merge_is_no_difference(workflows, plan_env):
+    site = workflows.site
+    site.commit(cron(), lock=True)
+    site.deploy("--var", "tag=1")
+    workflows.run(workflows.on_branch(cron(2)), env=plan_env)
+    by_hand(workflows, "deploy", vars="tag=2")
+    report = workflows.run(workflows.merge(1), **REQUIRED).report
+    assert (report.results, report.codes, live(site)) == ({"cron": "deployed"}, [], ("2", "2"))

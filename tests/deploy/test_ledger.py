@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from nomad_ci.commands.runs import open_cluster
-from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.entry import Entry, Release
 from nomad_ci.ledger.formats import Header
 from nomad_ci.ledger.owner import Owner
 from nomad_ci.ledger.store import Ledger
@@ -20,11 +20,11 @@ VERSION_1 = Path(__file__).parents[1] / "data" / "version-1"
 VERSION_2 = VERSION_1.with_name("version-2")
 
 
-def open_ledger(site, project=None, address=None):
+def open_ledger(site, project=None, address=None, env="default"):
     ledger = Ledger(
         open_cluster({"NOMAD_ADDR": address or site.agent.address} | site.token("deploy")),
         "default",
-        Owner(project or site.project, "default"),
+        Owner(project or site.project, env),
     )
     ledger.load()
     return ledger
@@ -33,7 +33,7 @@ def open_ledger(site, project=None, address=None):
 @pytest.mark.parametrize(
     ("name", "items", "code", "exit_code"),
     [
-        ("header", {"format": "3"}, "newer-format", 2),
+        ("header", {"format": "4"}, "newer-format", 2),
         ("header", {"format": "1", "pages": "x"}, "damaged-ledger", 1),
         ("page-0", {"format": "1", "x": "{"}, "damaged-ledger", 1),
         ("page-0", {"format": "1", "x": '{"state": "deployed", "id": 3}'}, "damaged-ledger", 1),
@@ -57,7 +57,7 @@ def test_10000_jobs_fit_and_an_entry_can_outgrow_its_page(site):
     ledger = open_ledger(site)
     [real] = ledger.entries.values()
     ledger.record(*(replace(real, id=f"job-{number}") for number in range(10_000)))
-    ledger.record(replace(real, vars={"large": "x" * 50_000}))
+    ledger.record(replace(real, waiting=Release(vars={"large": "x" * 50_000})))
     reopened = open_ledger(site)
     assert reopened.entries == ledger.entries
     assert len(reopened.entries) == 10_001
@@ -70,7 +70,7 @@ def test_entries_that_wait_share_a_write_but_not_its_failure(site, refused, writ
     entries, page_writes = [Entry("global", "default", f"j{n}", f"{n}.nomad", "deployed") for n in range(6)], []
 
     def hold_the_first(request, forward):
-        if is_write(request) and "/page-0" in request.path:
+        if is_write(request) and "/page-0" in request.path and b"nomad" in request.body.partition(b"Items")[2]:
             page_writes.append(request)
             if len(page_writes) == 1:
                 eventually(lambda: len(ledger._waiting) == 5, "the others to queue up")
@@ -109,18 +109,30 @@ def test_one_change_in_1000_jobs_renders_one_job_and_makes_few_requests(site, tm
     jobs = {
         f"jobs/{number}.nomad": periodic(f"j{number}", task=template(f'file("{number}.txt")')) for number in range(1000)
     }
+    staging = site.add_namespace()
+    site.write({"nomad-ci.toml": f'[envs.production]\n[envs.staging]\nnamespace = "{staging}"'})
     site.commit(jobs | {f"jobs/{number}.txt": "1" for number in range(1000)})
-    site.deploy("--max-parallel", "4")
+    site.deploy("--max-parallel", "4", "--env", "production")
     spy = tmp_path / "bin" / "nomad"
     spy.parent.mkdir()
     spy.write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/calls\nexec {site.agent.binary} "$@"\n')
     spy.chmod(0o755)
     proxy = Proxy(site.agent.address)
     with serving(proxy) as address:
-        assert site.ship(
-            {"jobs/7.txt": "2"}, env={"NOMAD_ADDR": address, "PATH": f"{spy.parent}{os.pathsep}{site.env['PATH']}"}
-        ) == {"j7": "deployed"}
+        variables = {"NOMAD_ADDR": address, "PATH": f"{spy.parent}{os.pathsep}{site.env['PATH']}"}
+        assert site.ship({"jobs/7.txt": "2"}, "--env", "production", env=variables) == {"j7": "deployed"}
     assert (tmp_path / "calls").read_text().split().count("job") == 1
+    assert len(proxy.requests) <= 100
+
+    # Only staging's ledger is asked about the other jobs, so a copy spares a second first deploy.
+    theirs, ours = (open_ledger(site, env=name) for name in ("staging", "production"))
+    theirs.record(*(replace(entry, namespace=staging) for entry in ours.entries.values() if entry.id != "j7"))
+    theirs.write_header(ours.header)
+    site.ship({"jobs/7.txt": "3"}, "j7", "--env", "staging")
+    proxy = Proxy(site.agent.address)
+    with serving(proxy) as address:
+        promoted = site.deploy("--env", "production", "--from", "staging", env={"NOMAD_ADDR": address})
+    assert promoted.results == {"j7": "deployed"}
     assert len(proxy.requests) <= 100
 
 

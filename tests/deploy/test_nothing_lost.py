@@ -6,6 +6,7 @@ import pytest
 
 from support.agent import free_ports
 from tests.helpers.jobspecs import env, periodic, service, template
+from tests.helpers.servers import Proxy, serving
 
 TAG = {"top": 'variables {\ntag = "1"\n}', "task": env(TAG="var.tag")}
 
@@ -151,7 +152,21 @@ def test_a_renamed_job_with_a_static_port_needs_the_old_one_stopped_first(site, 
     plan = site.plan("--allow-removals")
     assert (plan.effects, "placement" in plan.codes) == ({"web2": "starts", "web": "stops"}, False)
     assert "stops `web` first" in plan.out
+    if path == "moved.nomad":  # the old one is still there, so the new one would never be placed
+        site.operate("pause", "web", "--reason", "incident")
+        assert site.deploy("--allow-removals").results == {"web2": "held", "web": "held"}
+        site.operate("resume", "web")
+    else:
+        may_not_stop = Proxy(site.agent.address, lambda request, forward: refuses_stops(request) or forward())
+        with serving(may_not_stop) as address:
+            run = site.deploy("--allow-removals", env={"NOMAD_ADDR": address}, code=1)
+        assert run.results == {"web2": "blocked", "web": "failed"}
+        assert "could not be stopped first" in run.problem("blocked")["message"]
     assert site.deploy("--allow-removals").results == {"web2": "deployed", "web": "stopped"}
+
+
+def refuses_stops(request):
+    return (403, {}, b"Permission denied") if (request.method, request.path[:8]) == ("DELETE", "/v1/job/") else None
 
 
 def test_an_entry_stays_small_however_many_run_time_files_its_job_reads(site):

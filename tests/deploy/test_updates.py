@@ -303,9 +303,9 @@ def test_consul_and_vault_tokens_and_the_policy_override_are_sent(site):
 
 def test_a_var_outlasts_an_unreadable_jobspec_and_a_release(site):
     source = periodic("a", top='variables {\ntag = "1"\n}', task=env(TAG="var.tag"))
-    site.ship({"a.nomad": source})
-    site.ship({"a.nomad": 'job "a" {'}, "--var", "tag=2", code=2)
-    assert site.ship({"a.nomad": source}) == {"a": "deployed"}
+    site.ship({"a.nomad": source}, "--var", "tag=2")
+    site.ship({"a.nomad": 'job "a" {'}, "--var", "tag=3", code=2)
+    assert site.ship({"a.nomad": source}) == {}
     site.ship({"nomad-ci.toml": 'exclude = ["a.nomad"]'})
     site.ship({"nomad-ci.toml": ""})
     assert site.job("a")["TaskGroups"][0]["Tasks"][0]["Env"] == {"TAG": "2"}

@@ -141,7 +141,7 @@ def test_an_upgrade_restarts_and_reruns_nothing(site, old_code):
     assert site.ledger() == old_ledger
 
     assert site.deploy(env=SECRET).results == dict.fromkeys(IN_MID_ATTEMPT, "deployed") | STILL_WAITING
-    assert formats(site) == {2}
+    assert formats(site) == {3}
     assert all_that_ran(site) == before
 
     # Each job is now rendered, and held against the digests that the old code stored.
@@ -267,7 +267,7 @@ def test_a_migration_can_be_cut_short_at_any_write(site, old_code, after):
         assert with_old_ledger(LIST_OLD_LEDGER) == (as_the_old_code_reads_it if is_untouched else "newer-format")
         opened().migrate()
         assert contents(opened()) == expected
-        assert (formats(site), len(stored_entries(site))) == ({2}, 201)
+        assert (formats(site), len(stored_entries(site))) == ({3}, 201)
         if not was_cut:
             break
     first_page = site.ledger_path("page-0")

@@ -68,7 +68,7 @@ class Run:
 
     def problem(self, code):
         found = [problem for problem in self.json["problems"] if problem["code"] == code]
-        assert found, self.out
+        assert found, self.json["problems"]
         return found[0]
 
 

@@ -104,15 +104,12 @@ class Comparison:
 
     def _is_asked_for(self, target: JobTarget) -> bool:
         """Whether it may need something done even if it has not changed."""
-        options, source = self.run.options_for(target.key), self.run.source
-        if (
-            source
-            and source.has(target.key)
-            and self.run.covers(target.key)
-            and (self.run.options.jobs or self.unproved(target))
-        ):
+        run, options = self.run, self.run.options_for(target.key)
+        if any((options.force, options.repair, options.adopt, target.options.rerun_if_dead, target.has_new_values)):
             return True
-        return any((options.force, options.repair, options.adopt, target.options.rerun_if_dead))
+        if not run.source or not run.covers(target.key):
+            return False
+        return bool(run.options.jobs) or self.unproved(target) is not None
 
     def unproved(self, target: JobTarget) -> str | None:
         """With --from, why that environment's ledger does not vouch for the job."""

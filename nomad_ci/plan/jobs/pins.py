@@ -1,12 +1,16 @@
 """Whether a rollback still holds a job."""
 
+import contextlib
+from dataclasses import replace
 from typing import Literal
 
-from nomad_ci.ledger.entry import Entry
+from nomad_ci.core.problems import Failure
+from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.holds import Pin
 from nomad_ci.plan.jobs.decide import JobFacts
 from nomad_ci.plan.world import World
 from nomad_ci.render.rendered import Rendered
+from nomad_ci.render.target import make_target
 
 Verdict = Literal[
     "holds",
@@ -25,16 +29,23 @@ def verdict(world: World, pin: Pin, rendered: Rendered, facts: JobFacts) -> Verd
     if target.is_kept_at_its_commit:
         is_as_head = _is_as_head_has_it(world, rendered)
         return "ends" if is_as_head and target.has_new_values else "stays"
-    if _has_new_values(pin, rendered, facts, entry) or not is_as_git_had_it(world, pin, rendered, entry):
+    if _has_new_values(pin, rendered, facts, entry) or not is_as_git_had_it(world, pin, rendered, facts):
         return "ends"
     # Where git has what is running, only values were rolled back.
     return "stays" if baseline.is_unchanged_since(entry.standing.commit, rendered, entry) else "holds"
 
 
-def is_as_git_had_it(world: World, pin: Pin, rendered: Rendered, entry: Entry) -> bool:
+def is_as_git_had_it(world: World, pin: Pin, rendered: Rendered, facts: JobFacts) -> bool:
     """What was in git at the moment of the rollback is no fix, whether or not it had been deployed."""
-    then = world.ancestry.as_of(pin.time, (pin.head, pin.release.commit)) or pin.head or pin.release.commit
-    return world.baseline.is_unchanged_since(then, rendered, entry)
+    target, entry = rendered.target, facts.entry
+    with contextlib.suppress(Failure):  # this needs no earlier commit, which a force push may have dropped
+        runtime = replace(world.run.runtime, overrides=())
+        with_old_values = make_target(target.snapshot, target.job, runtime, entry, pin.release.vars)
+        if pin.covers(Record(fingerprint=with_old_values.fingerprint, supplied=facts.wanted.supplied)):
+            return True
+    then = world.ancestry.as_of(pin.time, (pin.head, pin.release.commit)) or pin.head
+    commits = dict.fromkeys(filter(None, (then, pin.release.commit)))
+    return any(world.baseline.is_unchanged_since(commit, rendered, entry) for commit in commits)
 
 
 def brings_values_back(world: World, pin: Pin, rendered: Rendered) -> bool:

@@ -20,7 +20,7 @@ def warnings(world: World, change: Change[JobFacts], rendered: Rendered) -> Iter
         message = f"this replaces what was deployed by name from {named_at[:7]}, which is not in this commit's history"
         yield warning("undone", message, "If that was a fix, make sure that it has been merged.")
     pin, entry = world.holds.pin_of(change.address), change.entry
-    if not pin or not entry or not change.values or not pins.is_as_git_had_it(world, pin, rendered, entry):
+    if not pin or not entry or not change.values or not pins.is_as_git_had_it(world, pin, rendered, change.facts):
         return
     if not world.baseline.is_unchanged_since(entry.standing.commit, rendered, entry):
         message = (
