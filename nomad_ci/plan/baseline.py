@@ -123,7 +123,10 @@ class Baseline:
             if not self._obtained[commit]:
                 return None
             snapshot = run.workspace.earlier(commit, run.head)
-        namesakes = [job for job in snapshot.lock.jobs if (job.env, job.id) == (run.env, address.id)]
+        env, gone = run.env, [name for name in snapshot.config.envs if name not in run.head.config.envs]
+        if env not in snapshot.config.envs and len(gone) == 1:  # it has been renamed since
+            [env] = gone
+        namesakes = [job for job in snapshot.lock.jobs if (job.env, job.id) == (env, address.id)]
         jobs = [job for job in namesakes if job.namespace in (None, address.namespace)]
         if not jobs:
             return None
