@@ -16,6 +16,7 @@ jobs:
   release:
     runs-on: ubuntu-latest
     # JOBS_REPOSITORY_TOKEN can start a deploy. Keep it in this environment, and limit that to main.
+    # It needs no reviewers: the approval for production comes later, in the other repository.
     environment: production
     steps:
       - uses: actions/checkout@v7

@@ -1,5 +1,6 @@
 # Builds an image and deploys its tag. The job "web" declares `variable "image_tag"`.
 # Set the variables REGISTRY, REGISTRY_USER and IMAGE (which starts with the registry), and the secret REGISTRY_PASSWORD.
+# On a push, the tag goes out together with the commit's changes to the jobs.
 # The tag holds until a later run replaces it, so other workflows need not know it.
 name: Build and deploy
 

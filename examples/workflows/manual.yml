@@ -23,6 +23,9 @@ on:
       reason:
         description: For pause, why
         type: string
+      from:
+        description: For deploy, another environment on this cluster. Only what is healthy there goes, with its tags.
+        type: string
       force:
         description: For deploy, restart or rerun the jobs even if they have not changed
         type: boolean
@@ -46,6 +49,7 @@ jobs:
           jobs: ${{ inputs.jobs }}
           to: ${{ inputs.to }}
           reason: ${{ inputs.reason }}
+          from: ${{ inputs.from }}
           force: ${{ inputs.force }}
         env:
           NOMAD_ADDR: ${{ vars.NOMAD_ADDR }}

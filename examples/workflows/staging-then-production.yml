@@ -69,6 +69,7 @@ jobs:
           persist-credentials: false
       - uses: OWNER/nomad-ci@REF
         with:
+          # No `from`: that would take staging's image tags along, approved or not. deploy-tag.yml promotes those.
           env: production
           require-reviewed-plan: true
         env:

@@ -10,6 +10,7 @@ import sys
 import pytest
 import yaml
 
+from support.agent import running_agent
 from tests.action.act import act_command, act_environment, bring_loopback_up
 from tests.action.oidc_issuer import running_issuer
 from tests.helpers.github import REPOSITORY
@@ -20,6 +21,10 @@ from tests.helpers.set_up_actions import write_stand_ins
 EXAMPLES = PROJECT / "examples/workflows"
 TAGGED = periodic("web", top='variable "image_tag" {\n  default = "none"\n}', task=env(TAG="var.image_tag"))
 REGISTRY = {"REGISTRY": "registry.invalid", "REGISTRY_USER": "builder", "IMAGE": "registry.invalid/web"}
+ARTIFACT_ACTIONS = {
+    "actions/upload-artifact@v7": 'mkdir -p "$KEPT" && mv "$WHERE" "$KEPT"',
+    "actions/download-artifact@v8": 'cp "$KEPT"/* "$WHERE"',
+}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,6 +41,12 @@ def stand_ins(tmp_path_factory):
     action["runs"]["steps"] = [last | {"run": last["run"].replace(" -I ", " -P ")}]
     (folder / "nomad-ci").mkdir()
     (folder / "nomad-ci/action.yml").write_text(json.dumps(action))
+    for name, script in ARTIFACT_ACTIONS.items():
+        paths = {"KEPT": f"{folder}/artifacts/${{{{ inputs.name }}}}", "WHERE": "${{ inputs.path }}"}
+        runs = {"using": "composite", "steps": [{"shell": "bash", "run": script, "env": paths}]}
+        inputs = {name: {} for name in ("name", "path", "overwrite", "retention-days")}
+        (folder / name).mkdir(parents=True)
+        (folder / name / "action.yml").write_text(json.dumps({"name": name, "inputs": inputs, "runs": runs}))
     return folder
 
 
@@ -57,7 +68,8 @@ def act(fresh, github, stand_ins, tmp_path_factory):
             | (secrets or {}),
             vars={f"NOMAD_ADDR{end}": site.agent.address for end in ("", "_STAGING", "_PRODUCTION")} | (vars or {}),
             env=variables | (env or {}),
-            actions={"OWNER/nomad-ci@REF": stand_ins / "nomad-ci", "actions/checkout@v7": stand_ins / "checkout"},
+            actions={"OWNER/nomad-ci@REF": stand_ins / "nomad-ci", "actions/checkout@v7": stand_ins / "checkout"}
+            | {name: stand_ins / name for name in ARTIFACT_ACTIONS},
         )
         path = os.pathsep.join([str(site.agent.binary.parent), str(stand_ins / "bin")])
         only = dict.fromkeys(site.env) | act_environment(folder, path)
@@ -80,8 +92,23 @@ def with_two_environments(site):
     return namespace
 
 
-def tag_of(site):
-    return site.job("web")["TaskGroups"][0]["Tasks"][0]["Env"]["TAG"]
+def only(job, *, without=()):
+    """An edit that leaves one job of a workflow, as when that runs long after the others. `without` names inputs."""
+
+    def edit(text):
+        workflow = yaml.safe_load(text)
+        kept = workflow["jobs"][job]
+        kept.pop("needs", None)
+        for name in without:
+            del kept["steps"][-1]["with"][name]
+        workflow["on"] = workflow.pop(True)  # YAML reads the key `on` as true
+        return json.dumps(workflow | {"jobs": {job: kept}})
+
+    return edit
+
+
+def tag_of(site, **query):
+    return site.job("web", **query)["TaskGroups"][0]["Tasks"][0]["Env"]["TAG"]
 
 
 def test_no_example_is_left_out():
@@ -95,6 +122,8 @@ def test_manual(fresh, act):
     production = with_two_environments(site)
     site.deploy("--env", "production")
     site.commit({"web.yml": "workers: 8\n"}, lock=True)
+    promotion = dispatch(site, env="production", command="deploy", force=False, **{"from": "staging"})
+    assert "not-proved" in act("manual.yml", promotion, code=1)
     act("manual.yml", dispatch(site, env="production", command="deploy", force=False))
     act("manual.yml", dispatch(site, env="production", command="rollback", jobs="web", force=False))
     web = site.job("web", namespace=production)
@@ -146,21 +175,67 @@ def test_image_tag(fresh, act):
 
 def test_a_tag_from_another_repository(fresh, act, stand_ins):
     site = fresh.site
-    built = site.commit({"web.nomad": TAGGED}, lock=True)
-    site.deploy()
+    site.commit({"web.nomad": TAGGED})
+    production = with_two_environments(site)
+    built = site.git("rev-parse", "HEAD")
+    for name in ("staging", "production"):
+        site.deploy("--env", name)
     settings = {"vars": REGISTRY | {"JOBS_REPOSITORY": REPOSITORY}, "secrets": {"JOBS_REPOSITORY_TOKEN": "personal"}}
     act("application.yml", fresh.push("0" * 40), **settings)
     asked = (stand_ins / "gh-arguments").read_text().splitlines()
     assert asked[:5] == ["workflow", "run", "deploy-tag.yml", "--repo", REPOSITORY]
     event = dispatch(site, **dict(word.split("=") for word in asked if "=" in word))
 
-    site.ship({"api.nomad": periodic("api", task=env(A=1))})  # a merge overtakes the request
-    site.commit({"api.nomad": periodic("api", task=env(A=2))}, lock=True)  # and another has yet to deploy
+    # A merge overtakes the request, and gets no further than staging.
+    site.ship({"web.nomad": TAGGED.replace("var.image_tag", "var.image_tag\nB = 1")}, "--env", "staging")
     act("deploy-tag.yml", event)
-    assert site.versions() == {"api": 1, "web": 1}
-    site.ship({"web.nomad": TAGGED.replace("var.image_tag", "var.image_tag\nB = 1")})
-    assert (tag_of(site), site.versions()) == (built, {"api": 2, "web": 2})
+    assert [site.job("web", namespace=name)["TaskGroups"][0]["Tasks"][0]["Env"] for name in site.namespaces] == [
+        {"TAG": built, "B": "1"},
+        {"TAG": built},
+    ]
+    assert site.deploy("--env", "production").results == {"web": "deployed"}
+    assert tag_of(site, namespace=production) == built
     assert "may hold only" in act("deploy-tag.yml", dispatch(site, job="web", tag="1\napi:x=2"), code=1)
+
+
+def test_an_approval_is_for_one_tag(fresh, act):
+    site = fresh.site
+    site.commit({"web.nomad": TAGGED})
+    production = with_two_environments(site)
+    site.deploy("--env", "production")
+    site.deploy("--env", "staging", "--var", "image_tag=3")
+    late = act("deploy-tag.yml", dispatch(site, job="web", tag="2"), edit=only("production"), code=1)
+    assert "it runs with `image_tag=3`, not `2`" in late
+    assert tag_of(site, namespace=production) == "none"
+
+
+def test_a_tag_for_a_migration_and_a_service_without_staging(fresh, act):
+    site = fresh.site
+    migrate = site.counted("migrate", top='variable "image_tag" {\ndefault = "none"\n}', task=env(TAG="var.image_tag"))
+    config = site.read("nomad-ci.toml") + '[jobs."web.nomad"]\ndepends_on = ["migrate"]\n'
+    site.ship({"web.nomad": TAGGED, "migrate.nomad": migrate, "nomad-ci.toml": config})
+    event = dispatch(site, job="migrate,web", tag="2")
+    act("deploy-tag.yml", event, edit=only("production", without=("env", "from")))
+    assert (tag_of(site), site.runs("migrate")) == ("2", 2)
+
+
+def test_a_tag_on_two_clusters(fresh, act, nomad):
+    site = fresh.site
+    config = site.read("nomad-ci.toml") + "[envs.staging]\n[envs.production]\n"
+    site.commit({"web.nomad": TAGGED, "nomad-ci.toml": config}, lock=True)
+    with running_agent(nomad) as other:
+        other.call("POST", f"namespace/{site.namespace}", {"Name": site.namespace})
+        site.deploy("--env", "staging", env={"NOMAD_ADDR": other.address})
+        site.deploy("--env", "production")
+        act(
+            "deploy-tag-two-clusters.yml",
+            dispatch(site, job="web", tag="2"),
+            vars={"NOMAD_ADDR_STAGING": other.address},
+        )
+        staged = other.call("GET", "job/web", namespace=site.namespace)
+    assert (staged["TaskGroups"][0]["Tasks"][0]["Env"]["TAG"], tag_of(site)) == ("2", "2")
+    unproved = act("deploy-tag-two-clusters.yml", dispatch(site, job="web", tag="3"), edit=only("production"), code=1)
+    assert "it runs with `image_tag=2`, not `3`" in unproved
 
 
 def test_bots(fresh, act):
