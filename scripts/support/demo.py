@@ -1,4 +1,4 @@
-"""Takes one edit from commit to deploy, and a bad one back, on a throwaway agent and a copy of `examples/infra`."""
+"""Ships an edit, rolls a bad one back and promotes a tag, on a throwaway agent and a copy of `examples/infra`."""
 
 import shlex
 import shutil
@@ -20,6 +20,12 @@ _HOOKS = """repos:
     hooks:
       - {id: nomad-ci-lock, name: nomad-ci lock, entry: nomad-ci lock --hook, language: system,
          always_run: true, pass_filenames: false, verbose: true}
+"""
+_ENVIRONMENTS = """
+[envs.staging]
+namespace = "staging"
+
+[envs.production]
 """
 
 
@@ -50,6 +56,8 @@ class Story:
         self._set_up()
         self._ship_an_edit()
         self._go_back_from_a_bad_one()
+        self._add_staging()
+        self._promote_a_tag()
 
     def _set_up(self) -> None:
         shutil.copytree(EXAMPLE, self._repository)
@@ -93,8 +101,7 @@ class Story:
         _say("A later merge breaks the worker. The deploy fails, and says how to go back.")
         jobspec = self._repository / BROKEN
         jobspec.write_text(jobspec.read_text().replace("86400", "until tomorrow"))
-        self.run("nomad-ci lock", quiet=True)
-        self.run("git commit --no-verify -qam 'Tune the worker'", quiet=True)
+        self._commit("Tune the worker")
         self.run("nomad-ci deploy", expect=1)
 
         _say("Its history shows what last worked, and a rollback goes there.")
@@ -104,6 +111,34 @@ class Story:
 
         _say("Later deploys leave it there until it is fixed in git.")
         self.run("nomad-ci deploy")
+        self.run("git revert --no-edit HEAD")
+        self.run("nomad-ci deploy")
+
+    def _add_staging(self) -> None:
+        _say("The config gains two environments. Production takes over the running jobs, and staging starts its own.")
+        config = self._repository / "nomad-ci.toml"
+        config.write_text(config.read_text() + _ENVIRONMENTS)
+        self._commit("Add staging")
+        self.run("nomad namespace apply staging", quiet=True)
+        self.run("nomad-ci deploy --env production --adopt")
+        self.run("nomad-ci deploy --env staging")
+
+    def _promote_a_tag(self) -> None:
+        tag = "web --var image_tag=1.5.0 --vars-only"
+        _say("The application has a new image. Production refuses its tag until staging has proved it.")
+        self.run(f"nomad-ci deploy {tag} --env production --from staging", expect=1)
+
+        _say("The tag goes to staging, with no commit.")
+        self.run(f"nomad-ci deploy {tag} --env staging")
+
+        _say("It is healthy there, so production may have it.")
+        self.run("nomad-ci plan --env production --from staging")
+        self.run(f"nomad-ci deploy {tag} --env production --from staging")
+        self.run("nomad-ci status web")
+
+    def _commit(self, message: str) -> None:
+        self.run("nomad-ci lock", quiet=True)
+        self.run(f"git commit --no-verify -qam {shlex.quote(message)}", quiet=True)
 
 
 def _say(text: str) -> None:

@@ -106,6 +106,7 @@ def test_the_demo_never_touches_the_users_cluster_and_the_readme_shows_its_plan(
     assert (demo.returncode, seen, list(scratch.iterdir())) == (0, [], []), output
     assert "migrate: 0 → 0\nweb: 0 → 1\nworker: 0 → 0" in output
     assert re.search(r"(?s)run `nomad-ci rollback worker`.*worker: deployed \(back to .*worker: held", output), output
+    assert re.search(r"(?s)\[not-proved\].*web: deployed.*web: deployed.*1\.5\.0.*1\.5\.0", output), output
     assert re.search(r"(?s)### Nomad plan.*</details>", output)[0] in (PROJECT / "README.md").read_text()
 
 

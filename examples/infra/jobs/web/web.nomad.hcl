@@ -1,3 +1,7 @@
+variable "image_tag" {
+  default = "1.4.2"
+}
+
 job "web" {
   group "web" {
     count = 2
@@ -16,6 +20,10 @@ job "web" {
       config {
         command = "/bin/sh"
         args    = ["-c", "cat local/service-config.yml && exec sleep 86400"]
+      }
+
+      env {
+        IMAGE_TAG = var.image_tag # in a container's job, this would be part of `image`
       }
 
       template {
