@@ -47,7 +47,7 @@ def test_commands_parse():
     lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("nomad-ci ")]
     assert len(lines) > 10
     for line in lines:
-        assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
+        assert build_parser().parse_args(shlex.split(line.partition(" > ")[0], comments=True)[1:]).command
 
 
 def test_config_and_locks_are_valid():

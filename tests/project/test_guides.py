@@ -12,6 +12,7 @@ from tests.helpers.repository import PROJECT
 from tests.helpers.resources import host_volumes
 
 WEB = "jobs/web.nomad.hcl"
+IMAGE_TAG = 'variable "image_tag" {\n  default = "1.4.2"\n}\n'
 
 
 class Reader:
@@ -41,9 +42,13 @@ class Reader:
         return self._run(line, code, ".")
 
     def _run(self, line, code, cwd):
+        line, _, file = line.partition(" > ")
         program, *args = shlex.split(line, comments=True)
         if program == "nomad-ci":
-            return self.site.run(*args, env=self.env, code=code)
+            run = self.site.run(*args, env=self.env, code=code)
+            if file:
+                self.site.write({file: run.out})
+            return run
         if program == "nomad":
             return self.site.by_hand(*args, cwd=cwd)
         run = self.site.execute(program, *args)
@@ -77,6 +82,14 @@ def live(site, name="web", setting="EDITION", **query):
     return site.job(name, **query)["TaskGroups"][0]["Tasks"][0]["Env"][setting]
 
 
+def tagged(number):
+    return periodic("web", top=IMAGE_TAG, task=env(EDITION=number, TAG="var.image_tag"))
+
+
+def tag(site, **query):
+    return live(site, setting="TAG", **query)
+
+
 def test_roll_back(site):
     reader = guide(site, "roll-back")
     good = site.commit({WEB: edition(1, build=service)}, lock=True)
@@ -100,21 +113,57 @@ def test_roll_back(site):
     assert reader.is_done
 
 
-def test_the_traps_in_rolling_back_an_image_tag(site):
-    parts = {"top": 'variable "tag" {}', "task": env(EDITION="var.tag")}
-    site.commit({WEB: periodic("web", **parts)})
-    for tag in ("1", "2"):
-        site.deploy("--var", f"tag={tag}")
+def test_the_trap_in_rolling_back_with_image_tags(site):
+    site.ship({WEB: tagged(1)})
+    site.deploy("--var", "image_tag=2")
     site.operate("rollback", "web")
-    assert live(site) == "1"
-    site.commit({WEB: periodic("web", memory=20, **parts)}, lock=True)
-    for run in (site.plan(), site.deploy()):
-        assert "`nomad-ci deploy web --var tag=1`" in run.problem("undone")["hint"]
-    assert live(site) == "2"
+    site.commit({WEB: tagged(2)}, lock=True)
+    site.deploy()
+    assert (live(site), tag(site)) == ("2", "1.4.2")
 
     site.operate("rollback", "web")
-    run = site.deploy("--var", "tag=3")
-    assert (run.results, run.codes) == ({"web": "deployed"}, [])
+    assert site.deploy("--var", "image_tag=3", "--vars-only").codes == []
+    assert (live(site), tag(site)) == ("1", "3")
+    assert site.deploy("--var", "image_tag=4").codes == ["undone"]
+    assert (live(site), tag(site)) == ("2", "4")
+
+
+def test_image_tag(site):
+    reader, staging = guide(site, "image-tag"), site.add_namespace()
+    reader.env = site.token("deploy")
+    assert reader.blocks("hcl") == [IMAGE_TAG]
+    site.commit({WEB: tagged(1), "nomad-ci.toml": f'[envs.staging]\nnamespace = "{staging}"\n[envs.production]\n'})
+    for name in ("staging", "production"):
+        site.deploy("--env", name)
+    site.commit({WEB: tagged(2)}, lock=True)
+    promotion = reader.scripts[0].splitlines()[-1].split()[2:]
+    reader.follow()
+    assert (tag(site, namespace=staging), tag(site), live(site)) == ("1.5.0", "1.5.0", "1")
+
+    site.deploy("--env", "staging", "--var", "image_tag=1.6.0", "--vars-only")
+    reader.sees(site.run("deploy", *promotion, env=reader.env, code=1))
+    reader.follow(replacing={"1.5.0": "1.6.0"})
+    assert tag(site) == "1.6.0"
+
+    history, rollback, _ = reader.follow()
+    assert re.findall(r"image_tag=(\S+)", history.out) == ["1.6.0", "1.5.0"]
+    assert "image_tag 1.6.0 → 1.5.0" in rollback.out
+    assert (tag(site), live(site)) == ("1.4.2", "1")
+    assert reader.is_done
+
+
+def test_the_rights_that_production_needs_in_staging(site):
+    production_only, staging = site.policy("deploy"), site.add_namespace()
+    site.commit({WEB: tagged(1), "nomad-ci.toml": f'[envs.staging]\nnamespace = "{staging}"\n[envs.production]\n'})
+    site.deploy("--env", "staging")
+
+    def promote(*policies, code):
+        token = site.agent.call("POST", "acl/token", {"Type": "client", "Policies": policies})["SecretID"]
+        return site.deploy("--env", "production", "--from", "staging", env={"NOMAD_TOKEN": token}, code=code)
+
+    assert "forbidden" in promote(production_only, code=1).codes
+    reading = site.policy("plan", lambda rules: rules.replace('["plan-job", ', "["))
+    assert promote(production_only, reading, code=0).results == {"web": "deployed"}
 
 
 def test_hotfix(site):
@@ -215,6 +264,7 @@ def test_migration(site):
     outage.touch()
     site.commit({"migrations/002-orders.sql": "create table orders ();", WEB: edition(2)}, lock=True)
     plan, deploy = reader.follow(last_code=1)
+    with_a_tag = reader.scripts.pop(0)
     reader.sees(plan)
     reader.sees(deploy)
     assert site.ship({"notes.txt": "a later merge"}, code=1) == {"migrate": "held", "web": "blocked"}
@@ -226,6 +276,17 @@ def test_migration(site):
     assert site.ship({"notes.txt": "and another"}) == {}
     assert site.operate("rollback", "migrate", code=1).codes == ["no-rollback"]
     assert reader.is_done
+
+    parts = {"top": IMAGE_TAG, "task": env(TAG="var.image_tag")}
+    site.ship({WEB: tagged(2), "jobs/migrate.nomad.hcl": site.counted("migrate", f"test ! -e {outage}", **parts)})
+    assert site.deploy("web", "--var", "image_tag=1.5.0", "--vars-only", code=2).problem("usage")
+    outage.touch()
+    reader.scripts.append(with_a_tag)
+    reader.follow(last_code=1)
+    assert (site.runs("migrate"), tag(site)) == (5, "1.4.2")
+    outage.unlink()
+    site.deploy("--retry")
+    assert (site.runs("migrate"), live(site, "migrate", "TAG"), tag(site)) == (6, "1.5.0", "1.5.0")
 
 
 def test_environments(site):
@@ -247,6 +308,11 @@ def test_environments(site):
     reader.follow()
     assert (live(site, namespace=staging), site.versions()) == ("3", {"web": 0})
     assert site.job("seed", namespace=staging)
+
+    site.deploy("web", "--env", "staging", "--var", "edition=5")
+    plan, _ = reader.follow()
+    assert "healthy in staging since" in plan.out
+    assert (live(site), site.versions()) == ("5", {"web": 1})
     assert reader.is_done
 
     site.git("switch", "-c", "hotfix")
@@ -254,11 +320,12 @@ def test_environments(site):
     assert site.deploy("--env", "production", code=1).codes == ["wrong-branch"]
 
 
-def test_a_renamed_environment_forgets_its_vars(site):
-    site.commit({WEB: periodic("web", top='variable "edition" {\ndefault = "1"\n}', task=env(EDITION="var.edition"))})
-    site.deploy("--var", "edition=2")
-    site.ship({"nomad-ci.toml": "[envs.production]\n"}, "--env", "production", "--adopt")
-    assert live(site) == "1"
+def test_a_renamed_environment_keeps_its_values_and_takes_new_ones(site):
+    site.ship({WEB: tagged(1)}, "--var", "image_tag=2")
+    site.ship({"nomad-ci.toml": "[envs.production]\n[envs.staging]\n"}, "--env", "production", "--adopt")
+    assert (tag(site), site.versions()) == ("2", {"web": 0})
+    site.deploy("--env", "production", "--var", "image_tag=3", "--vars-only")
+    assert tag(site) == "3"
 
 
 def set_up_from_the_readme(site):
