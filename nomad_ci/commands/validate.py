@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nomad_ci.checks import checker, validation
 from nomad_ci.commands import names, runs
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.core import order
@@ -14,7 +15,6 @@ from nomad_ci.core.results import JobReport, Report
 from nomad_ci.lock.model import Job, Resource
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
-from nomad_ci.render import validation
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.runtime import Runtime
 from nomad_ci.render.target import make_target
@@ -80,7 +80,9 @@ def _not_checked(env: str | None) -> str:
 
 def _check(head: Snapshot, job: Job, runtime: Runtime, binary: Binary) -> JobReport:
     try:
-        problems = validation.validate(Rendered(make_target(head, job, runtime, None), binary))
+        rendered = Rendered(make_target(head, job, runtime, None), binary)
+        problems = validation.validate(rendered)
+        problems += checker.as_problems(rendered, checker.findings(rendered))
     except Failure as error:
         problems = list(error.problems)
     return job.report().with_problems(*problems)

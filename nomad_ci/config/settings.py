@@ -57,6 +57,7 @@ class JobOptions(SourceOptions):
     purge_on_destroy: bool = False
     deregister_on_destroy: bool = True
     deregister_on_id_change: bool = True
+    ignore: tuple[str, ...] = ()
 
     @property
     def timeout_seconds(self) -> float:
@@ -88,6 +89,8 @@ class Config:
         self.text = text
         self.project: str | None = data.get("project")
         self.envs: list[str] = list(data.get("envs") or [DEFAULT_ENV])
+        self.rules: list[str] = [posixpath.normpath(folder) for folder in data.get("rules", ())]
+        self.check_images: list[str] = list(data.get("check_images", ()))
         self.tables: list[tuple[str, Mapping[str, Any]]] = list(data.get("jobs", {}).items())
         self._included: Callable[[str], bool] = _has_jobspec_suffix
         if "include" in data:

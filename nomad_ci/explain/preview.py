@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from nomad_ci.checks import validation
 from nomad_ci.core.problems import Failure, Problem, warning
 from nomad_ci.core.results import Effect, Result
 from nomad_ci.explain import differences, effects, hazards
@@ -17,7 +18,6 @@ from nomad_ci.plan.jobs.sides import Sides, Versions
 from nomad_ci.plan.model import Change, Outcome
 from nomad_ci.plan.resources.decide import ResourceFacts
 from nomad_ci.plan.world import World
-from nomad_ci.render import validation
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.safe_job import Edits
 from nomad_ci.render.scrubbing import scrubbed

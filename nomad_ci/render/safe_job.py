@@ -11,6 +11,7 @@ from nomad_ci.nomad.fields import Fields, Key
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.render import showing
 from nomad_ci.render.line_diff import Line
+from nomad_ci.render.public_data import public_data
 from nomad_ci.render.showing import Cell, Redacted
 from nomad_ci.secrecy import mask_labels
 
@@ -59,6 +60,11 @@ class SafeJob:
     def with_placeholders(self) -> NomadJob | None:
         """The whole job, for its structure. None if it cannot be rendered without its secrets."""
         return NomadJob.of(self.redacted.first) if self.redacted else None
+
+    @computed_once
+    def data(self) -> JobData | None:
+        """The whole job, in which each hidden value is a `Hidden`. None if not even its blocks are known."""
+        return public_data(self.redacted) if self.redacted else None
 
     @computed_once
     def _cells(self) -> dict[Key, Cell]:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from nomad_ci.checks import admission, complaints
 from nomad_ci.core import disk
 from nomad_ci.core.problems import Failure, Problem, line_at, some_of, warning
 from nomad_ci.nomad.binary import Binary, Sources
-from nomad_ci.render import admission, complaints
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.scrubbing import scrubbed
 
@@ -58,7 +58,7 @@ def _validate_with_placeholders(rendered: Rendered) -> list[Problem]:
 
 def _provoked_by_samples(rendered: Rendered) -> list[Problem] | None:
     """What Nomad says where each placeholder has the form that its use needs. None if that does not show the cause."""
-    from nomad_ci.render import samples
+    from nomad_ci.checks import samples
 
     answers = []
     for chosen in samples.choices(rendered.sources.analysis.outline):
