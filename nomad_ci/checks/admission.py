@@ -6,6 +6,7 @@ The result is only validated, never submitted, so what is added has just the par
 import copy
 import re
 
+from nomad_ci.checks import services
 from nomad_ci.nomad.job import JobData
 
 _GATEWAYS = {"Ingress": "connect-ingress", "Terminating": "connect-terminating", "Mesh": "connect-mesh"}
@@ -25,7 +26,7 @@ def completed(job: JobData) -> JobData:
 def _complete_service(job: JobData, group: JobData, service: JobData) -> None:
     connect = service.get("Connect") or {}
     if connect.get("SidecarService") is not None:
-        name = service["Name"] = _service_name(job, group, service)
+        name = service["Name"] = services.name_of(job, group, service)
         _add_envoy(group, service, _SIDECAR)
         _add_port(group, connect["SidecarService"].get("Port") or f"{_SIDECAR}-{name}")
     elif connect.get("Native"):
@@ -33,7 +34,7 @@ def _complete_service(job: JobData, group: JobData, service: JobData) -> None:
         if len(tasks) == 1 and not service.get("TaskName"):
             service["TaskName"] = tasks[0]["Name"]
     elif connect.get("Gateway"):
-        service["Name"] = _service_name(job, group, service)
+        service["Name"] = services.name_of(job, group, service)
         _complete_gateway(group, service, connect["Gateway"])
 
 
@@ -47,17 +48,6 @@ def _complete_gateway(group: JobData, service: JobData, gateway: JobData) -> Non
         _add_port(group, service["PortLabel"])
     if kind == _GATEWAYS["Mesh"]:
         _add_port(group, f"{kind}-{service['Name']}-lan")
-
-
-def _service_name(job: JobData, group: JobData, service: JobData) -> str:
-    """With the variables filled in that are known before the job is placed."""
-    job_name, group_name = job.get("Name") or job["ID"], group["Name"]
-    known = {"JOB": job_name, "TASKGROUP": group_name, "NOMAD_JOB_NAME": job_name, "NOMAD_GROUP_NAME": group_name}
-    known["NOMAD_JOB_ID"] = job["ID"]
-    for block in (job, group):
-        known |= {f"NOMAD_META_{key}": value for key, value in (block.get("Meta") or {}).items()}
-    name = service.get("Name") or f"{job_name}-{group_name}"
-    return re.sub(r"\$\{([\w.-]+)\}", lambda found: str(known.get(found[1], found[0])), name)
 
 
 def _add_envoy(group: JobData, service: JobData, kind: str) -> None:

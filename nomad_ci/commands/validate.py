@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nomad_ci.checks import checker, validation
+from nomad_ci.checks.checker import Checker
 from nomad_ci.commands import names, runs
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.core import order
@@ -33,12 +33,13 @@ def validate(head: Snapshot, options: Options) -> Report:
     jobs = []
     if of_jobs or not options.jobs:
         jobs = _chosen_jobs(head, [job for job in head.lock.jobs if job.env in envs], of_jobs)
-    rows, notes = [], []
+    rows, notes, checker = [], [], Checker(head, runtime)
+    checker.require_usable_rules()
     if jobs:
         binary = Binary()
         binary.require()
-        rows = order.side_by_side(lambda job: _check(head, job, runtime, binary), jobs)
-        notes.append(f"{count_of(sum(not row.problems for row in rows), 'job')} valid.")
+        rows = order.side_by_side(lambda job: _check(head, job, runtime, binary, checker), jobs)
+        notes.append(f"{count_of(sum(not exit_code(row.problems) for row in rows), 'job')} valid.")
     if resources:  # the lock has checked them
         notes.append(f"{count_of(len(resources), 'resource')} valid.")
     notes.append(_not_checked(options.env) if notes else "No job to validate. `nomad-ci list` shows what jobs read.")
@@ -73,18 +74,18 @@ def _chosen_resources(head: Snapshot, envs: list[str], typed: Sequence[str]) -> 
 def _not_checked(env: str | None) -> str:
     command = Commands(env).line("plan")
     return (
-        f"Only {command}, with a cluster, can check placement, namespaces, node pools, volumes, and a server's own "
-        "rules, such as those for Connect and Vault. Driver settings are checked only when a task starts."
+        f"Only {command}, with a cluster, can check placement, namespaces, node pools, volumes, Variables, services, and "
+        "a server's own rules, such as those for Connect and Vault."
     )
 
 
-def _check(head: Snapshot, job: Job, runtime: Runtime, binary: Binary) -> JobReport:
+def _check(head: Snapshot, job: Job, runtime: Runtime, binary: Binary, checker: Checker) -> JobReport:
     try:
-        rendered = Rendered(make_target(head, job, runtime, None), binary)
-        problems = validation.validate(rendered)
-        problems += checker.as_problems(rendered, checker.findings(rendered))
+        problems = checker.problems(Rendered(make_target(head, job, runtime, None), binary), validates=True)
     except Failure as error:
         problems = list(error.problems)
+    if job.variables:  # only the ledger knows whether a --var gives it another image
+        problems = [replace(item, severity="warning") if item.code == "missing-image" else item for item in problems]
     return job.report().with_problems(*problems)
 
 
@@ -97,7 +98,8 @@ def _chosen_jobs(head: Snapshot, jobs: list[Job], typed: Sequence[str]) -> list[
             hint = f"{suggestion(name, ids)}See `nomad-ci list`."
             causes = dict.fromkeys(problem for job in head.lock.unreadable if not job.job for problem in job.problems)
             raise Failure(*causes, Problem("usage", f"`{name}` is neither a job nor a file", hint))
-    if not typed or CONFIG_FILE in paths:
+    has_rules = any(f"{path}/".startswith(f"{folder}/") for path in paths for folder in head.config.rules)
+    if not typed or CONFIG_FILE in paths or has_rules:
         return jobs
     folders = [path for path in paths if path not in head.tree.entries]
     return [

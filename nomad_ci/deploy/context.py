@@ -16,6 +16,7 @@ from nomad_ci.ledger.entry import Entry, Record
 from nomad_ci.ledger.event import event_of
 from nomad_ci.nomad.job import JobData
 from nomad_ci.plan.jobs import removals
+from nomad_ci.plan.jobs.checking import JobChecks
 from nomad_ci.plan.jobs.comparison import Comparison
 from nomad_ci.plan.jobs.observe import JobObserver
 from nomad_ci.plan.model import Change, Outcome, Plan
@@ -75,6 +76,10 @@ class Context:
         """It looks at the ledger as this run leaves it, not as the plan expected it to be."""
         world = self.world
         return JobObserver(world, Comparison(world.run, self.plan.inventory, world.entries, world.ancestry))
+
+    @computed_once
+    def checks(self) -> JobChecks:
+        return JobChecks(self.world, self.plan)
 
     @computed_once
     def has_removals(self) -> bool:

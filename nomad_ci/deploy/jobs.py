@@ -37,7 +37,19 @@ class JobApplier:
 
     def look_again(self, planned: Change[JobFacts], *, is_blocked: bool) -> Change[JobFacts]:
         self._job.ledger.holds.load()
-        return self._context.observer.observe(self._rendered).with_warnings(*planned.warnings)
+        change = self._context.observer.observe(self._rendered).with_warnings(*planned.warnings)
+        would_store_values = change.has_new_values and (change.decision.keeps_values or change.action == "submit")
+        if not would_store_values and (is_blocked or not change.decision.registers):
+            return change
+        try:
+            problems = self._context.checks.problems(change, self._rendered, change.facts.live)
+        except Failure as error:
+            problems = list(error.problems)
+        if is_blocked:  # what it waits for may yet make the Variable
+            problems = [problem for problem in problems if problem.code != "missing-variable"]
+        if any(problem.severity == "error" for problem in problems):
+            return change.instead("fail", *problems)
+        return change.with_warnings(*problems)
 
     def apply(self, change: Change[JobFacts]) -> Outcome:
         pin = self._world.holds.pin_of(change.address)

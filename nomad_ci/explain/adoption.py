@@ -7,6 +7,7 @@ from nomad_ci.core.problems import Problem, count_of, some_of, warning
 from nomad_ci.ledger.entry import Entry
 from nomad_ci.plan.inventory import Inventory
 from nomad_ci.plan.jobs import live_edits
+from nomad_ci.plan.model import Plan
 from nomad_ci.plan.world import World
 from nomad_ci.render.rendered import Rendered
 
@@ -22,6 +23,11 @@ def note(names: Sequence[str], *, has_others: bool) -> str:
     listed = some_of((f"`{name}`" for name in names), 5 * MOST_NAMES)
     counted = count_of(len(names), "more job" if has_others else "job")
     return f"The first deploy adopts {counted}, and starts or restarts none of them: {listed}."
+
+
+def runs_as_head(entry: Entry, plan: Plan) -> bool:
+    """Whether a job that differs from the base it is adopted at is already as HEAD has it, which is no drift."""
+    return entry.address in plan.changes and plan.changes[entry.address].action == "follow"
 
 
 def differing(entries: Sequence[Entry], inventory: Inventory) -> Iterator[Problem]:

@@ -36,6 +36,12 @@ def of_runs(change: Change[JobFacts]) -> Effect | None:
     return None
 
 
+def with_next_launch(effect: Effect, dry_run: DryRun | None) -> Effect:
+    if not dry_run or not dry_run.next_launch:
+        return effect
+    return effect._replace(summary=f"{effect.summary}; its next launch is at {dry_run.next_launch}")
+
+
 def unchecked(change: Change[JobFacts]) -> Effect:
     if not change.facts.exists:
         return Effect("starts", "starts")
@@ -92,12 +98,20 @@ class Forecast:
         moves = self._moves(starts, stops)
         if restarts:
             return Effect("restarts", "; ".join([*self._replacing(), *moves]), *numbers)
+        if self._replaces_a_group:
+            return Effect("restarts", f"{' and '.join(reversed(moves))} of another group, all at once{_DOWN}", *numbers)
         if moves:
             only_starts = not in_place and not stops and not self._keeps_its_groups
             return Effect("starts" if only_starts else "scales", "; ".join(moves), *numbers)
         if in_place:
             return Effect("in_place", f"updates {count_of(in_place, 'allocation')} in place", *numbers)
         return Effect("nothing", "no effect on its allocations", *numbers)
+
+    @property
+    def _replaces_a_group(self) -> bool:
+        """As when one is renamed. Nomad stops the old one's allocations without waiting for the new one's."""
+        before, after = ({name for name, count in counts.items() if count} for counts in (self._before, self._job.counts))
+        return bool(before - self._job.counts.keys()) and bool(after - self._before.keys())
 
     @property
     def _keeps_its_groups(self) -> bool:

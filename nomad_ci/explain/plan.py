@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from nomad_ci.core.once import computed_once
-from nomad_ci.core.problems import some_of
+from nomad_ci.core.problems import Problem, some_of, warning
 from nomad_ci.core.results import Delta, Effect, JobReport, Report
 from nomad_ci.explain import adoption, hazards, resources, rows
 from nomad_ci.explain.preview import JobPreview
@@ -15,6 +15,7 @@ from nomad_ci.lock.diff import diff_resources
 from nomad_ci.lock.model import Unreadable
 from nomad_ci.plan import blockers, saved
 from nomad_ci.plan.baseline import Earlier
+from nomad_ci.plan.jobs.checking import JobChecks
 from nomad_ci.plan.jobs.decide import JobFacts
 from nomad_ci.plan.jobs.removals import Removal
 from nomad_ci.plan.loop import reconcile
@@ -47,7 +48,7 @@ def explain(world: World) -> Report:
     return Report(
         "plan",
         tuple(table),
-        (*world.warnings, *adoption.in_a_plan(world, adopted, plan.inventory)),
+        (*_behind_its_base(world), *world.warnings, *adoption.in_a_plan(world, adopted, plan.inventory)),
         tuple(_notes(world, plan, table, names)),
         run.env,
         run.head.tree.commit,
@@ -61,6 +62,7 @@ class _Predictor:
 
     def __init__(self, world: World, plan: Plan) -> None:
         self._world, self._plan, self._baseline = world, plan, world.baseline
+        self._checks = JobChecks(world, plan)
         self.steps: list[saved.Step] = []
 
     @property
@@ -86,7 +88,7 @@ class _Predictor:
         plan, target = self._plan, change.job
         needed = [plan.changes[node] for node in plan.prerequisites[change.address] if node in plan.changes]
         awaited = [other for other in needed if other.address.is_resource and other.action == "submit"]
-        preview = JobPreview(self._world, change, target, awaited)
+        preview = JobPreview(self._world, self._checks, change, awaited)
         outcome = preview.outcome()
         if not is_blocked:
             if holders := plan.port_holders.get(change.address):
@@ -104,7 +106,8 @@ class _Predictor:
             return Outcome("released", effect=Effect("released", f"{left}, no longer managed"))
         self.steps.append(saved.step_for(self._world, change))
         effect = Effect("stops", "stops, and is purged" if change.decision.purges else "stops")
-        problems = (hazards.STOP, *self._world.running_children(change.facts.entry))
+        lost = self._checks.lost_services(change, self._world.live_job(change.address), set())
+        problems = (hazards.STOP, *self._world.running_children(change.facts.entry), *lost)
         return Outcome("stopped", problems=problems, effect=effect)
 
     def _reviewed_against(self, target: JobTarget, earlier: Earlier | None) -> JobTarget | None:
@@ -157,6 +160,14 @@ class _Predictor:
         return target.key not in self._resources_under_review
 
 
+def _behind_its_base(world: World) -> Iterator[Problem]:
+    run = world.run
+    base = run.base.tree.commit if run.base else None
+    if base and world.ancestry.has_forked_before(base):
+        message = f"the branch is behind `{run.options.base}`, so this plan shows what was merged there since as undone"
+        yield warning("behind", message, "Merge that into the branch, or rebase it, and plan again.")
+
+
 def _is_worth_a_row(change: Change[Any], row: JobReport) -> bool:
     if not row.effect or row.effect.kind != "nothing" or (row.is_resource and row.problems):
         return True
@@ -176,7 +187,7 @@ def _adopted(plan: Plan, table: list[JobReport]) -> list[Entry]:
     with_rows = {row.key for row in table}
     addresses = [adoptee.entry.address for adoptee in plan.ledger_updates.adoptees]
     entries = [plan.entries[address] for address in addresses if address in plan.inventory.targets]
-    return [entry for entry in entries if entry.key not in with_rows]
+    return [entry for entry in entries if entry.key not in with_rows and not adoption.runs_as_head(entry, plan)]
 
 
 def _notes(world: World, plan: Plan, table: list[JobReport], adopted: tuple[str, ...]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nomad_ci.checks import validation
 from nomad_ci.core.problems import Failure, Problem, warning
 from nomad_ci.core.results import Effect, Result
 from nomad_ci.explain import differences, effects, hazards
@@ -12,6 +11,7 @@ from nomad_ci.explain.effects import Forecast
 from nomad_ci.nomad import defaults
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan.jobs import drift, ineffective_edits, live_edits, submission
+from nomad_ci.plan.jobs.checking import JobChecks
 from nomad_ci.plan.jobs.decide import JobFacts
 from nomad_ci.plan.jobs.dry_run import Trial
 from nomad_ci.plan.jobs.sides import Sides, Versions
@@ -33,8 +33,9 @@ class JobPreview:
     """
 
     def __init__(
-        self, world: World, change: Change[JobFacts], target: JobTarget, awaited: Sequence[Change[ResourceFacts]]
+        self, world: World, checks: JobChecks, change: Change[JobFacts], awaited: Sequence[Change[ResourceFacts]]
     ) -> None:
+        target, self._checks = change.job, checks
         self._world, self._change, self._options, self._awaited = world, change, target.options, awaited
         self._new = Rendered(target, world.run.binary, change.facts.wanted.supplied)
         self._live = world.live_job(change.address) if change.facts.exists and change.action == "submit" else None
@@ -88,8 +89,8 @@ class JobPreview:
         if of_runs and of_runs.kind == "runs_once":
             self._problems.append(hazards.ONE_SHOT)
         trial = self._world.dry_run(change, new, self._awaited, keeps_secrets=self._keeps_secrets)
-        if not trial.dry_run or not new.has_inputs:  # the cluster has not judged the real job
-            self._problems += _found_by_the_binary(new)
+        if change.decision.registers:
+            self._problems += self._findings(is_judged=trial.dry_run is not None and new.has_inputs)
         self._problems += [*trial.caveats, *self._caveat_for_unknown_values()]
         if job := new.safe.with_placeholders:
             self._problems += hazards.long_deadlines(job, self._options)
@@ -103,8 +104,20 @@ class JobPreview:
                 forecast = None
             self._problems += self._about_running_tasks(trial, sides, forecast)
         if of_runs:
-            return of_runs
+            return effects.with_next_launch(of_runs, trial.dry_run)
         return forecast.effect() if forecast else effects.unchecked(change)
+
+    def _findings(self, *, is_judged: bool) -> list[Problem]:
+        """Raises for an error. What only fails the binary's validation is a warning, since a server may take it."""
+        problems = []
+        for problem in self._checks.problems(self._change, self._new, self._live, validates=not is_judged):
+            if problem.code == "invalid-job":
+                problems.append(replace(problem, severity="warning"))
+            elif problem.code != "render" or problem.severity == "error":
+                problems.append(problem)
+        if any(problem.severity == "error" for problem in problems):
+            raise Failure(*problems)
+        return [problem for problem in problems if problem.code != "not-checked" or problem.line]
 
     @property
     def _keeps_secrets(self) -> bool:
@@ -184,11 +197,3 @@ class JobPreview:
             going_on = [name for name, count in before.counts.items() if count and after.counts.get(name)]
             kept = [name for name in going_on if name not in replaced]
             yield from ineffective_edits.until_replaced(sides.changed_keys, kept, change.commands)
-
-
-def _found_by_the_binary(rendered: Rendered) -> list[Problem]:
-    """A jobspec that cannot render is an error. What only fails validation is a warning, as a server may take it."""
-    found = validation.validate(rendered)
-    if errors := [problem for problem in found if problem.severity == "error" and problem.code != "invalid-job"]:
-        raise Failure(*errors)
-    return [replace(problem, severity="warning") for problem in found if problem.code == "invalid-job"]

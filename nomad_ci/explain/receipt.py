@@ -51,7 +51,8 @@ class Receipt:
             self._add(change, Outcome("adopted", rendered=Rendered(target, run.binary)), turn=0)
 
         order.side_by_side(add, [entry for entry in adopted if entry.address in inventory.targets])
-        self._problems += [*adoption.differing(adopted, inventory), *adoption.not_running(adopted, inventory)]
+        unlike_head = [entry for entry in adopted if not adoption.runs_as_head(entry, plan)]
+        self._problems += [*adoption.differing(unlike_head, inventory), *adoption.not_running(adopted, inventory)]
         for key, item in inventory.unreadable.items():
             if run.covers(key):
                 row = replace(rows.row_for_unreadable(item), attributes=attributes.blank(run.runtime.region))

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from dataclasses import dataclass, field
 
 import yaml
@@ -17,6 +18,22 @@ PRE_COMMIT_FILE = ".pre-commit-config.yaml"
 WORKFLOW_FILE = ".github/workflows/nomad-ci.yml"
 ACTION_PLACEHOLDER = "OWNER/nomad-ci@REF"
 _USUAL_DEFAULTS = ("main", "master", "trunk")
+_LOCAL_HOOKS = {
+    "nomad-ci-lock": (
+        "name: nomad-ci lock",
+        "entry: nomad-ci lock --hook",
+        "language: system",
+        "always_run: true",
+        "pass_filenames: false",
+        "verbose: true",
+    ),
+    "nomad-ci-validate": (
+        "name: nomad-ci validate",
+        "entry: nomad-ci validate --",
+        "language: system",
+        "require_serial: true",
+    ),
+}
 
 
 @dataclass
@@ -54,23 +71,15 @@ def add_hook(setup: Setup, source: Source | None) -> None:
 
 
 def _hook_entry(source: Source | None, indent: str) -> str:
+    """The validate hook fails without the nomad binary, so it is on only where there is one."""
+    hooks = [hook for hook in _LOCAL_HOOKS if hook == "nomad-ci-lock" or shutil.which("nomad")]
+    lines = ["- repo: local", "  hooks:"]
     if source:
-        lines = [
-            f"- repo: {json.dumps(source.url)}",
-            f"  rev: {json.dumps(source.revision)}",
-            "  hooks:",
-            "    - id: nomad-ci-lock",
-        ]
-    else:
-        settings = (
-            "name: nomad-ci lock",
-            "entry: nomad-ci lock --hook",
-            "language: system",
-            "always_run: true",
-            "pass_filenames: false",
-            "verbose: true",
-        )
-        lines = ["- repo: local", "  hooks:", "    - id: nomad-ci-lock", *(f"      {setting}" for setting in settings)]
+        lines = [f"- repo: {json.dumps(source.url)}", f"  rev: {json.dumps(source.revision)}", "  hooks:"]
+    for hook in hooks:
+        lines.append(f"    - id: {hook}")
+        if not source:
+            lines += [f"      {setting}" for setting in _LOCAL_HOOKS[hook]]
     return "".join(f"{indent}{line}\n" for line in lines)
 
 

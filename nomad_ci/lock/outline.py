@@ -157,8 +157,20 @@ def read_outline(path: str, content: bytes, *, plain: bool, has_gaps: bool = Fal
         if plain:
             return _outline(source, syntax, file)
         if sign := foreign_templates.sign_in(source, file):
-            raise Failure(_templated(path, source, sign, _IF_LITERAL))
+            raise Failure(_bare_name(path, source, file, sign) or _templated(path, source, sign, _IF_LITERAL))
         return replace(_outline(source, syntax, file), warnings=_template_warnings(path, source, file))
+
+
+def _bare_name(path: str, source: str, file: Block, sign: foreign_templates.Sign) -> Problem | None:
+    """The likelier cause, where a jobspec that declares a name has `${name}`."""
+    name = sign.text.removeprefix("${").removesuffix("}")
+    is_local = any(block.attribute(name) for block in file.blocks("locals"))
+    if sign.tool != "Terraform" or not (is_local or name in _declarations(file)):
+        return None
+    fix = f"Did you mean `${{{'local' if is_local else 'var'}.{name}}}`?"
+    hint = f'{fix} If the file is a template for Terraform, set `template = "terraform"` for it.{_IF_LITERAL}'
+    message = f"Nomad would not fill in `{sign.text}`"
+    return JobspecProblem("templated", message, hint, path, line_at(source, sign.offset), fix=fix)
 
 
 def _template_warnings(path: str, source: str, file: Block) -> tuple[Problem, ...]:

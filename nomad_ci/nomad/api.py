@@ -41,7 +41,14 @@ class _StoragePlugin(_Storage):
     ENDPOINT = "plugin"
 
 
+class _Services(Requester):  # type: ignore[misc]
+    """Nor has it one for Nomad's own services."""
+
+    ENDPOINT = "services"
+
+
 _ENDPOINTS = (
+    _Services,
     _Storage,
     _StorageList,
     _StoragePlugin,
@@ -54,6 +61,7 @@ _ENDPOINTS = (
     api.Namespace,
     api.Namespaces,
     api.Node,
+    api.Nodes,
     api.Job,
     api.Jobs,
     api.Regions,

@@ -20,7 +20,9 @@ from functools import cached_property
 from nomad_ci.core import disk, limits
 from nomad_ci.core.cache import Cache
 from nomad_ci.core.problems import Failure, Problem, failure
+from nomad_ci.core.once import computed_once
 from nomad_ci.nomad.job import JobData
+from nomad_ci.nomad.listener import Listener
 
 _DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
 _VAR_FILE = re.compile(r"<var-file (\d+)>")
@@ -121,14 +123,24 @@ class Binary:
         process = self._run_on(sources, ["job", "run", "-output"])
         if process.returncode:
             raise Failure(*_diagnostics(process.stderr.decode(errors="replace"), sources))
-        if self._bytes_remembered < _MOST_BYTES_REMEMBERED:
-            self._renders[key] = zlib.compress(process.stdout, 1)
-            self._bytes_remembered += len(self._renders[key])
+        self._remember(key, process.stdout)
         return process.stdout
+
+    def _remember(self, key: bytes, output: bytes) -> None:
+        if key not in self._renders and self._bytes_remembered < _MOST_BYTES_REMEMBERED:
+            self._renders[key] = zlib.compress(output, 1)
+            self._bytes_remembered += len(self._renders[key])
+
+    @computed_once
+    def _listener(self) -> Listener:
+        return Listener()
 
     def validate(self, sources: Sources) -> list[str]:
         """Nomad's structural complaints, as a tree of lines. Driver settings are checked only by a client."""
-        process = self._run_on(sources, ["job", "validate"])
+        with self._listener.expecting() as (agent, requests):
+            process = self._run_on(sources, ["job", "validate"], agent)
+        for request in requests:
+            self._remember(_digest(sources), request)
         if not process.returncode:
             return []
         output = process.stderr.decode(errors="replace")
@@ -145,7 +157,7 @@ class Binary:
             raise failure("syntax", message, "Fix the HCL.", path, int(line[1]) if line else None)
         return process.stdout
 
-    def _run_on(self, sources: Sources, command: list[str]) -> subprocess.CompletedProcess[bytes]:
+    def _run_on(self, sources: Sources, command: list[str], agent: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:
         with tempfile.TemporaryDirectory(prefix="nomad-ci-") as folder:
             scratch = os.path.realpath(folder)
             workdir = _lay_out(sources, scratch)
@@ -155,6 +167,7 @@ class Binary:
                 arguments.append(f"-var-file={scratch}/var-files/{number}")
             arguments += [f"-var={name}={value}" for name, value in sources.variables.items()]
             env = {f"NOMAD_VAR_{name}": value for name, value in sources.environment.items()}
+            env |= agent or {}
             if sources.home:
                 env["HOME"] = sources.home
             try:
@@ -169,7 +182,7 @@ class Binary:
     def _run(
         self, arguments: list[str], stdin: bytes, workdir: str | None, extra_env: Mapping[str, str]
     ) -> subprocess.CompletedProcess[bytes]:
-        # `job validate` always tries an agent; this address cannot be one. The Go settings cut start-up time.
+        # This address cannot be an agent's. The Go settings cut start-up time.
         env = {"NOMAD_ADDR": f"unix://{os.devnull}", "NOMAD_CLI_NO_COLOR": "1", "CHECKPOINT_DISABLE": "1"}
         env |= {"GOGC": "400", "GOMAXPROCS": "1", "GODEBUG": "asyncpreemptoff=1,memprofilerate=0"}
         env |= extra_env

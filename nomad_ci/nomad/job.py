@@ -80,6 +80,13 @@ class Volume(View, frozen=True):
     source: str = ""
     read_only: bool = False
     per_alloc: bool = False
+    access_mode: str = ""
+
+    @property
+    def has_one_writer(self) -> bool:
+        if self.type == "csi":
+            return self.access_mode in ("single-node-writer", "multi-node-single-writer") and not self.read_only
+        return self.access_mode == "single-node-single-writer"
 
     def mounts(self, name: str) -> bool:
         """With `per_alloc`, each allocation has a volume of its own, named as `source[0]` is."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import field
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from nomad_ci.core.problems import count_of
 from nomad_ci.nomad.view import View
@@ -41,6 +41,10 @@ class PlacementFailure(View, frozen=True):
         return any("port collision" in name for name in self.dimension_exhausted)
 
     @property
+    def lacks_writer(self) -> bool:
+        return any("writer claims" in name for name in (*self.constraint_filtered, *self.dimension_exhausted))
+
+    @property
     def lacks_volume(self) -> bool:
         causes = ("missing compatible host volumes", "missing CSI Volume")
         return any(cause in name for cause in causes for name in (*self.constraint_filtered, *self.dimension_exhausted))
@@ -70,8 +74,8 @@ class FirstStep(View, frozen=True):
     preemptions: int = 0
 
     @property
-    def has_allocations(self) -> bool:
-        return any(astuple(self))
+    def leaves_allocations(self) -> bool:
+        return any(astuple(replace(self, stop=0)))
 
 
 class Victim(View, frozen=True):
@@ -110,3 +114,9 @@ class DryRun(View, frozen=True):
     annotations: Annotations = Annotations()
     placement_failures: Mapping[str, PlacementFailure] = field(default_factory=dict, name="FailedTGAllocs")
     warnings: str = ""
+    next_periodic_launch: str = ""
+
+    @property
+    def next_launch(self) -> str | None:
+        """In the job's own time zone. For a job that has none, Nomad gives the year 1."""
+        return None if self.next_periodic_launch[:4] in ("", "0001") else self.next_periodic_launch

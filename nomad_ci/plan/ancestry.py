@@ -45,6 +45,10 @@ class Ancestry:
             return False
         return not self._precedes(commit, self._ours)
 
+    def has_forked_before(self, commit: str) -> bool:
+        """Whether the history that is here shows that it has commits which ours lacks."""
+        return self._repository.ask("merge-base", "--end-of-options", commit, self._ours) not in (None, commit)
+
     def is_unmerged(self, commit: str) -> bool:
         """Whether it is outside our history. The last deployed one does not count: a force push has dropped that."""
         if commit in (self._ours, self._header.commit) or self.is_later(commit):

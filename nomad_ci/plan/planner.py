@@ -30,6 +30,7 @@ def make_plan(world: World) -> Plan:
     """All that a run would do, from the world as it is now."""
     run = world.run
     entries = dict(world.entries)
+    world.checker.require_usable_rules()
 
     def take_in(updated: Iterable[Entry]) -> None:
         entries.update({entry.address: entry for entry in updated})

@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
+from nomad_ci.checks.checker import Checker
+from nomad_ci.core.once import computed_once
+from nomad_ci.nomad.catalog import Catalog
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.core.address import DEFAULT_NAMESPACE, Address
 from nomad_ci.core.hints import nomad_command
@@ -46,6 +49,7 @@ class World(ABC):
     `entries` are the ledger's jobs and `resources` its resources. `header` is as it was before this run.
     """
 
+    catalog: Catalog | None = None
     is_for_deploy = False  # a deploy needs all that it lacks, where a plan makes do
 
     def __init__(self, run: Run, owner: Owner, header: Header | None, entries: Entries, resources: Entries) -> None:
@@ -53,6 +57,10 @@ class World(ABC):
         self.entries, self.resources = entries, resources
         self.ancestry = Ancestry(run, header, fetches=self.is_for_deploy)
         self.baseline = Baseline(run, dict(entries))
+
+    @computed_once
+    def checker(self) -> Checker:
+        return Checker(self.run.head, self.run.runtime)
 
     # The ledger
 
@@ -181,7 +189,7 @@ class ClusterWorld(World):
 
     def __init__(self, run: Run, ledger: Ledger) -> None:
         super().__init__(run, ledger.owner, ledger.header, ledger.entries, ledger.resources)
-        self.ledger, self.cluster = ledger, ledger.cluster
+        self.ledger, self.cluster, self.catalog = ledger, ledger.cluster, Catalog(ledger.cluster)
 
     @property
     def is_first_deploy(self) -> bool:

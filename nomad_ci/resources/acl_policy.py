@@ -6,7 +6,7 @@ from nomad_ci.core.address import Address
 from nomad_ci.core.digests import digest
 from nomad_ci.core.problems import failure
 from nomad_ci.hcl.nodes import HclError
-from nomad_ci.resources import fields, syntax
+from nomad_ci.resources import acl_rules, fields, syntax
 from nomad_ci.resources.fields import Field, Fields
 from nomad_ci.resources.hcl1 import Body
 from nomad_ci.resources.protocol import MANAGEMENT, Binding, Live, Reader, Refusal, Spec, Write, path_to
@@ -46,6 +46,7 @@ def read(source: str, binding: Binding) -> Spec:
         raise HclError("the policy has no rules", 0, 'Add one, such as `namespace "default" { policy = "read" }`.')
     if not syntax.is_json(source):  # there, a label cannot be told from a key
         _check_keys(body, _RULES)
+        acl_rules.check(body)
     fields.check_name(binding.name, "ACL policy", "-", None)
     if binding.name == "self":
         raise HclError("Nomad's API cannot reach a policy named `self`", None, "Choose another name.")

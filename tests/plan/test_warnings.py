@@ -30,7 +30,6 @@ def test_stops_and_one_shot_runs_come_first(site):
             "long-deadline",
             "`healthy_deadline` is 24h",
         ),
-        (service("web", task=template('"{{ nomadVar \\"nomad/jobs/web\\" }}"')), "not-checked", "cannot see whether"),
         (
             service("web", update="max_parallel = 5", group="count = 2"),
             "nomad-warning",

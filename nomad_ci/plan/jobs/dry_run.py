@@ -14,7 +14,7 @@ from nomad_ci.nomad import evidence
 from nomad_ci.nomad.answers import tidy_message
 from nomad_ci.nomad.api import ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster, NoVaultToken
-from nomad_ci.nomad.job import JobData, NomadJob
+from nomad_ci.nomad.job import Group, JobData, NomadJob
 from nomad_ci.nomad.scheduling import DryRun, FirstStep
 from nomad_ci.plan.jobs import submission
 from nomad_ci.plan.jobs.decide import JobFacts
@@ -24,8 +24,6 @@ from nomad_ci.plan.resources.decide import ResourceFacts
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.scrubbing import scrubbed
 from nomad_ci.render.target import JobTarget
-
-_NOMAD_VAR = re.compile(r'\bnomadVar\s+"([\w~/-]+)(?:@([\w-]+))?"')
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def trial(
     if not awaiting.bars_dry_run(awaited):
         try:
             dry_run = _ask(cluster, rendered.target, sent, awaited, is_running=live is not None)
-            problems += _warnings_of(dry_run, NomadJob.of(sent))
+            problems += _warnings_of(dry_run, NomadJob.of(sent), live)
         except NoVaultToken:  # like a secret, it is for the deploy to have
             message = "the plan has no Vault token, without which this cluster does not check the job"
             problems.append(warning("not-checked", message, "The deploy needs VAULT_TOKEN."))
@@ -76,8 +74,6 @@ def trial(
             if not doubt or problem.code != "nomad-refused":
                 raise ClusterError(problem, is_refusal=error.is_refusal) from None
             problems.append(dataclasses.replace(problem, severity="warning", hint=doubt))
-    if dry_run and redacted:
-        problems += _missing_variables(cluster, change.address, NomadJob.of(redacted.first))
     return Trial(NomadJob.of(sent), dry_run, caveats, tuple(scrubbed(rendered, problems, sent)))
 
 
@@ -104,8 +100,8 @@ def _doubt(rendered: Rendered, awaited: Sequence[Change[ResourceFacts]]) -> str:
     return "" if rendered.has_inputs else "A placeholder may be the cause."
 
 
-def _warnings_of(dry_run: DryRun, job: NomadJob) -> Iterator[Problem]:
-    yield from _placement(dry_run, job)
+def _warnings_of(dry_run: DryRun, job: NomadJob, live: NomadJob | None) -> Iterator[Problem]:
+    yield from _placement(dry_run, job, live)
     if preempted := dry_run.annotations.preempted:
         victims = some_of(sorted({f"`{victim.job_id}`" for victim in preempted}))
         message = f"placing the job evicts {count_of(len(preempted), 'allocation')} of {victims}"
@@ -115,19 +111,31 @@ def _warnings_of(dry_run: DryRun, job: NomadJob) -> Iterator[Problem]:
         yield warning("nomad-warning", message, "The job is accepted all the same.")
 
 
-def _placement(dry_run: DryRun, job: NomadJob) -> Iterator[Problem]:
+def _placement(dry_run: DryRun, job: NomadJob, live: NomadJob | None) -> Iterator[Problem]:
     groups = {group.name: group for group in job.groups}
     for name, failure in dry_run.placement_failures.items():
-        runs_somewhere = dry_run.annotations.steps.get(name, FirstStep()).has_allocations
+        runs_somewhere = dry_run.annotations.steps.get(name, FirstStep()).leaves_allocations
         # A system job is meant to skip the nodes that its constraints rule out.
         is_meant = job.shape.is_per_node and runs_somewhere and not failure.nodes_exhausted
-        if failure.lacks_volume:
+        held = _volumes_held(groups[name], live) if failure.lacks_volume or failure.lacks_writer else []
+        if held:
+            message = f"group `{name}` cannot be placed: the volume `{held[0]}` takes one writer, and the job has it now"
+            hint = "A canary or a second allocation cannot start beside that one. Take `canary` out, and keep `count` at 1."
+            yield warning("placement", message, hint)
+        elif failure.lacks_volume:
             sources = " or ".join(f"`{volume.source}`" for volume in groups[name].volumes.values())
             message = f"group `{name}` cannot be placed: no node has the volume {sources}"
-            yield warning("missing-volume", message, "Create it first.")
+            yield warning("missing-volume", message, "Create it first. If it is there, check its access mode, and who has it.")
         elif not is_meant:
             message = f"group `{name}` cannot be placed: {failure.reason}"
             yield warning("placement", message, "Add capacity, or change what it asks for.")
+
+
+def _volumes_held(group: Group, live: NomadJob | None) -> list[str]:
+    """Those of a group's volumes that take one writer, and that the running job mounts."""
+    running = live.groups if live and not live.is_stopped else ()
+    mounted = {volume.source for other in running if other.count for volume in other.volumes.values()}
+    return [volume.source for volume in group.volumes.values() if volume.has_one_writer and volume.source in mounted]
 
 
 def _with_full_nodes(cluster: Cluster, address: Address, job: NomadJob, dry_run: DryRun) -> DryRun:
@@ -135,35 +143,3 @@ def _with_full_nodes(cluster: Cluster, address: Address, job: NomadJob, dry_run:
     nodes = evidence.count_nodes(cluster, address, job) or {}
     full = {name: count.failure for name, count in nodes.items() if count.failure and count.full}
     return structs.replace(dry_run, placement_failures={**dry_run.placement_failures, **full})
-
-
-def _missing_variables(cluster: Cluster, address: Address, redacted: NomadJob) -> Iterator[Problem]:
-    """A task whose template reads a variable that does not exist waits for it for ever."""
-    for path, namespace in sorted(_variables_read(redacted)):
-        try:
-            if not _variable_exists(cluster, Place(address.region, namespace or address.namespace), path):
-                message = f"a template reads the variable `{path}`, which does not exist"
-                yield warning("missing-variable", message, "Create it first.")
-        except ClusterError as error:
-            if not error.is_refusal:
-                raise
-            hint = 'Grant the planning token "list" on that path; it need not read it.'
-            yield warning("not-checked", f"the token cannot see whether the variable `{path}` exists", hint)
-
-
-def _variables_read(job: NomadJob) -> set[tuple[str, str]]:
-    """The path and namespace of each variable that a template cannot do without."""
-    read = set()
-    for template in (template for task in job.tasks for template in task.templates):
-        for path, namespace in _NOMAD_VAR.findall(template.text):
-            is_optional = f'nomadVarExists "{path}' in template.text
-            if not is_optional and "nomad-ci-hidden" not in path:
-                read.add((path, namespace))
-    return read
-
-
-def _variable_exists(cluster: Cluster, place: Place, path: str) -> bool:
-    """Listing needs less than reading, but a list that is refused just looks empty."""
-    if nearby := cluster.variable_paths(place, posixpath.dirname(path) or path):
-        return path in nearby
-    return cluster.variable(place, path) is not None

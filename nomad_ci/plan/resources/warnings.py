@@ -6,6 +6,7 @@ from nomad_ci.core.address import NOUNS, VOLUME_KINDS, display_name
 from nomad_ci.core.problems import Problem, some_of, warning
 from nomad_ci.plan.model import Change
 from nomad_ci.plan.resources.decide import ResourceFacts
+from nomad_ci.resources import acl_rules
 
 
 def with_kept_copy(words: str, facts: ResourceFacts) -> str:
@@ -24,6 +25,10 @@ def of(change: Change[ResourceFacts]) -> Iterator[Problem]:
         job = display_name(target.resource.namespace or "", target.resource.job)
         message = f"it is bound to the job `{job}`, which this environment does not have"
         yield warning("unused-config", message, "Check its `job` and `namespace` in nomad-ci.toml.")
+    if change.action == "submit" and target.address.kind == "acl_policy":
+        for name in acl_rules.unknown_capabilities(target.spec.data["Rules"]):
+            message = f"the policy grants `{name}`, and Nomad refuses a capability that it does not know"
+            yield warning("invalid-resource", message, "Check its name, unless it is new in your version of Nomad.")
     if change.action == "adopt":
         yield from _of_adoption(change.decision.settings, facts)
     elif change.action == "submit" and facts.exists:
