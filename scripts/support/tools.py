@@ -8,7 +8,15 @@ import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "nomad-ci"
-VERSIONS = {"nomad": "1.11.3", "act": "0.2.87", "gitea": "1.25.5", "actionlint": "1.7.12", "git-lfs": "3.7.1"}
+VERSIONS = {
+    "nomad": "1.11.3",
+    "act": "0.2.87",
+    "gitea": "1.25.5",
+    "actionlint": "1.7.12",
+    "git-lfs": "3.7.1",
+    "conftest": "0.68.0",
+    "crane": "0.21.6",
+}
 OLDEST_NOMAD = "1.6.3"
 OPENTOFU = "1.11.5"
 _PACKAGES = {"tofu": "opentofu"}  # where the package is not named after its program
