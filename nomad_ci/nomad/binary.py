@@ -197,7 +197,7 @@ class Binary:
                 [self.path, *arguments], stdin=pipe, stdout=pipe, stderr=pipe, cwd=workdir, env=env
             ) as process,
         ):
-            _limit_memory(process.pid)
+            limit_memory(process.pid)
             try:
                 stdout, stderr = process.communicate(stdin, limits.RENDER_SECONDS)
             finally:
@@ -237,7 +237,7 @@ def _digest(sources: Sources) -> bytes:
     return hashlib.sha256(repr(sources).encode(errors="backslashreplace")).digest()
 
 
-def _limit_memory(pid: int) -> None:
+def limit_memory(pid: int) -> None:
     if sys.platform == "linux":
         import resource
 

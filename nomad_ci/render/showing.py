@@ -80,6 +80,11 @@ def is_masked(key: Key, value: Any) -> bool:
     return bool(_borne_out(value, value, value) != value)
 
 
+def masked_value(value: Any) -> Any:
+    """A text or a list of arguments, less the parts that look secret."""
+    return _borne_out(value, value, value)
+
+
 def _is_secret_setting(key: Key, value: Any) -> bool:
     return labels.is_free_form(key) and is_secret_setting(key[-1], str(value))
 
