@@ -51,7 +51,7 @@ def connect(environ: Mapping[str, str]) -> Connection:
         session.mount("http://", _UnixAdapter(url.netloc + url.path))
     else:
         tls = _tls_settings(settings) if url.scheme == "https" else {}
-        session.mount(f"{url.scheme}://", _TlsAdapter(tls))
+        session.mount(f"{url.scheme}://", TlsAdapter(tls))
         if url.hostname not in ("localhost", "127.0.0.1", "::1"):
             session.proxies = dict(requests.utils.get_environ_proxies(address))
     token = settings.get("NOMAD_TOKEN")
@@ -100,7 +100,7 @@ def _tls_settings(settings: Mapping[str, str]) -> dict[str, Any]:
     return tls
 
 
-class _TlsAdapter(HTTPAdapter):
+class TlsAdapter(HTTPAdapter):
     """HTTP with our own TLS context, which decides everything whatever a caller passes as `verify`."""
 
     def __init__(self, tls: dict[str, Any]) -> None:
