@@ -48,7 +48,7 @@ ACTIONS_OWN_INPUTS = {
 }
 SOLE_IMPORTERS = {
     "hcl2": "hcl/parse.py",
-    "lark": "hcl/parse.py",
+    "lark": "checks/gotemplate/parse.py hcl/parse.py",
     "nomad": "nomad/api.py",
     "github": "github/comment.py",
 }

@@ -1,0 +1,1 @@
+"""Go's text/template, as a Nomad client reads it. Nothing here knows about jobs."""
