@@ -36,9 +36,10 @@ def serving(answer, tls=None):
                     for name, value in (headers | {"Content-Length": len(content)}).items():
                         self.send_header(name, str(value))
                     self.end_headers()
-                    self.wfile.write(content)
+                    if self.command != "HEAD":
+                        self.wfile.write(content)
 
-        do_GET = do_PUT = do_POST = do_PATCH = do_DELETE = respond
+        do_GET = do_HEAD = do_PUT = do_POST = do_PATCH = do_DELETE = respond
 
         def log_message(self, *_):
             pass
