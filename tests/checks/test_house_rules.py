@@ -31,25 +31,25 @@ def test_a_job_that_breaks_a_rule_is_not_sent_and_the_others_deploy(site):
     site.commit(RULES | {"big.nomad": periodic("big", memory=5000), "small.nomad": periodic("small")}, lock=True)
     for run in (site.ask("validate", code=2), site.plan(code=2), site.deploy(code=2)):
         problem = run.problem("rule")
-        assert problem["message"] == "the task `t` asks for 5000 MB, and production allows 4096 MB"
+        assert problem["message"] == "big: the task `t` asks for 5000 MB, and production allows 4096 MB"
         assert (problem["path"], line_of(site, problem)) == ("big.nomad", "memory = 5000")
     assert site.versions() == {"small": 0}
 
 
 def test_ignore_cannot_silence_a_rule(repo):
     repo.write(RULES | {"big.nomad": periodic("big", memory=5000)})
-    repo.write({"nomad-ci.toml": 'rules = ["policy"]\nignore = ["rule"]\n'})
-    assert repo.ask("validate", code=2).codes == ["config"]
+    repo.write({"nomad-ci.toml": 'rules = ["policy"]\n[defaults]\nignore = ["rule"]\n'})
+    assert "never one of `rules`" in repo.run("validate", code=2).err
 
 
 def test_a_warning_stops_nothing_and_quotes_no_secret(site):
     task = env(GIVEN="var.db_password", API_TOKEN='"hunter2-Xq81zz"')
     echo = "package echo\nwarn contains json.marshal(input.job.TaskGroups[0].Tasks[0].Env)"
     jobspec = periodic("web", top='variable "db_password" {\ntype = string\n}', task=task)
-    config = 'rules = ["policy"]\nruntime_vars = ["db_password"]\n'
+    config = 'rules = ["policy"]\n'
     site.commit({"nomad-ci.toml": config, "policy/echo.rego": echo, "web.nomad": jobspec}, lock=True)
     problem = site.deploy(env={"NOMAD_VAR_db_password": "zq-given-81"}).problem("rule")
-    assert (problem["severity"], problem["message"]) == ("warning", '{"API_TOKEN":"(hidden)","GIVEN":"(hidden)"}')
+    assert (problem["severity"], problem["message"]) == ("warning", 'web: {"API_TOKEN":"(hidden)","GIVEN":"(hidden)"}')
     assert line_of(site, problem) == 'job "web" {'
     assert site.versions() == {"web": 0}
 

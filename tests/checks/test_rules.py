@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -139,7 +140,12 @@ def test_a_rule_sees_no_committed_secret(rules):
     [echo] = judge(rules(ECHO), data)
     assert secret not in echo.message
     task = json.loads(echo.message)["job"]["TaskGroups"][0]["Tasks"][0]
-    assert task["Env"] == {"DB_PASSWORD": HIDDEN, "URL": "postgres://app:(hidden)@db/app", "MODE": "fast", "KEY": HIDDEN}
+    assert task["Env"] == {
+        "DB_PASSWORD": HIDDEN,
+        "URL": "postgres://app:(hidden)@db/app",
+        "MODE": "fast",
+        "KEY": HIDDEN,
+    }
     assert (task["Config"]["image"], task["Config"]["args"]) == ("web:1", ["--password", HIDDEN, "-v"])
     assert task["Templates"] == [{"EmbeddedTmpl": "port: 80\npassword: (hidden)\n"}]
 
@@ -147,7 +153,7 @@ def test_a_rule_sees_no_committed_secret(rules):
 @pytest.mark.parametrize(
     ("text", "message", "hint"),
     [
-        ("deny contains 1 2", "expected", "Fix the file"),
+        ("deny contains 1 2", "number cannot be used for rule name", "Fix the file"),
         ("deny contains msg if input.env", "var msg is unsafe", "Fix the file"),
         ('deny contains "a" if startwith("a", "b")', "`startwith` is not a function", "Did you mean `startswith`?"),
         ('deny[msg] if msg := "a"', "without 'contains'", "Rego 1.0"),
@@ -169,7 +175,11 @@ def test_rego_that_cannot_work_is_an_error_at_its_line(rules, text, message, hin
         ({}, "nomad-ci.toml", "`policy`, which is not a folder"),
         ({"policy": "a file"}, "nomad-ci.toml", "`policy`, which is not a folder"),
         ({"policy/README.md": 'deny contains "a"'}, "nomad-ci.toml", "has no `deny`"),
-        ({"policy/a.rego": 'package a\n# deny contains "a"\ndenyAll contains `\ndeny contains`'}, "nomad-ci.toml", "no"),
+        (
+            {"policy/a.rego": 'package a\n# deny contains "a"\ndenyAll contains `\ndeny contains`'},
+            "nomad-ci.toml",
+            "no",
+        ),
         (EXAMPLES | {"policy/data.yaml": ": ["}, "policy/data.yaml", "YAML"),
         (EXAMPLES | {"policy/more": PROJECT / "examples/rules"}, "policy/more", "leads to nothing in the repository"),
     ],
@@ -283,3 +293,8 @@ def test_the_examples(rules):
     assert {item.field for item in judge(examples, data, "staging")} == {
         field for field in expected if "resources" not in field
     }
+
+
+def test_the_guides_rule(rules):
+    [text] = re.findall(r"(?s)```rego\n(.*?)```", (PROJECT / "docs/guides/house-rules.md").read_text())
+    assert [item.field for item in judge(rules({"policy/a.rego": text}))] == [("group", "g", "count")]
