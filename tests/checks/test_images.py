@@ -265,7 +265,8 @@ def test_a_silent_registry_is_waited_for_once(monkeypatch):
         found = Images([host]).findings(job(f"{host}/a", f"{host}/b"))
         server.setblocking(False)
         server.accept()[0].close()
-        pytest.raises(BlockingIOError, server.accept)
+        with pytest.raises(BlockingIOError):
+            server.accept()
     assert ["did not answer in 0.5 seconds" in item.message for item in found] == [True, True]
 
 
