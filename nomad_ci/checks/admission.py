@@ -4,7 +4,6 @@ The result is only validated, never submitted, so what is added has just the par
 """
 
 import copy
-import re
 
 from nomad_ci.checks import services
 from nomad_ci.nomad.job import JobData

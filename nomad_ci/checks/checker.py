@@ -1,26 +1,28 @@
 """The one way into the checks, for `validate`, `plan` and `deploy`."""
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from nomad_ci.checks.model import Check, Finding
 from nomad_ci.checks import validation
 from nomad_ci.checks.images import Images, images_of
+from nomad_ci.checks.model import Check, Finding
 from nomad_ci.checks.resources import ResourceCheck
 from nomad_ci.checks.rules import Rules
 from nomad_ci.core.address import VOLUME_KINDS, configured_kind
 from nomad_ci.core.once import computed_once
+from nomad_ci.core.problems import Code, Failure, Problem, warning
+from nomad_ci.core.results import HIDDEN
 from nomad_ci.lock.model import Resource
 from nomad_ci.lock.resources import read_spec
 from nomad_ci.lock.snapshot import Snapshot
+from nomad_ci.nomad import edits
+from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.runtime import Runtime
 from nomad_ci.render.target import JobTarget
 from nomad_ci.resources.protocol import Spec
-from nomad_ci.core.problems import Code, Problem
-from nomad_ci.core.results import HIDDEN
-from nomad_ci.render.rendered import Rendered
 from nomad_ci.secrecy import is_secret_setting, mask_line
 
 # Those that need nothing but the job.
@@ -28,6 +30,11 @@ CHECKS: tuple[Check, ...] = ()
 
 # These say that the job lacks something, which a condition on a secret may well supply.
 _ABOUT_AN_ABSENCE: tuple[Code, ...] = ("interpolation", "unknown-port", "missing-task-file", "no-vault")
+_RULES_NOT_RUN = warning(
+    "rule",
+    "the rules were not run on this job, since it cannot be rendered without showing its run-time values",
+    "If a variable is not secret, list it in `public_vars`.",
+)
 
 
 class Checker:
@@ -55,14 +62,17 @@ class Checker:
         """
         problems = validation.validate(rendered) if validates else []
         data = rendered.safe.data
-        if not data or any(problem.code == "render" for problem in problems):
+        if any(problem.code == "render" and problem.severity == "error" for problem in problems):
             return problems
+        if not data:
+            return [*problems, _RULES_NOT_RUN] if self._head.config.rules else problems
         found = self._findings(rendered, further)
         asks_for_images = bool(self._head.config.check_images) and "missing-image" not in rendered.target.options.ignore
         before = deployed() if found or asks_for_images else None
         if before and found:
-            old = Counter(map(_identity, self._findings(before, further)))
-            found = [finding for finding in found if _is_new(finding, old)]
+            with contextlib.suppress(Failure):  # a rule that fails on the old job must not block what mends it
+                old = Counter(map(_identity, self._findings(before, further)))
+                found = [finding for finding in found if _is_new(finding, old)]
         if asks_for_images:
             found += self._images.findings(data, images_of(before.safe.data or {}) if before else ())
         return [*problems, *_as_problems(rendered, found)]
@@ -72,11 +82,14 @@ class Checker:
         if not data:
             return []
         found = []
-        for check in (*CHECKS, ResourceCheck(self._specs_for(target)), *further):
+        checks: list[Check] = [*CHECKS, ResourceCheck(self._specs_for(target)), *further]
+        for check in checks:
             for finding in check(data):
                 if finding.code not in target.options.ignore and not _is_in_doubt(finding, conditional):
                     found.append(finding)
-        return [*found, *self._rules.findings(data, target.job.env, target.jobspec)]
+        for finding in self._rules.findings(edits.placed_at(data, target.address), target.job.env, target.jobspec):
+            found.append(replace(finding, severity="warning") if _is_in_doubt(finding, conditional) else finding)
+        return found
 
     def _specs_for(self, target: JobTarget) -> list[tuple[str, Spec]]:
         """Those of the job's namespace, and of the volumes in it."""

@@ -27,17 +27,19 @@ class ResourceCheck:
 def _barred(job: JobData, path: str, namespace: Spec) -> Iterator[Finding]:
     used: list[tuple[str, str, str, Field]] = []
     for task in tasks_of(job):
-        used.append(("TaskDrivers", "driver", task.data.get("Driver"), (*task.field, "driver")))
+        used.append(("TaskDrivers", "driver", task.data.get("Driver") or "", (*task.field, "driver")))
     for group in job.get("TaskGroups") or ():
         for network in group.get("Networks") or ():
-            field = ("group", group["Name"], "network", 0, "mode")
+            field: Field = ("group", group["Name"], "network", 0, "mode")
             used.append(("NetworkModes", "network mode", network.get("Mode") or "host", field))
     capabilities = namespace.data.get("Capabilities") or {}
     for setting, noun, name, field in used:
         enabled, disabled = (capabilities.get(state + setting) or () for state in ("Enabled", "Disabled"))
         is_barred = name in disabled or (bool(enabled) and name not in enabled)
         if is_barred and name and not isinstance(name, Hidden):
-            message = f"the namespace `{namespace.name}` does not allow the {noun} `{name}`, so Nomad would refuse the job"
+            message = (
+                f"the namespace `{namespace.name}` does not allow the {noun} `{name}`, so Nomad would refuse the job"
+            )
             yield Finding("resource-mismatch", message, f"Use another, or allow it in `{path}`.", field)
 
 

@@ -66,7 +66,9 @@ class VariableCheck:
         starts_later = any(use.task.job.get(name) for name in ("Periodic", "ParameterizedJob"))
         may_be_made_in_time = any((self.follows_others, has_first_task, starts_later))
         is_certain = state.is_certain and use.is_certain and not may_be_made_in_time
-        message = f"the Variable `{use.path}` does not exist in `{use.namespace}`, so the task would wait for it for ever"
+        message = (
+            f"the Variable `{use.path}` does not exist in `{use.namespace}`, so the task would wait for it for ever"
+        )
         hint = f"{suggestion(use.path, state.nearby)}Create it first."
         return use.finding("missing-variable", message, hint, "error" if is_certain else "warning")
 

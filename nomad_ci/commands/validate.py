@@ -74,8 +74,8 @@ def _chosen_resources(head: Snapshot, envs: list[str], typed: Sequence[str]) -> 
 def _not_checked(env: str | None) -> str:
     command = Commands(env).line("plan")
     return (
-        f"Only {command}, with a cluster, can check placement, namespaces, node pools, volumes, Variables, services, and "
-        "a server's own rules, such as those for Connect and Vault."
+        f"Only {command}, with a cluster, can check placement, namespaces, node pools, volumes, Variables, "
+        "services, and a server's own rules, such as those for Connect and Vault."
     )
 
 

@@ -110,7 +110,9 @@ class Forecast:
     @property
     def _replaces_a_group(self) -> bool:
         """As when one is renamed. Nomad stops the old one's allocations without waiting for the new one's."""
-        before, after = ({name for name, count in counts.items() if count} for counts in (self._before, self._job.counts))
+        before, after = (
+            {name for name, count in counts.items() if count} for counts in (self._before, self._job.counts)
+        )
         return bool(before - self._job.counts.keys()) and bool(after - self._before.keys())
 
     @property

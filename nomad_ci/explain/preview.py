@@ -21,7 +21,6 @@ from nomad_ci.plan.world import World
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.safe_job import Edits
 from nomad_ci.render.scrubbing import scrubbed
-from nomad_ci.render.target import JobTarget
 
 _ALWAYS_REPLACES = ("env", "meta", "config", "template", "resources")
 

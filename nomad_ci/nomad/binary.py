@@ -16,13 +16,16 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from nomad_ci.core import disk, limits
 from nomad_ci.core.cache import Cache
-from nomad_ci.core.problems import Failure, Problem, failure
 from nomad_ci.core.once import computed_once
+from nomad_ci.core.problems import Failure, Problem, failure
 from nomad_ci.nomad.job import JobData
-from nomad_ci.nomad.listener import Listener
+
+if TYPE_CHECKING:
+    from nomad_ci.nomad.listener import Listener
 
 _DIAGNOSTIC = re.compile(r"(?:^|: )(stdin|<[^>]*>):(\d+)?(?:,[-\d,]+)?: (.*)")
 _VAR_FILE = re.compile(r"<var-file (\d+)>")
@@ -132,7 +135,9 @@ class Binary:
             self._bytes_remembered += len(self._renders[key])
 
     @computed_once
-    def _listener(self) -> Listener:
+    def _listener(self) -> "Listener":
+        from nomad_ci.nomad.listener import Listener  # only validation needs a server
+
         return Listener()
 
     def validate(self, sources: Sources) -> list[str]:
@@ -157,7 +162,9 @@ class Binary:
             raise failure("syntax", message, "Fix the HCL.", path, int(line[1]) if line else None)
         return process.stdout
 
-    def _run_on(self, sources: Sources, command: list[str], agent: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[bytes]:
+    def _run_on(
+        self, sources: Sources, command: list[str], agent: Mapping[str, str] | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
         with tempfile.TemporaryDirectory(prefix="nomad-ci-") as folder:
             scratch = os.path.realpath(folder)
             workdir = _lay_out(sources, scratch)

@@ -28,7 +28,10 @@ class Listener(socketserver.ThreadingTCPServer):
         token = secrets.token_hex(16)
         self.requests[token] = []
         try:
-            yield {"NOMAD_ADDR": f"http://127.0.0.1:{self.server_address[1]}", "NOMAD_TOKEN": token}, self.requests[token]
+            yield (
+                {"NOMAD_ADDR": f"http://127.0.0.1:{self.server_address[1]}", "NOMAD_TOKEN": token},
+                self.requests[token],
+            )
         finally:
             del self.requests[token]
 

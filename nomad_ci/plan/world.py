@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nomad_ci.checks.checker import Checker
-from nomad_ci.core.once import computed_once
-from nomad_ci.nomad.catalog import Catalog
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.core.address import DEFAULT_NAMESPACE, Address
 from nomad_ci.core.hints import nomad_command
+from nomad_ci.core.once import computed_once
 from nomad_ci.core.problems import Failure, Problem, count_of, some_of, warning
 from nomad_ci.ledger import claims
 from nomad_ci.ledger.entry import Entries, Entry
@@ -18,6 +17,7 @@ from nomad_ci.ledger.holds import HoldList
 from nomad_ci.ledger.owner import Claim, Owner
 from nomad_ci.ledger.store import Ledger
 from nomad_ci.nomad import evidence
+from nomad_ci.nomad.catalog import Catalog
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.nomad.resource_api import ResourceApi
 from nomad_ci.plan import holding

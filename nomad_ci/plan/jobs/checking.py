@@ -51,7 +51,9 @@ class JobChecks:
 
     def _policies_in_git(self) -> list[Data]:
         """A policy's job is in whichever namespace that job's spec puts it, so they come from the inventory."""
-        return [target.spec.data for node, target in self._plan.inventory.resources.items() if node.kind == "acl_policy"]
+        return [
+            target.spec.data for node, target in self._plan.inventory.resources.items() if node.kind == "acl_policy"
+        ]
 
     def _deployed(self, change: Change[JobFacts], rendered: Rendered) -> Rendered | None:
         """The last version that succeeded. What was wrong with one that failed may be why it did."""
@@ -67,13 +69,17 @@ class JobChecks:
             if services.is_among(service, kept) or services.is_among(service, self._coming):
                 continue
             mentioning = self._jobs_that_mention(service)
-            if any(services.is_among(service, services.registered(job, at.address.namespace)) for at, job in mentioning):
+            if any(
+                services.is_among(service, services.registered(job, at.address.namespace)) for at, job in mentioning
+            ):
                 continue
             readers = [target for target, job in mentioning if _reads(target, job, service)]
             if readers:
                 names = some_of(f"`{target.address.id}`" for target in readers)
                 message = f"this takes away the service `{service.name}`, which is read by {names}"
-                yield warning("service-in-use", message, "Keep it until those jobs have been changed, or change them too.")
+                yield warning(
+                    "service-in-use", message, "Keep it until those jobs have been changed, or change them too."
+                )
 
     def _at_the_base(self, change: Change[Any]) -> JobData:
         base = None if self._world.catalog else self._world.baseline.base

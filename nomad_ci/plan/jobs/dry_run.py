@@ -1,8 +1,6 @@
 """Having Nomad try a job without running it, and what a reviewer is to be warned of by that."""
 
 import dataclasses
-import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +10,7 @@ from nomad_ci.core.address import Address
 from nomad_ci.core.problems import Problem, count_of, some_of, warning
 from nomad_ci.nomad import evidence
 from nomad_ci.nomad.answers import tidy_message
-from nomad_ci.nomad.api import ClusterError, Place
+from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster, NoVaultToken
 from nomad_ci.nomad.job import Group, JobData, NomadJob
 from nomad_ci.nomad.scheduling import DryRun, FirstStep
@@ -119,13 +117,17 @@ def _placement(dry_run: DryRun, job: NomadJob, live: NomadJob | None) -> Iterato
         is_meant = job.shape.is_per_node and runs_somewhere and not failure.nodes_exhausted
         held = _volumes_held(groups[name], live) if failure.lacks_volume or failure.lacks_writer else []
         if held:
-            message = f"group `{name}` cannot be placed: the volume `{held[0]}` takes one writer, and the job has it now"
-            hint = "A canary or a second allocation cannot start beside that one. Take `canary` out, and keep `count` at 1."
+            message = (
+                f"group `{name}` cannot be placed: the volume `{held[0]}` takes one writer, and the job has it now"
+            )
+            hint = "Nothing can start beside that allocation. Take `canary` out, and keep `count` at 1."
             yield warning("placement", message, hint)
         elif failure.lacks_volume:
             sources = " or ".join(f"`{volume.source}`" for volume in groups[name].volumes.values())
             message = f"group `{name}` cannot be placed: no node has the volume {sources}"
-            yield warning("missing-volume", message, "Create it first. If it is there, check its access mode, and who has it.")
+            yield warning(
+                "missing-volume", message, "Create it first. If it is there, check its access mode, and who has it."
+            )
         elif not is_meant:
             message = f"group `{name}` cannot be placed: {failure.reason}"
             yield warning("placement", message, "Add capacity, or change what it asks for.")
