@@ -12,6 +12,9 @@ from nomad_ci.render.sources import JobSources
 
 _SHORTEST_CLUE = 4  # outside the setting itself, anything shorter could be a coincidence
 _WORD = re.compile(r"[$%]?\{*[^\s{}\"'\\]+|\S")
+_LOCAL = re.compile(r"\blocal\.([\w-]+)")
+# What stands before a value's own text, where a short clue could match by chance.
+_OPENING = re.compile(r"[\w-]+\s*=\s*(?:<<-?[\w-]+|local\.[\w-]+)?")
 
 
 class _Span(NamedTuple):
@@ -72,11 +75,28 @@ class Locator:
         for span in self._other_files:
             if span.source.strip() == text.strip():
                 yield from ((span, clue) for clue in clues)
-        yield from ((setting, clue) for clue in clues)
+        values = self._values(setting)
+        yield from ((value, clue) for clue in clues for value in values)
         for clue in clues:
             if len(clue.text) >= _SHORTEST_CLUE:
                 for span in (*self._other_files, setting._replace(start=0, end=len(self._source))):
                     yield span, clue
+
+    def _values(self, setting: _Span) -> list[_Span]:
+        """The text of a setting's value, and of each local that it is made from."""
+        unseen = {
+            item.name: setting._replace(start=item.offset, end=_end_of(item, block) or block.end or len(self._source))
+            for block in self._file.blocks("locals")
+            for item in block.body
+            if isinstance(item, Attribute)
+        }
+        spans, values = [setting], []
+        for span in spans:
+            names = _LOCAL.findall(span.source, span.start, span.end)
+            spans += [unseen.pop(name) for name in dict.fromkeys(names) if name in unseen]
+            opening = _OPENING.match(span.source, span.start, span.end)
+            values.append(span._replace(start=opening.end()) if opening else span)
+        return values
 
     def _place(self, span: _Span, offset: int) -> tuple[str, int]:
         line = line_at(span.source, offset)
