@@ -9,7 +9,8 @@ SPACE = " \t\n\v\f\r\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(
 
 _NAME = re.compile(r"(?:export (?=.))?+([A-Za-z_][A-Za-z0-9_./]*+)?")
 _HEX = "[0-9a-fA-F]"
-_IN_DOUBLE = rf'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u(?:[dD][89a-fA-F]{_HEX}{{2}}\\u)?+{_HEX}{{4}})*+'
+_SURROGATE = f"[dD][89a-fA-F]{_HEX}{{2}}"  # half of a pair
+_IN_DOUBLE = rf'(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u(?:{_SURROGATE}\\u|(?!{_SURROGATE})){_HEX}{{4}})*+'
 _IN_SINGLE = r"[^'\x00-\x1f]*+"
 _VALUE = re.compile(rf"""(?:[^"'#\x00-\x1f]|"{_IN_DOUBLE}"|'{_IN_SINGLE}')*+("{_IN_DOUBLE}|'{_IN_SINGLE})?""")
 
