@@ -162,12 +162,11 @@ def read_outline(path: str, content: bytes, *, plain: bool, has_gaps: bool = Fal
 
 
 def _bare_name(path: str, source: str, file: Block, sign: foreign_templates.Sign) -> Problem | None:
-    """The likelier cause, where a jobspec that declares a name has `${name}`."""
+    """The likelier cause, where a jobspec that declares a variable has `${name}`."""
     name = sign.text.removeprefix("${").removesuffix("}")
-    is_local = any(block.attribute(name) for block in file.blocks("locals"))
-    if sign.tool != "Terraform" or not (is_local or name in _declarations(file)):
+    if sign.tool != "Terraform" or name not in _declarations(file):
         return None
-    fix = f"Did you mean `${{{'local' if is_local else 'var'}.{name}}}`?"
+    fix = f"Did you mean `${{var.{name}}}`?"
     hint = f'{fix} If the file is a template for Terraform, set `template = "terraform"` for it.{_IF_LITERAL}'
     message = f"Nomad would not fill in `{sign.text}`"
     return JobspecProblem("templated", message, hint, path, line_at(source, sign.offset), fix=fix)

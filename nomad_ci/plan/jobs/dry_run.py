@@ -143,5 +143,12 @@ def _volumes_held(group: Group, live: NomadJob | None) -> list[str]:
 def _with_full_nodes(cluster: Cluster, address: Address, job: NomadJob, dry_run: DryRun) -> DryRun:
     """A system job's dry run tries only the first nodes of its rollout, so the others are asked about too."""
     nodes = evidence.count_nodes(cluster, address, job) or {}
-    full = {name: count.failure for name, count in nodes.items() if count.failure and count.full}
-    return structs.replace(dry_run, placement_failures={**dry_run.placement_failures, **full})
+    failures, steps = dict(dry_run.placement_failures), dict(dry_run.annotations.steps)
+    for name, count in nodes.items():
+        if count.failure and (count.full or not count.eligible):
+            failures[name] = count.failure
+        if count.failure and not count.full and not count.eligible:  # what it calls an update starts nothing new
+            step = steps.get(name, FirstStep())
+            steps[name] = FirstStep(stop=step.stop + step.destructive_update + step.ignore)
+    annotations = structs.replace(dry_run.annotations, steps=steps)
+    return structs.replace(dry_run, placement_failures=failures, annotations=annotations)
