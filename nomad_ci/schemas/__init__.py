@@ -11,7 +11,15 @@ Name = Literal["config", "lock", "output"]
 
 
 def load(name: Name) -> dict[str, Any]:
-    with open(os.path.join(os.path.dirname(__file__), f"{name}.schema.json"), encoding="utf-8") as file:
+    return _read(f"{name}.schema.json")
+
+
+def load_driver(driver: str) -> dict[str, Any]:
+    return _read("drivers", f"{driver}.schema.json")
+
+
+def _read(*path: str) -> dict[str, Any]:
+    with open(os.path.join(os.path.dirname(__file__), *path), encoding="utf-8") as file:
         schema: dict[str, Any] = json.load(file)
     return schema
 
