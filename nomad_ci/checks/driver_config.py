@@ -27,6 +27,12 @@ _HOMES = {
     **dict.fromkeys(("count", "ephemeral_disk"), "Move it out of `config`, into the group."),
     "environment": "Use the task's `env` block, outside `config`.",
 }
+# How a driver does what another has a setting for.
+_INSTEAD = {
+    "tmpfs": 'With docker, use a `mount` block with `type = "tmpfs"`.',
+    "volumes": "Use the group's `volume` and the task's `volume_mount` blocks.",
+    "ports": "Remove it: the task gets every port of the group's `network` block.",
+}
 # Names for one thing, of which each driver knows one at most.
 _SYNONYMS = (
     ("work_dir", "working_dir", "workdir", "cwd"),
@@ -102,7 +108,8 @@ def _diagnosis(driver: str, key: str, known: Schema, *, is_nested: bool) -> tupl
         return "error", "Move it out of this block, directly into `config`."
     owners = [other for other in DRIVERS if key in schema_of(other)["properties"]]
     if owners and not is_nested:
-        hint = f"It is a setting of {' and '.join(owners[:2])}. Remove it, or change `driver`."
+        instead = _INSTEAD.get(key, "Remove it, or change `driver`.")
+        hint = f"It is a setting of {' and '.join(owners[:2])}. {instead}"
         return "warning" if driver in PLUGINS else "error", hint  # the plugins keep gaining the others' settings
     return (
         "warning",

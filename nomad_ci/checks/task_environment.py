@@ -239,7 +239,7 @@ class Environment:
             return Lack("Nomad has no such variable", f"Did you mean {quoted(meant)}?", doubt)
         if self._unseen_source:
             return None
-        hint = "Set it in the task's `env` block."
+        hint = f"{suggestion(name, sorted(self._names))}If it is your own, set it in the task's `env` block."
         if name.startswith("NOMAD_VAR_"):
             hint = f"Use {quoted('var.' + name.removeprefix('NOMAD_VAR_'))}, with a `variable` block."
         return Lack("Nomad has no such variable", hint, doubt or "a newer Nomad sets it")
