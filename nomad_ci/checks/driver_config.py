@@ -25,6 +25,7 @@ _HOMES = {
     **dict.fromkeys(_OF_THE_TASK, "Move it out of `config`, into the task."),
     **dict.fromkeys(("cpu", "cores", "memory", "memory_max"), "Move it into the task's `resources` block."),
     **dict.fromkeys(("count", "ephemeral_disk"), "Move it out of `config`, into the group."),
+    "config": "Move its settings out, into the `config` around it.",
     "environment": "Use the task's `env` block, outside `config`.",
 }
 # How a driver does what another has a setting for.

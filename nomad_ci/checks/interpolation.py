@@ -205,13 +205,12 @@ def _in_templates(task: Task, environment: Environment) -> Iterator[Finding]:
         if "env" not in source:
             continue
         calls = [read for read in reads(template) if read.function == "env"]
-        for read in calls:
-            lack = environment.lack_of(read.argument)
-            if not lack or not lack.is_nomads:
+        for use in _first_of_each([Use(read.argument, read.offset) for read in calls]):
+            lack = environment.lack_of(use.name)
+            if not lack or not lack.is_nomads or use.name.startswith("VAULT_"):  # those are often optional
                 continue
-            if not any(_has_fallback(template, other.offset) for other in calls if other.argument == read.argument):
-                text = _Text((*field, "data"), source)
-                yield _unset(text, Use(read.argument, read.offset), lack, "the template will get an empty string")
+            if not any(_has_fallback(template, read.offset) for read in calls if read.argument == use.name):
+                yield _unset(_Text((*field, "data"), source), use, lack, "the template will get an empty string")
 
 
 def _has_fallback(template: JobData, offset: int) -> bool:

@@ -181,7 +181,7 @@ def test_a_groups_service_has_no_tasks_meta():
     ("text", "expected"),
     [
         ('{{ env "NOMAD_PORT_htp" }}', "warning"),
-        ('{{ env "NOMAD_PORT_http" }} {{ env "OPTIONAL" }} {{ env "node.unique.name" }}', ""),
+        ('{{ env "NOMAD_PORT_http" }} {{ env "VAULT_TOKEN" }}{{ env "A" }} {{ env "node.unique.name" }}', ""),
         ('{{ or (env "NOMAD_META_a") "b" }} {{ if env "NOMAD_META_a" }}{{ env "NOMAD_META_a" }}{{ end }}', ""),
     ],
 )
