@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nomad_ci.checks import api_json_places
 from nomad_ci.checks.model import Field, Finding
 from nomad_ci.core import disk
 from nomad_ci.core.problems import line_at
@@ -110,6 +111,8 @@ class Locator:
         """As far in as the jobspec writes the field out. Beyond that, as in a map, its names are searched for."""
         steps = list(field)
         span = _Span(self._jobspec, self._source, 0, len(self._source))
+        if self._analysis.outline.syntax == "api-json":
+            return _Span(self._jobspec, self._source, *api_json_places.span_of(self._source, field))
         block = next(iter(self._file.blocks("job")), None)
         while block:
             span = span._replace(start=block.offset, end=block.end or span.end)

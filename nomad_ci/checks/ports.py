@@ -108,4 +108,5 @@ def _finding(group: JobData, label: str, field: Field, effect: str) -> Finding:
         hint = (
             'Give a label, not a number: declare `port "http" { to = … }` in the group\'s `network`, and list "http".'
         )
-    return Finding("unknown-port", message, hint, field, text=label)
+    # With its quotes, the label is not found inside a longer one.
+    return Finding("unknown-port", message, hint, field, text=f'"{label}"', offset=1)
