@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from nomad_ci.checks import template_checks, validation
+from nomad_ci.checks import driver_config, interpolation, ports, task_files, template_checks, validation
 from nomad_ci.checks.images import Images, images_of
 from nomad_ci.checks.model import Check, Finding
 from nomad_ci.checks.resources import ResourceCheck
@@ -26,7 +26,15 @@ from nomad_ci.resources.protocol import Spec
 from nomad_ci.secrecy import is_secret_setting, mask_line
 
 # Those that need nothing but the job.
-CHECKS: tuple[Check, ...] = (template_checks.syntax, template_checks.env_lines, template_checks.vault)
+CHECKS: tuple[Check, ...] = (
+    driver_config.check,
+    interpolation.check,
+    ports.check,
+    task_files.check,
+    template_checks.syntax,
+    template_checks.env_lines,
+    template_checks.vault,
+)
 
 # These say that the job lacks something, which a condition on a secret may well supply.
 _ABOUT_AN_ABSENCE: tuple[Code, ...] = ("interpolation", "unknown-port", "missing-task-file", "no-vault")
