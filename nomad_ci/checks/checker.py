@@ -74,8 +74,9 @@ class Checker:
             return problems
         if not data:
             return [*problems, _RULES_NOT_RUN] if self._head.config.rules else problems
-        found = self._findings(rendered, further)
-        asks_for_images = bool(self._head.config.check_images) and "missing-image" not in rendered.target.options.ignore
+        ignored = rendered.target.options.ignore
+        found = [finding for finding in self._findings(rendered, further) if finding.code not in ignored]
+        asks_for_images = bool(self._head.config.check_images) and "missing-image" not in ignored
         before = deployed() if found or asks_for_images else None
         if before and found:
             with contextlib.suppress(Failure):  # a rule that fails on the old job must not block what mends it
@@ -92,9 +93,7 @@ class Checker:
         found = []
         checks: list[Check] = [*CHECKS, ResourceCheck(self._specs_for(target)), *further]
         for check in checks:
-            for finding in check(data):
-                if finding.code not in target.options.ignore and not _is_in_doubt(finding, conditional):
-                    found.append(finding)
+            found += [finding for finding in check(data) if not _is_in_doubt(finding, conditional)]
         for finding in self._rules.findings(edits.placed_at(data, target.address), target.job.env, target.jobspec):
             found.append(replace(finding, severity="warning") if _is_in_doubt(finding, conditional) else finding)
         return found

@@ -199,7 +199,9 @@ class Scanner:
 
 
 def too_much(what: str, offset: int) -> TemplateError:
-    return TemplateError(Mistake(f"the template {what}", "Split it into smaller templates.", offset, "limit"))
+    return TemplateError(
+        Mistake(f"the template {what}", 'Split it, or give the job `ignore = ["limit"]`.', offset, "limit")
+    )
 
 
 def _joined(before: str, kind: str, offset: int) -> str:
