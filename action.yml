@@ -56,7 +56,11 @@ inputs:
   to:
     description: "For rollback, the commit to go back to. Default: the last healthy one."
   reason:
-    description: For pause, why.
+    description: For pause, rollback and reject, why.
+  except:
+    description: For a pause of the environment, the jobs to let through, named as in `jobs`.
+  since:
+    description: For history, a date, or a length of time such as 12h or 7d.
   require-fresh-lock:
     description: Fail a pull request that leaves the lock stale.
     default: "false"
@@ -162,6 +166,8 @@ runs:
         INPUT_REQUIRE_REVIEWED_PLAN: ${{ inputs.require-reviewed-plan }}
         INPUT_TO: ${{ inputs.to }}
         INPUT_REASON: ${{ inputs.reason }}
+        INPUT_EXCEPT: ${{ inputs.except }}
+        INPUT_SINCE: ${{ inputs.since }}
         INPUT_REQUIRE_FRESH_LOCK: ${{ inputs.require-fresh-lock }}
         INPUT_AUTH_METHOD: ${{ inputs.auth-method }}
         INPUT_AUTH_AUDIENCE: ${{ inputs.auth-audience }}

@@ -7,9 +7,9 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from nomad_ci.commands import deploy, diff, names, operations, plan, runs, validate
+from nomad_ci.commands import deploy, diff, names, notify, operations, plan, runs, validate
 from nomad_ci.core import results
-from nomad_ci.core.options import Options, Spelling, spellings
+from nomad_ci.core.options import CHANGING_THE_CLUSTER, Options, Spelling, spellings
 from nomad_ci.core.problems import Failure, Problem, exit_code, failure, suggestion, warning
 from nomad_ci.core.results import JobReport, Report, ReportKind
 from nomad_ci.git.tree import LOCK_FILE
@@ -40,7 +40,6 @@ _COMMANDS: dict[str, ReportKind] = {
     "pause": "pause",
     "resume": "resume",
 }
-_CHANGING_THE_CLUSTER = ("deploy", "promote", "rollback", "reject", "pause", "resume")
 _NO_TOKEN_NOTE = "The cluster has ACLs on, so a plan that asks it needs a planning token."
 
 
@@ -50,7 +49,8 @@ def run(_: Options) -> Report:
         event = read_event(os.environ)
         command = _command(event)
         if command and not event.field("deleted"):
-            report = links.with_run(_Step(event, command).perform(), event)
+            step, env = _Step(event, command), runner.text_input("env") or None
+            report = notify.announcing(command, env, lambda: links.with_run(step.perform(), event))
         else:
             note = "Nothing to do: only the default branch deploys, unless `command` says so."
             report = Report("action", notes=(note,))
@@ -106,8 +106,8 @@ def _read_options(command: str, event: Event) -> Options:
 
 
 def _read_input(name: str, option: Spelling) -> Any:
-    if option.name == "jobs":
-        return tuple(_named_jobs())
+    if option.name in ("jobs", "except_"):
+        return tuple(_named_jobs(name))
     if isinstance(option.default, bool):
         return runner.flag_input(name)
     if isinstance(option.default, tuple):
@@ -122,10 +122,10 @@ def _read_input(name: str, option: Spelling) -> Any:
     return int(text)
 
 
-def _named_jobs() -> list[str]:
+def _named_jobs(name: str) -> list[str]:
     """A line that is a path is one name, whatever spaces it has."""
     jobs = []
-    for line in runner.list_input("jobs"):
+    for line in runner.list_input(name):
         if os.path.exists(line):
             jobs.append(line)
         else:
@@ -187,7 +187,7 @@ class _Step:
         # For every command: in a sparse checkout, any that reads a file may have to fetch it.
         repository.env |= event.fetch_credentials(repository, self._token)
         self._publisher.repository = repository
-        if command in _CHANGING_THE_CLUSTER:
+        if command in CHANGING_THE_CLUSTER:
             event.require_merged(command, repository)
         if command == "lock":
             return _refresh_lock(workspace.working_copy())

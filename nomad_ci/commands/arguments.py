@@ -82,8 +82,8 @@ COMMANDS = {
     ),
     "history": Command(
         "operations",
-        "show each job's recent attempts, newest first",
-        {"history web": "Find a commit to roll back to"},
+        "show the timeline of deploys, rollbacks and pauses, or some jobs' attempts",
+        {"history --since 12h": "See what has happened tonight", "history web": "Find a commit to roll back to"},
     ),
     "rollback": Command(
         "operations",
@@ -98,12 +98,20 @@ COMMANDS = {
     "pause": Command(
         "operations",
         "hold the deploys and stops of some jobs, or of the whole environment",
-        {'pause --env prod --reason "Holiday freeze"': "Freeze production"},
+        {
+            'pause --env prod --reason "Holiday freeze"': "Freeze production",
+            'pause --env prod --reason "Freeze, but for a fix" --except web': "Let one job through",
+        },
     ),
     "resume": Command(
         "operations",
         "lift a pause, or the hold that a rollback left",
         {"resume --env prod": "End a freeze", "resume web": "Let a job deploy again after a rollback"},
+    ),
+    "policy": Command(
+        "policy",
+        "print the least ACL policy for planning or deploying",
+        {"policy deploy --env prod": "Print the policy, to pipe into `nomad acl policy apply NAME -`"},
     ),
     "completion": Command(
         "completion",
@@ -175,6 +183,8 @@ def _syntax(option: Spelling, command: str) -> dict[str, Any]:
         return {"type": _positive, "default": option.default, "metavar": option.metavar}
     if isinstance(option.default, tuple) and option.is_positional:
         return {"nargs": "+" if is_required else "*", "metavar": option.metavar}
+    if option.takes_several:
+        return {"action": "extend", "nargs": "+", "default": [], "metavar": option.metavar}
     if isinstance(option.default, tuple):
         return {"action": "append", "default": [], "metavar": option.metavar}
     if option.is_positional:

@@ -11,7 +11,7 @@ import sys
 import traceback
 
 from nomad_ci.commands.arguments import COMMANDS, parse_options
-from nomad_ci.core.options import Options
+from nomad_ci.core.options import CHANGING_THE_CLUSTER, Options
 from nomad_ci.core.problems import Failure, Problem, exit_code
 from nomad_ci.core.results import Report
 from nomad_ci.report.text import Text, wants_colour
@@ -23,7 +23,7 @@ def run_command_line(argv: list[str]) -> int:
     options = parse_options(argv)
     _prepare_process()
     try:
-        report = _run(options)
+        report = _announced(options) if options.command in CHANGING_THE_CLUSTER else _run(options)
         if report:
             _print(report, options.format)
         sys.stdout.flush()
@@ -47,6 +47,17 @@ def _prepare_process() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+
+def _announced(options: Options) -> Report:
+    from nomad_ci.commands import notify  # the hook imports no client for the network
+
+    def perform() -> Report:
+        report = _run(options)
+        assert report
+        return report
+
+    return notify.announcing(options.command, options.env, perform)
 
 
 def _run(options: Options) -> Report | None:

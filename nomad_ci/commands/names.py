@@ -8,6 +8,7 @@ from nomad_ci.config.settings import Config
 from nomad_ci.core.address import Address, key_of
 from nomad_ci.core.hints import pasteable
 from nomad_ci.core.problems import Failure, Problem, failure, some_of, suggestion
+from nomad_ci.lock.model import Job
 from nomad_ci.lock.snapshot import Snapshot
 
 
@@ -57,9 +58,14 @@ def _native_from_root(root: str, path: str) -> str:
 
 
 def jobs_at(head: Snapshot, env: str) -> list[Candidate]:
-    """The jobs of a commit, readable or not. Only a run knows their regions and namespaces."""
-    jobs = [job for job in head.lock.everything if job.env == env]
-    return [Candidate(Address("", "", job.id), job.jobspec, job.instance) for job in jobs]
+    """The jobs of a commit, readable or not. Only a run knows their regions."""
+    candidates = []
+    for job in head.lock.everything:
+        if job.env == env:
+            named = job.namespace if isinstance(job, Job) else None
+            address = Address("", named or os.environ.get("NOMAD_NAMESPACE", ""), job.id)
+            candidates.append(Candidate(address, job.jobspec, job.instance))
+    return candidates
 
 
 def resources_at(head: Snapshot, env: str) -> list[Candidate]:
@@ -140,4 +146,7 @@ def as_in_lock(head: Snapshot, name: str) -> str:
     for text in (name, from_root(head, name)):
         if text in known:
             return text
+    for env in head.config.envs:
+        if found := [job.key for job in jobs_at(head, env) if job.address.name == name]:
+            return found[0]
     raise failure("usage", f"there is no job `{name}`", f"{suggestion(name, known)}See `nomad-ci list`.")

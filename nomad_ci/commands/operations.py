@@ -3,25 +3,29 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from msgspec import structs
 
 from nomad_ci.commands import names, runs
+from nomad_ci.commands.deployed import Deployed
+from nomad_ci.commands.history import history
 from nomad_ci.commands.names import Candidate
-from nomad_ci.core import order, results
-from nomad_ci.core.address import Address
+from nomad_ci.core import results
 from nomad_ci.core.hints import Commands
 from nomad_ci.core.options import Options
 from nomad_ci.core.problems import failure, some_of, warning
-from nomad_ci.core.results import JobReport, Report
+from nomad_ci.core.results import Report
 from nomad_ci.deploy import deployer
 from nomad_ci.deploy.rollback import Rollback
+from nomad_ci.explain import timeline
 from nomad_ci.explain.receipt import Receipt
 from nomad_ci.explain.status import Status
-from nomad_ci.ledger.event import Event
+from nomad_ci.ledger.event import HoldEvent
 from nomad_ci.ledger.holds import HoldList, Pause
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.cluster import Cluster
-from nomad_ci.plan import holding
-from nomad_ci.plan.inventory import take_inventory
 from nomad_ci.plan.model import FormerTarget
 from nomad_ci.plan.world import DeployWorld, PreviewWorld
 from nomad_ci.render.runtime import require_text
@@ -33,56 +37,6 @@ _LONGEST_REASON = 500
 def run(options: Options) -> Report:
     with Workspace() as workspace:
         return OPERATIONS[options.command](workspace, workspace.at("HEAD"), options, runs.open_cluster())
-
-
-class _Deployed:
-    """One environment as its ledger has it. HEAD only lends names, so a job need not be readable, or there at all."""
-
-    def __init__(self, workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster, env: str) -> None:
-        self.run = runs.unchecked_run(workspace, head, options, cluster, env)
-        self.ledger = runs.loaded_ledger(self.run, cluster)
-        self.inventory = take_inventory(head, env, self.run.runtime, {**self.ledger.entries, **self.ledger.resources})
-        self.ledger.holds.follow(self.inventory.keys)
-        self.jobs, self.resources = self._known_jobs(), self._known_resources()
-
-    def _known_jobs(self) -> list[Candidate]:
-        """The ledger outranks HEAD, since this run may lack the NOMAD_NAMESPACE that deploys have."""
-        jobs = {job.address: job for job in self._paused() if not job.address.is_resource}
-        for address, entry in self.ledger.entries.items():
-            jobs[address] = Candidate(address, entry.jobspec, entry.instance)
-        deployed = {(address.id, job.key) for address, job in jobs.items()}
-        for address, target in self.inventory.targets.items():
-            if address in jobs or (address.id, target.key) not in deployed:
-                jobs[address] = Candidate(address, target.jobspec, target.job.instance)
-        return list(jobs.values())
-
-    def _known_resources(self) -> list[Candidate]:
-        paths = {item.address: item.jobspec for item in self._paused() if item.address.is_resource}
-        paths |= {address: entry.jobspec for address, entry in self.ledger.resources.items()}
-        targets = self.inventory.resources.values()
-        paths |= {target.address: target.key for target in targets if target.key not in paths.values()}
-        return [Candidate(address, path) for address, path in paths.items()]
-
-    def _paused(self) -> list[Candidate]:
-        return [Candidate(pause.address, pause.jobspec) for pause in self.ledger.holds.current.pauses if pause.address]
-
-    def named(self, candidates: Sequence[Candidate], typed: Sequence[str]) -> list[Candidate]:
-        return names.resolve(self.run.head, candidates, typed, self.run.commands.line("status"))
-
-    def with_history(self, name: str) -> list[Candidate]:
-        """A job that was stopped has left the ledger, but not the history."""
-        if found := names.matching(self.run.head, self.jobs, name):
-            return found
-        namespace, _, job_id = name.rpartition("/")
-        address = Address(self.run.runtime.region, namespace or self.run.runtime.namespace, job_id)
-        return [Candidate(address, "")] if self.ledger.history.of(address, None) else []
-
-    def hold_notes(self) -> list[str]:
-        return holding.notes(self.ledger.holds.current, self.run.env)
-
-
-def _one_environment(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster) -> _Deployed:
-    return _Deployed(workspace, head, options, cluster, names.one_environment(head.config, options.env))
 
 
 def status(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster) -> Report:
@@ -109,7 +63,9 @@ def roll_back(workspace: Workspace, head: Snapshot, options: Options, cluster: C
     if not options.jobs:
         hint = f"See {Commands(options.env).line('status')}."
         raise failure("usage", f"`{options.command}` needs the name of a job", hint)
-    deployed = _one_environment(workspace, head, options, cluster)
+    _reason(options)
+    deployed = Deployed.one(workspace, head, options, cluster)
+    _refuse_removed(deployed, options.jobs)
     jobs = [FormerTarget(deployed.run, *job) for job in deployed.named(deployed.jobs, options.jobs)]
     rejects = options.command == "reject"
     rollback = Rollback(DeployWorld(deployed.run, deployed.ledger), deployed.inventory, jobs, rejects=rejects)
@@ -118,50 +74,54 @@ def roll_back(workspace: Workspace, head: Snapshot, options: Options, cluster: C
     return receipt.report()
 
 
-def history(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster) -> Report:
-    envs = [_Deployed(workspace, head, options, cluster, env) for env in names.environments(head.config, options.env)]
-    for name in options.jobs:
-        if not any(deployed.with_history(name) for deployed in envs):
-            envs[0].named(envs[0].jobs, [name])  # which says what is wrong with it
-    return results.combine([_history_of(deployed, options.jobs) for deployed in envs])
+def _refuse_removed(deployed: Deployed, typed: Sequence[str]) -> None:
+    unknown = [name for name in typed if not names.matching(deployed.run.head, deployed.jobs, name)]
+    if not unknown:
+        return
+    for job_id, events in deployed.ledger.history.of_former_jobs(job.address for job in deployed.jobs):
+        if events and job_id in (name.rpartition("/")[2] for name in unknown):
+            message = f"the job `{job_id}` was removed, and stopped by the deploy of {events[0].commit[:7]}"
+            raise failure(
+                "no-rollback", message, "To bring it back, `git revert` the commit that removed it, and deploy."
+            )
 
 
-def _history_of(deployed: _Deployed, typed: Sequence[str]) -> Report:
-    ledger, env = deployed.ledger, deployed.run.env
-
-    def row(job: Candidate) -> JobReport:
-        address = job.address
-        events = tuple(map(_as_shown, ledger.history.of(address, ledger.entries.get(address))))
-        return JobReport(address.id, address.namespace, env, job.jobspec, instance=job.instance, history=events)
-
-    jobs = {job for name in typed for job in deployed.with_history(name)} if typed else set(deployed.jobs)
-    return Report("history", tuple(sorted(order.side_by_side(row, jobs), key=lambda job: job.name)), env=env)
+def _reason(options: Options) -> str:
+    reason = options.reason.strip()
+    require_text(reason, "the reason")
+    if len(reason) > _LONGEST_REASON or (options.command == "pause" and not reason):
+        message = f"`{options.command}` takes a reason, of at most {_LONGEST_REASON} characters"
+        raise failure("usage", message, "Whoever finds a deploy held will be shown it.")
+    return reason
 
 
-def _as_shown(event: Event) -> dict[str, object]:
-    return {
-        "time": holding.moment(event.time) if event.time else None,
-        "commit": event.commit or None,
-        "actor": event.actor or None,
-        "run_url": event.run_url or None,
-        "vars": event.release.values,
-        "result": event.result,
-        "version": event.version,
-        "rollback": event.origin_index > 0,
-    }
+def _with_record(report: Report, deployed: Deployed, event: HoldEvent, before: HoldList) -> Report:
+    """The report of a pause or a resume, once that is in the history."""
+    problems = deployed.ledger.history.note_hold(event, before)
+    happening = timeline.of_hold(deployed.run.env, event)
+    return replace(report, general=(*report.general, *problems), timeline=(happening,), actor=event.actor)
+
+
+def _hold_event(deployed: Deployed, action: Literal["paused", "resumed"], named: Sequence[Candidate]) -> HoldEvent:
+    actor, jobs = deployed.run.actor, tuple(item.address.name for item in named)
+    return HoldEvent(int(time.time()), action, actor.name, jobs, run_url=actor.run_url)
 
 
 def pause(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster) -> Report:
-    reason = options.reason.strip()
-    require_text(reason, "the reason")
-    if not 0 < len(reason) <= _LONGEST_REASON:
-        message = f"a pause needs a reason, of at most {_LONGEST_REASON} characters"
-        raise failure("usage", message, "Whoever finds a deploy held will be shown it.")
-    deployed = _one_environment(workspace, head, options, cluster)
+    reason = _reason(options)
+    if options.jobs and options.except_:
+        message = "--except lets jobs through a pause of the whole environment"
+        raise failure("usage", message, "Name either the jobs to hold, or those to let through.")
+    deployed = Deployed.one(workspace, head, options, cluster)
     ledger, env = deployed.ledger, deployed.run.env
     named = deployed.named([*deployed.jobs, *deployed.resources], options.jobs)
-    actor, now = deployed.run.actor.name, int(time.time())
-    pauses = [Pause(actor, now, reason, item.address, item.key) for item in named] or [Pause(actor, now, reason)]
+    exceptions = tuple(item.address for item in deployed.named([*deployed.jobs, *deployed.resources], options.except_))
+    event, before = _hold_event(deployed, "paused", named), ledger.holds.current
+    pauses = [Pause(event.actor, event.time, reason, item.address, item.key) for item in named]
+    if not named:
+        pauses = [Pause(event.actor, event.time, reason, exceptions=exceptions)]
+    if exceptions:
+        reason += f" (except for {some_of((address.name for address in exceptions), 20)})"
 
     def add(holds: HoldList) -> HoldList:
         for one in pauses:
@@ -180,12 +140,13 @@ def pause(workspace: Workspace, head: Snapshot, options: Options, cluster: Clust
     else:
         how_to_lift = deployed.run.commands.line("resume", *(commands.job or "" for commands in hints))
     notes = (*deployed.hold_notes(), f"A deploy that is running starts nothing more. To lift this, run {how_to_lift}.")
-    return Report("pause", general=tuple(problems), notes=notes, env=env)
+    report = Report("pause", general=tuple(problems), notes=notes, env=env)
+    return _with_record(report, deployed, structs.replace(event, reason=reason), before)
 
 
 def resume(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster) -> Report:
     """Lifting the environment's pause leaves the holds on single jobs, each of which had a reason of its own."""
-    deployed = _one_environment(workspace, head, options, cluster)
+    deployed = Deployed.one(workspace, head, options, cluster)
     ledger, env = deployed.ledger, deployed.run.env
     named, before = deployed.named([*deployed.jobs, *deployed.resources], options.jobs), ledger.holds.current
 
@@ -203,7 +164,15 @@ def resume(workspace: Workspace, head: Snapshot, options: Options, cluster: Clus
     else:
         notes = [f"Resumed {what}. The next deploy applies what was held: {deployed.run.commands.line('deploy')}."]
     notes += [f"Still held: {note}" for note in deployed.hold_notes()]
-    return Report("resume", notes=tuple(notes), env=env)
+    freeze = next((pause for pause in ledger.holds.current.pauses if not pause.address), None)
+    if freeze and named:
+        jobs = [deployed.inventory.commands_for(item.address, item.key).job or "" for item in named]
+        let_through = deployed.run.commands.line("pause", "--reason", "REASON", "--except", *jobs)
+        notes.append(f"To let {what} through that pause, run {let_through}.")
+    report = Report("resume", notes=tuple(notes), env=env)
+    if ledger.holds.current == before:
+        return report
+    return _with_record(report, deployed, _hold_event(deployed, "resumed", named), before)
 
 
 OPERATIONS: dict[str, Callable[[Workspace, Snapshot, Options, Cluster], Report]] = {

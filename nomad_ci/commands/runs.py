@@ -8,8 +8,9 @@ from dataclasses import replace
 from nomad_ci.commands import names
 from nomad_ci.core.address import DEFAULT_NAMESPACE, DEFAULT_REGION
 from nomad_ci.core.options import Options
-from nomad_ci.core.problems import Failure, failure, suggestion
+from nomad_ci.core.problems import Failure, Problem, failure, suggestion
 from nomad_ci.core.results import Report
+from nomad_ci.git.repository import Repository
 from nomad_ci.github.event import Event
 from nomad_ci.ledger.owner import Actor, Owner
 from nomad_ci.ledger.store import Ledger
@@ -35,7 +36,7 @@ def runs_for(
 
     Without a cluster, they are for offline plans.
     """
-    if errors := [problem for problem in head.lock.notices if problem.severity == "error"]:
+    if errors := [problem for problem in _general(head) if problem.severity == "error"]:
         raise Failure(*errors)
     base = workspace.earlier(options.base, head) if options.base else None
     envs = names.environments(head.config, options.env)
@@ -50,7 +51,7 @@ def runs_for(
     keys = names.keys_by_environment(head, envs, options.jobs, takes_resources=not options.vars_only)
     if options.vars_only:
         keys = _keys_for_values(head, keys, given, options, is_offline=cluster is None)
-    values, origin, actor = make_runtime(given, cluster), _origin(head), _actor(head)
+    values, origin, actor = make_runtime(given, cluster), _origin(head), actor_of(head.tree.repository)
     return [
         Run(workspace, head, base, env, options, values, origin, binary, named, actor) for env, named in keys.items()
     ]
@@ -87,13 +88,26 @@ def _keys_for_values(
 def unchecked_run(workspace: Workspace, head: Snapshot, options: Options, cluster: Cluster, env: str) -> Run:
     """A run that acts on what is deployed. Nothing that is wrong at HEAD may stand in its way."""
     return Run(
-        workspace, head, None, env, options, make_runtime((), cluster), _origin(head), Binary(), actor=_actor(head)
+        workspace,
+        head,
+        None,
+        env,
+        options,
+        make_runtime((), cluster),
+        _origin(head),
+        Binary(),
+        actor=actor_of(head.tree.repository),
     )
+
+
+def _general(head: Snapshot) -> list[Problem]:
+    """A mistake in the order of jobs is only theirs, and their rows have it."""
+    return [problem for problem in head.lock.notices if problem.code != "dependency"]
 
 
 def with_notices(report: Report, run: Run) -> Report:
     """A report with the warnings about its commit as a whole."""
-    notices = (*run.head.lock.notices, *run.head.staleness("warning"))
+    notices = (*_general(run.head), *run.head.staleness("warning"))
     return with_read_errors(replace(report, general=(*report.general, *notices)), run.workspace)
 
 
@@ -161,14 +175,17 @@ def _origin(head: Snapshot) -> Origin:
     return Origin(repository, head.tree.commit or repository.head or "")
 
 
-def _actor(head: Snapshot) -> Actor:
+def actor_of(repository: Repository | None) -> Actor:
     environ = os.environ
-    name = environ.get("GITHUB_TRIGGERING_ACTOR") or environ.get("GITHUB_ACTOR")
-    if not name:
-        identity = head.tree.repository.ask("var", "GIT_COMMITTER_IDENT") or ""
-        name = identity.partition(" <")[0] or environ.get("USER") or Actor().name
-    run_url = Event("", {}, environ).run_url if environ.get("GITHUB_RUN_ID") else ""
-    return Actor(name.encode(errors="replace").decode()[:_LONGEST_NAME], run_url[:_LONGEST_URL])
+    name = environ.get("NOMAD_CI_ACTOR") or environ.get("GITHUB_TRIGGERING_ACTOR") or environ.get("GITHUB_ACTOR")
+    if not name and repository:
+        name = (repository.ask("var", "GIT_COMMITTER_IDENT") or "").partition(" <")[0]
+    name = name or environ.get("USER") or Actor().name
+    run_url = environ.get("NOMAD_CI_RUN_URL", "")
+    if not run_url and environ.get("GITHUB_RUN_ID"):
+        run_url = Event("", {}, environ).run_url
+    name, run_url = (text.encode(errors="replace").decode() for text in (name, run_url))
+    return Actor(name[:_LONGEST_NAME], run_url[:_LONGEST_URL])
 
 
 def open_cluster(environ: Mapping[str, str] = os.environ) -> Cluster:

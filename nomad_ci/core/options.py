@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+CHANGING_THE_CLUSTER = ("deploy", "promote", "rollback", "reject", "pause", "resume")
+
 _DECIDING = ("plan", "deploy")
 
 
@@ -16,6 +18,7 @@ class Spelling(NamedTuple):
     metavar: str | None = None
     choices: tuple[str, ...] | None = None
     is_positional: bool = False
+    takes_several: bool = False  # names after one flag, where a list otherwise repeats its flag
     required_by: Collection[str] = ()
     exclusive_in: Collection[str] = ()  # the commands that take only one of the options that are marked so
     input: str | None = None  # the Action's name for it, if the Action has it
@@ -147,8 +150,23 @@ class Options:
         None, {"rollback": "the commit to go back to, from the job's history"}, metavar="COMMIT", input="to"
     )
     reason: str = _option(
-        "", {"pause": "shown wherever something is held"}, metavar="TEXT", required_by=("pause",), input="reason"
+        "",
+        _for(("pause", "rollback", "reject"), "why, for the history and for whoever finds something held"),
+        metavar="TEXT",
+        required_by=("pause",),
+        input="reason",
     )
+    except_: tuple[str, ...] = _option(
+        (),
+        {"pause": "the jobs to let through the environment's pause"},
+        metavar="JOB",
+        takes_several=True,
+        input="except",
+    )
+    since: str | None = _option(
+        None, {"history": "only from this date, or for this long, such as 12h or 7d"}, metavar="WHEN", input="since"
+    )
+    role: str = _option("", {"policy": "what the token is for"}, choices=("plan", "deploy"), is_positional=True)
 
 
 def spellings() -> Iterator[Spelling]:

@@ -97,6 +97,8 @@ StateCode = Literal[
     "undone",
     "not-proved",
     "values",
+    "webhook",
+    "shared-namespace",
 ]
 Code = InputCode | StateCode | Literal["bug"]
 Severity = Literal["error", "warning"]

@@ -40,7 +40,7 @@ EffectKind = Literal[
 
 ReportKind = Literal[
     "init", "lock", "list", "diff", "render", "validate", "fmt", "plan", "deploy", "status", "action", "error",
-    "history", "rollback", "reject", "pause", "resume",
+    "history", "rollback", "reject", "pause", "resume", "policy",
 ]  # fmt: skip
 
 FAILURES: tuple[Result, ...] = ("failed", "timed_out", "blocked")
@@ -59,6 +59,7 @@ class Effect(NamedTuple):
     in_place: int = 0
     stops: int = 0
     canaries: int = 0
+    outage: bool = False  # a group has no allocation up for a while
 
 
 class FieldDiff(NamedTuple):
@@ -116,6 +117,23 @@ class Standing(NamedTuple):
     waiting: tuple[ValueChange, ...] = ()
     release: Mapping[str, Any] | None = None  # of the last attempt; this and `fingerprint` are for --from
     fingerprint: str | None = None
+    cause: str | None = None  # of its present ill health
+    last_failure: Mapping[str, str | None] | None = None
+    unseen_checks: str | None = None
+
+
+class Happening(NamedTuple):
+    """One row of a timeline. Without `jobs` it is about the whole environment."""
+
+    time: str
+    env: str
+    event: str
+    jobs: tuple[str, ...]
+    actor: str | None = None
+    why: str | None = None  # a person's reason, or a failure's cause
+    commit: str | None = None
+    vars: Mapping[str, str] = {}
+    run_url: str | None = None
 
 
 @dataclass(frozen=True)
@@ -187,6 +205,9 @@ class Report:
     time: str | None = None
     saved_plan: str = ""  # as `plan --out` writes it
     adopted: tuple[str, ...] = ()  # the jobs that a plan would adopt, which have no rows
+    timeline: tuple[Happening, ...] | None = None  # newest first; for a pause or a resume, just what it did
+    actor: str = ""
+    reason: str = ""  # for a rollback
     run_url: str = ""
     # A deploy can settle what the receipts of earlier commits left open. The last deployed one comes first.
     earlier_commits: tuple[str, ...] = ()

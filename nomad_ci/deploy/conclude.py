@@ -6,6 +6,7 @@ from typing import Literal
 
 from nomad_ci.core.hints import nomad_command
 from nomad_ci.core.problems import Problem, warning
+from nomad_ci.core.results import FAILURES
 from nomad_ci.deploy import submit
 from nomad_ci.deploy.context import JobContext
 from nomad_ci.ledger import transitions
@@ -53,7 +54,8 @@ def conclude(
         _show_task_log(job, health.culprit)
     after, outcome = _ending(job, entry, health, ours.version)
     # The history first: if the run dies in between, the next one notes the same attempt again, which does no harm.
-    problems = job.note_in_history(entry, outcome.result)
+    cause = health.explanation if outcome.result in FAILURES else ""
+    problems = job.note_in_history(entry, outcome.result, cause=cause)
     with contextlib.suppress(Overtaken):  # by a rollback, whose entry it now is
         job.record(after)
     if health.was_failed_by_hand and is_anothers:

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
+from msgspec import structs
+
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.core.address import Address
 from nomad_ci.core.once import computed_once
-from nomad_ci.core.problems import Problem
+from nomad_ci.core.problems import Problem, cut_short
 from nomad_ci.core.results import Result
 from nomad_ci.deploy.watch import Watch
 from nomad_ci.ledger import claims
@@ -24,7 +26,10 @@ from nomad_ci.plan.world import ClusterWorld
 from nomad_ci.render import scrubbing
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.target import JobTarget
+from nomad_ci.secrecy import mask_line
 from nomad_ci.secrecy.scrubber import Scrubber
+
+_LONGEST_CAUSE = 500
 
 
 class Progress(Protocol):
@@ -106,7 +111,7 @@ class JobContext:
         self.rendered = Rendered(target, world.run.binary) if target else None
         self.sent: list[JobData] = []
         self.watch = Watch(self.cluster, self.address, options, self._tell, self._scrub, context.halt)
-        self._actor = world.run.actor
+        self._run = world.run
         self._scrubbers: dict[int, Scrubber] = {}  # by the number of versions that it knows
 
     def record(self, entry: Entry) -> Entry:
@@ -115,8 +120,14 @@ class JobContext:
             self.ledger.record(entry)
         return self.ledger.entries[self.address]
 
-    def note_in_history(self, entry: Entry, result: Result, record: Record | None = None) -> list[Problem]:
-        return self.ledger.history.note(entry, event_of(record or entry.latest, result, self._actor))
+    def note_in_history(
+        self, entry: Entry, result: Result, record: Record | None = None, *, cause: str = ""
+    ) -> list[Problem]:
+        """`cause` must have been scrubbed."""
+        event = event_of(record or entry.latest, result, self._run.actor)
+        reason = self._run.options.reason.strip() if event.origin_index else ""
+        event = structs.replace(event, reason=reason, cause=cut_short(mask_line(cause), _LONGEST_CAUSE))
+        return self.ledger.history.note(entry, event)
 
     def finish(self, outcome: Outcome) -> Outcome:
         """The outcome with no secret in what Nomad said, and with what has been seen of the job."""

@@ -132,7 +132,7 @@ class JobApplier:
         except ClusterError as error:
             if error.is_refusal and not isinstance(error, Overtaken):
                 refused = replace(attempt.record, registration=None, release=Release(attempt.record.commit))
-                job.note_in_history(entry, "failed", refused)
+                job.note_in_history(entry, "failed", refused, cause=f"Nomad refused it ({error.problem.code})")
             raise
         self._relieve_predecessor()
         return self._conclude(entry).with_problems(*overwritten)

@@ -157,11 +157,12 @@ class Rollback:
     def _pin_for(self, entry: Entry, facts: RollbackFacts) -> Pin:
         record, to = entry.latest, facts.version.event if facts.version else None
         actor, now, head = self.run.actor, int(time.time()), self.run.origin.commit
+        reason = self.run.options.reason.strip()
         if old := self._current_pin(entry.address):
-            pin = replace(old, to=to or old.to, run_url=actor.run_url, is_unfinished=True)
+            pin = replace(old, to=to or old.to, run_url=actor.run_url, is_unfinished=True, reason=reason or old.reason)
             return pin if facts.is_a_repeat else replace(pin, actor=actor.name, time=now, head=head)
         pin = Pin(entry.address, actor.name, now, record.release, inputs_digest(record), record.spec, to)
-        pin = replace(pin, head=head, run_url=actor.run_url, is_unfinished=True)
+        pin = replace(pin, head=head, run_url=actor.run_url, is_unfinished=True, reason=reason)
         if record.origin_index:  # resumed and not deployed since, so git still has what was last tried
             events = self.ledger.history.of(entry.address, entry)
             tried = next((event for event in events if not event.origin_index), None)

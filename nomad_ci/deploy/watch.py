@@ -1,6 +1,5 @@
 """Following one version of one job until it has succeeded, failed, or run out of time."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -8,9 +7,8 @@ from dataclasses import replace
 
 from nomad_ci.config.settings import JobOptions
 from nomad_ci.core.address import Address
-from nomad_ci.core.results import HIDDEN
 from nomad_ci.ledger.entry import Registration
-from nomad_ci.nomad import evidence
+from nomad_ci.nomad import evidence, service_checks
 from nomad_ci.nomad.allocation import Culprit
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster
@@ -22,7 +20,7 @@ from nomad_ci.secrecy import mask_line
 STEADY_SECONDS = 3.0  # how long tasks must stay up where no deployment has vouched for them
 
 _LOG_LINES = 10
-_TEMPLATE_ERROR = re.compile(r"(executing .*? at <.*?>:).*", re.DOTALL)  # what follows quotes the template's data
+_MOST_CHECKED = 3  # allocations at each look
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _PATIENCE_SECONDS = 5  # with a cluster that has stopped answering
 
@@ -62,6 +60,7 @@ class Watch:
         self._cluster, self._tell, self._scrub, self._halt = cluster, tell, scrub, halt
         self._deadline = time.monotonic() + options.timeout_seconds
         self._steady: tuple[object, float] | None = None  # which tasks have been up, and since when
+        self._failing_checks: tuple[str, ...] = ()
         self.last_seen: Evidence | None = None
         self.versions: dict[int, NomadJob] = {}  # those whose allocations have been looked at
 
@@ -105,18 +104,23 @@ class Watch:
                 break
             last_answer = time.monotonic()
             self._tell("; ".join([health.summary, *map(self._scrub, health.causes)]))
-        return self._scrubbed(health)
+        return self._with_failing_checks(health).scrubbed(self._scrub, fetches_secrets=self._fetches_secrets)
 
-    def _scrubbed(self, health: Health) -> Health:
-        culprit = health.culprit
-        if culprit:
-            culprit = culprit._replace(events=list(map(self._scrubbed_event, culprit.events)))
-        return replace(health, causes=tuple(map(self._scrub, health.causes)), culprit=culprit)
+    def _with_failing_checks(self, health: Health) -> Health:
+        """Of a task that only fails a check, Nomad's events say that it is not running."""
+        if not self._failing_checks or health.state not in ("failed", "in_progress"):
+            return health
+        culprit = health.culprit if health.culprit and health.culprit.has_crashed else None
+        return replace(health, causes=(*self._failing_checks, *health.causes), culprit=culprit)
 
-    def _scrubbed_event(self, event: str) -> str:
-        if self._fetches_secrets:
-            event = _TEMPLATE_ERROR.sub(rf"\1 {HIDDEN}", event)
-        return self._scrub(event)
+    def _note_checks(self, found: Evidence) -> None:
+        """Their results go when a failed rollout's allocations do, so they are read while those run."""
+        ours = [item for item in found.allocations if item.job_version == found.version and item.is_wanted]
+        unproven = [item for item in ours if item.client_status == "running" and not item.deployment_status.healthy]
+        if unproven and found.version in self.versions:
+            failing = service_checks.failing(self._cluster, self.address, found.job, unproven[:_MOST_CHECKED])
+            if failing.causes or (failing.is_complete and found.deployment and found.deployment.is_active):
+                self._failing_checks = failing.causes
 
     @property
     def _fetches_secrets(self) -> bool:
@@ -152,6 +156,8 @@ class Watch:
         found = self.last_seen = evidence.complete(self._cluster, self.address, found)
         self._note_versions(job, found.version)
         health = judge(found)
+        if found.deployment and health.state in ("in_progress", "failed"):
+            self._note_checks(found)
         if found.version not in self.versions:  # Nomad has dropped it, so nothing shows what its tasks could give away
             health = replace(health, causes=(), culprit=None)
         if health.state == "broken" and before.state == "broken":  # once may be the moment before Nomad acts

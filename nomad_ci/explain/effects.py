@@ -97,9 +97,11 @@ class Forecast:
         numbers = (starts, restarts, in_place, stops, canaries)
         moves = self._moves(starts, stops)
         if restarts:
-            return Effect("restarts", "; ".join([*self._replacing(), *moves]), *numbers)
+            outage = any(replacement.is_down for replacement in self.replacements.values())
+            return Effect("restarts", "; ".join([*self._replacing(), *moves]), *numbers, outage=outage)
         if self._replaces_a_group:
-            return Effect("restarts", f"{' and '.join(reversed(moves))} of another group, all at once{_DOWN}", *numbers)
+            summary = f"{' and '.join(reversed(moves))} of another group, all at once{_DOWN}"
+            return Effect("restarts", summary, *numbers, outage=True)
         if moves:
             only_starts = not in_place and not stops and not self._keeps_its_groups
             return Effect("starts" if only_starts else "scales", "; ".join(moves), *numbers)

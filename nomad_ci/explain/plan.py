@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from nomad_ci.core.once import computed_once
-from nomad_ci.core.problems import Problem, some_of, warning
+from nomad_ci.core.problems import Problem, warning
 from nomad_ci.core.results import Delta, Effect, JobReport, Report
 from nomad_ci.explain import adoption, hazards, resources, rows
 from nomad_ci.explain.preview import JobPreview
@@ -13,7 +13,7 @@ from nomad_ci.ledger.entry import Entries, Entry
 from nomad_ci.ledger.supplied import ENV_PREFIX
 from nomad_ci.lock.diff import diff_resources
 from nomad_ci.lock.model import Unreadable
-from nomad_ci.plan import blockers, saved
+from nomad_ci.plan import blockers, holding, saved
 from nomad_ci.plan.baseline import Earlier
 from nomad_ci.plan.jobs.checking import JobChecks
 from nomad_ci.plan.jobs.decide import JobFacts
@@ -35,6 +35,8 @@ def explain(world: World) -> Report:
     def add_row(change: Change[Any], outcome: Outcome) -> None:
         row = rows.row_for(change, outcome, plan.turns.get(change.target.node, 0))
         row = replace(row, backlog=predictor.is_backlog(change))
+        if run.base:
+            row = replace(row, problems=tuple(map(holding.for_a_reviewer, row.problems)))
         if _is_worth_a_row(change, row):
             table.append(row)
 
@@ -197,9 +199,3 @@ def _notes(world: World, plan: Plan, table: list[JobReport], adopted: tuple[str,
     if world.is_first_deploy and not world.run.base and kinds & {"restarts", "in_place", "scales", "updates"}:
         yield adoption.WITHOUT_BASE
     yield from world.notes
-    shown = {row.key for row in table}
-    others = [target for target in plan.inventory.targets.values() if target.key not in shown]
-    names = sorted(f"`{target.address.id}`" for target in others if target.has_run_time_inputs)
-    if names and world.run.base:
-        when = "only if it is given a new secret, `--var` or run-time file for them"
-        yield f"The deploy would update these too, {when}: {some_of(names, 30)}."

@@ -76,6 +76,8 @@ class Receipt:
             tuple(self._problems),
             env=world.run.env,
             commit=world.run.origin.commit,
+            actor=world.run.actor.name,
+            reason=world.run.options.reason.strip(),
             earlier_commits=self._earlier_commits(),
             succeeded={entry.address.name: entry.latest.fingerprint for entry in entries if entry.state == "deployed"},
         )

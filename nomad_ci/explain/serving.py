@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from nomad_ci.core.address import Address
 from nomad_ci.ledger.entry import Entry, Record
-from nomad_ci.nomad import evidence
+from nomad_ci.nomad import evidence, service_checks
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.health import Evidence, Health, judge, up_in
 from nomad_ci.nomad.job import NomadJob
@@ -18,6 +18,8 @@ class Serving:
     record: Record | None = None
     last_state: str | None = None
     is_up: bool = False  # any of its allocations, of whichever version
+    trouble: Health | None = None  # what is wrong with it, in words that have not been scrubbed
+    unseen: str | None = None  # the checks that its health does not count
 
     def __str__(self) -> str:
         if not self.is_up:
@@ -35,11 +37,39 @@ def look(cluster: Cluster, address: Address, entry: Entry | None, live: NomadJob
     if not live or live.is_stopped:
         return Serving("stopped" if live else "absent", None, last_state)
     health = evidence.health_now(cluster, address, live)
-    if not entry:
-        return Serving(_in_words(health, live), is_up=bool(health.up))
     if live.shape.is_parent:
-        return Serving(entry.state if entry.has_failed else _in_words(health, live), entry.latest, last_state)
+        return _of_parent(cluster, address, entry, live, health)
+    if not entry:
+        return _with_checks(cluster, address, live, health, Serving("", is_up=bool(health.up)))
     return _of_service(cluster, entry, live, health)
+
+
+def _of_parent(cluster: Cluster, address: Address, entry: Entry | None, live: NomadJob, health: Health) -> Serving:
+    serving = Serving(_in_words(health, live), entry.latest if entry else None, entry.state if entry else None)
+    if entry and entry.has_failed:
+        return replace(serving, health=entry.state)
+    child_id = cluster.latest_child(address) if live.shape.is_periodic else None
+    child = cluster.job(address._replace(id=child_id)) if child_id else None
+    if not child or child.is_stopped or child.create_index < live.job_modify_index:  # that run was of another version
+        return serving
+    run = evidence.health_now(cluster, address._replace(id=child.id), child)
+    return replace(serving, health="failed last run", trouble=run) if run.state == "failed" else serving
+
+
+def _with_checks(cluster: Cluster, address: Address, live: NomadJob, health: Health, serving: Serving) -> Serving:
+    """An allocation that fails a check still runs its version, and is not healthy."""
+    failing = service_checks.failing(cluster, address, live, health.up)
+    if failing.by_allocation:
+        passing = tuple(item for item in health.up if item.id not in failing.by_allocation)
+        state = "degraded" if health.state == "healthy" else health.state
+        health = replace(health, state=state, summary="", up=passing, causes=(*failing.causes, *health.causes))
+    unseen = None
+    if any(group.has_checks("consul") for group in live.groups):
+        unseen = "those in Consul"
+    elif not failing.is_complete:
+        unseen = "those on a node that does not answer"
+    trouble = health if health.state in ("degraded", "broken", "failed") else None
+    return replace(serving, health=_in_words(health, live), trouble=trouble, unseen=unseen)
 
 
 def _of_one_shot(cluster: Cluster, entry: Entry, live: NomadJob | None) -> str:
@@ -60,13 +90,15 @@ def _of_one_shot(cluster: Cluster, entry: Entry, live: NomadJob | None) -> str:
 def _of_service(cluster: Cluster, entry: Entry, live: NomadJob, health: Health) -> Serving:
     if not entry.attempt and health.state != "failed":
         is_down = health.wanted and not health.up
-        return Serving(_in_words(health, live), None if is_down else entry.deployed, entry.state, bool(health.up))
+        serving = Serving("", None if is_down else entry.deployed, entry.state, bool(health.up))
+        return _with_checks(cluster, entry.address, live, health, serving)
     found = evidence.complete(cluster, entry.address, Evidence(live, live.version))
     # A failed rollout leaves whatever it had not yet replaced, so here allocations of any version count.
     standing = judge(replace(found, version=0, deployment=None, was_stable=True))
     if health.state == "failed" and standing.up:
         health = standing
-    return Serving(_in_words(health, live), _behind(entry, found), _last_state(cluster, entry), bool(standing.up))
+    serving = Serving("", _behind(entry, found), _last_state(cluster, entry), bool(standing.up))
+    return _with_checks(cluster, entry.address, live, health, serving)
 
 
 def _behind(entry: Entry, found: Evidence) -> Record | None:

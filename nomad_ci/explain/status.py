@@ -13,6 +13,7 @@ from nomad_ci.core.results import JobReport, Report, Standing
 from nomad_ci.explain import attributes, resources, serving
 from nomad_ci.explain.serving import Serving
 from nomad_ci.ledger.entry import Entry
+from nomad_ci.nomad.health import Health
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import holding
 from nomad_ci.plan.inventory import take_inventory
@@ -22,9 +23,11 @@ from nomad_ci.plan.model import FormerTarget
 from nomad_ci.plan.resources.observe import ResourceObserver
 from nomad_ci.plan.source import is_good
 from nomad_ci.plan.world import PreviewWorld
+from nomad_ci.render import scrubbing
 from nomad_ci.render.rendered import Rendered
 from nomad_ci.render.safe_job import SafeJob
 from nomad_ci.render.target import JobTarget
+from nomad_ci.secrecy import mask_line
 
 _STOPPED, _MISSING = "was stopped", "is missing"
 
@@ -55,6 +58,7 @@ class Status:
         notes = world.notes
         if world.is_first_deploy:
             notes.append("nomad-ci has not deployed to this environment yet, so it cannot tell drift.")
+        notes += _unseen_checks(rows)
         general = (*problems, *world.warnings)
         report = Report("status", tuple(rows), general, tuple(notes), self._run.env)
         return replace(report, project=world.owner.project, time=holding.moment(int(time.time())))
@@ -104,6 +108,8 @@ class Status:
             return replace(row, standing=standing, attributes=attributes.blank(address.region)).with_problems(outage)
         live = self._cluster.job(address)
         standing = self._with_live(standing, address, known, live, rendered)
+        if self._run.named or standing.last_state == "failed":
+            standing = standing._replace(last_failure=self._last_failure(address))
         row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, rendered))
         return row.with_problems(*self._problems(standing, target, known))
 
@@ -125,8 +131,31 @@ class Status:
         live: NomadJob | None,
         rendered: Rendered | None,
     ) -> Standing:
-        standing = _with_serving(standing, serving.look(self._cluster, address, entry, live), live)
+        found = serving.look(self._cluster, address, entry, live)
+        standing = _with_serving(standing, found, live)._replace(unseen_checks=found.unseen)
+        if found.trouble and rendered:
+            standing = standing._replace(cause=self._explanation(found.trouble, address, standing, rendered))
         return self._with_drift(standing, entry, live, rendered) if entry else standing
+
+    def _explanation(self, trouble: Health, address: Address, standing: Standing, rendered: Rendered) -> str:
+        """Its allocations may be of any version, and each can have had other secrets."""
+        versions = self._cluster.versions(address)
+        known = {job.version for job in versions}
+        if trouble.culprit and trouble.culprit.allocation.job_version not in known and not versions[0].shape.is_parent:
+            trouble = replace(trouble, culprit=None)
+        scrub = scrubbing.scrubber(rendered, [job.data for job in versions], standing.vars.values())
+        fetches_secrets = any(job.fetches_secrets for job in versions)
+        return mask_line(trouble.scrubbed(scrub, fetches_secrets=fetches_secrets).explanation)
+
+    def _last_failure(self, address: Address) -> dict[str, str | None] | None:
+        """None once a later change has succeeded. A rollback does not count as one."""
+        for event in self._ledger.history.of(address, None):
+            if event.result in ("failed", "timed_out"):
+                shown = {"commit": event.commit, "cause": event.cause, "actor": event.actor, "run_url": event.run_url}
+                return {"time": holding.moment(event.time)} | {name: text or None for name, text in shown.items()}
+            if event.is_healthy and not event.origin_index:
+                break
+        return None
 
     def _is_behind(self, target: JobTarget, entry: Entry) -> bool:
         _, because = self._comparison.causes(target, self._comparison.wanted(target))
@@ -170,8 +199,19 @@ class Status:
             problems.append(Problem("strict", "the job is not deployed as this commit has it", hint))
         elif not is_good(standing.health) and not counts_as_done:
             hint = f"{commands.line('history')} shows what was deployed when."
-            problems.append(Problem("strict", f"the job's health is {standing.health}", hint))
+            message = ": ".join(filter(None, [f"the job's health is {standing.health}", standing.cause]))
+            problems.append(Problem("strict", message, hint))
         return problems
+
+
+def _unseen_checks(rows: list[JobReport]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for row in rows:
+        if row.standing and row.standing.unseen_checks:
+            names.setdefault(row.standing.unseen_checks, []).append(f"`{row.name}`")
+    return [
+        f"Health counts only the checks that it can see, not {which}: {some_of(jobs)}." for which, jobs in names.items()
+    ]
 
 
 def _as_recorded(entry: Entry) -> Standing:

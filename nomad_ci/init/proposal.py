@@ -18,6 +18,7 @@ from nomad_ci.init.tables import Table
 from nomad_ci.lock import build
 from nomad_ci.lock.model import Lock, Unreadable
 from nomad_ci.resources import hcl1
+from nomad_ci.secrecy import looks_secret
 
 
 class Exclusion(NamedTuple):
@@ -44,6 +45,13 @@ class Proposal:
     @property
     def jobs(self) -> dict[str, dict[str, Any]]:
         return tables.as_config(self.new, self.tables)
+
+    @property
+    def secrets(self) -> list[str]:
+        """The variables that a deploy must be given, and that are no value for `--var`."""
+        imported = {variable.name for table in self.tables for variable in table.job.run_time}
+        unset = {name for job in self.lock.jobs for name, variable in job.variables.items() if not variable.has_value}
+        return sorted(name for name in unset if name in imported or looks_secret(name))
 
     @property
     def whole_include(self) -> list[str]:

@@ -122,7 +122,7 @@ def default_branch(repository: Repository) -> str:
     return current or "main"
 
 
-def add_workflow(setup: Setup, source: Source | None, branch: str) -> None:
+def add_workflow(setup: Setup, source: Source | None, branch: str, envs: list[str], secrets: list[str]) -> None:
     package = os.path.dirname(nomad_ci.__file__)
     # A wheel carries the example inside the package; a checkout has it beside it.
     places = (os.path.join(folder, "examples/workflows/basic.yml") for folder in (package, os.path.dirname(package)))
@@ -130,8 +130,37 @@ def add_workflow(setup: Setup, source: Source | None, branch: str) -> None:
     action = ACTION_PLACEHOLDER
     if source and source.action:
         action = source.action
-    workflow = template.replace(ACTION_PLACEHOLDER, action).replace("[main]", f"[{json.dumps(branch)}]")
+    workflow = (
+        _with_deploys(template, envs, secrets)
+        .replace(ACTION_PLACEHOLDER, action)
+        .replace("[main]", f"[{json.dumps(branch)}]")
+    )
     if setup.create(WORKFLOW_FILE, workflow) and action == ACTION_PLACEHOLDER:
         message = f"nomad-ci's own address on GitHub is not known, so the workflow says `{ACTION_PLACEHOLDER}`"
         hint = f"Fill it in. Put the same in {PRE_COMMIT_FILE}, whose hook otherwise works only on this machine."
         setup.problems.append(warning("setup", message, hint, WORKFLOW_FILE))
+
+
+def _with_deploys(template: str, envs: list[str], secrets: list[str]) -> str:
+    """The example ends with its deploy. That gets the secrets, and a copy for each environment, in their order."""
+    start, heading, job = template.rpartition("  deploy:\n")
+    job += "".join(f"          NOMAD_VAR_{name}: ${{{{ secrets.{secret_for(name)} }}}}\n" for name in secrets)
+    if len(envs) == 1:
+        return start + heading + job
+    jobs, earlier = [], None
+    for env in envs:
+        name = "deploy-" + re.sub(r"[^\w-]", "-", env)
+        needs = f"    needs: {earlier}\n" if earlier else ""
+        own = job.replace("environment: production", f"environment: {json.dumps(env)}")
+        own = own.replace("        env:\n", f"        with:\n          env: {json.dumps(env)}\n        env:\n")
+        jobs.append(f"  {name}:\n{needs}{own}")
+        earlier = name
+    start = start.replace(
+        'the GitHub environment "production", and limit that', "each GitHub environment, and limit those"
+    )
+    return start + "\n".join(jobs)
+
+
+def secret_for(variable: str) -> str:
+    """GitHub keeps names that begin with its own for itself."""
+    return re.sub(r"\W|^(?=GITHUB_)", "_", variable.upper(), flags=re.ASCII)

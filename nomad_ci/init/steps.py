@@ -39,11 +39,11 @@ def set_up(workspace: Workspace, source: Source | None) -> Setup:
         setup.problems.append(warning("setup", "no job was locked", "See `include` and `exclude` in the manual."))
 
     scaffold.add_hook(setup, source)
-    scaffold.add_workflow(setup, source, scaffold.default_branch(repository))
+    scaffold.add_workflow(setup, source, scaffold.default_branch(repository), snapshot.config.envs, proposed.secrets)
 
     additions = list(config_text.additions(proposed)) if had_config else []
     setup.notes += [*additions, "", summary.tally(proposed, findings, len(unselected))]
-    setup.notes += summary.next_steps(proposed, findings, must_edit_config=bool(additions))
+    setup.notes += summary.next_steps(proposed, findings, snapshot.config.envs, must_edit_config=bool(additions))
     return setup
 
 

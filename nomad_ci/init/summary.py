@@ -10,6 +10,7 @@ from nomad_ci.init.importer.files import JOB_TYPE
 from nomad_ci.init.importer.jobs import Origin
 from nomad_ci.init.importer.search import Findings
 from nomad_ci.init.proposal import Proposal
+from nomad_ci.init.scaffold import secret_for
 
 
 def tally(proposal: Proposal, findings: Findings, unselected: int) -> str:
@@ -33,17 +34,19 @@ def tally(proposal: Proposal, findings: Findings, unselected: int) -> str:
     return f"{found}."
 
 
-def next_steps(proposal: Proposal, findings: Findings, *, must_edit_config: bool) -> Iterator[str]:
+def next_steps(proposal: Proposal, findings: Findings, envs: list[str], *, must_edit_config: bool) -> Iterator[str]:
     steps = [["Run `nomad-ci validate`, and then `pre-commit install`."]]
     locked = {job.key for job in proposal.lock.jobs}
     if any(table.key not in locked for table in proposal.tables):
         steps.insert(0, ["Mend and bring in the Terraform jobs that are left out, and run `nomad-ci lock`."])
     if must_edit_config:
         steps.insert(0, [f"Make the additions above to {CONFIG_FILE}, and run `nomad-ci lock`."])
-    secrets = "NOMAD_TOKEN"
-    if any(table.job.run_time for table in proposal.tables):
-        secrets = "NOMAD_TOKEN and the run-time variables"
-    steps.append([f"On GitHub, set the variable NOMAD_ADDR, and put {secrets} in the environment `production`."])
+    secrets = some_of(["NOMAD_TOKEN", *map(secret_for, proposal.secrets)], 20)
+    places = "the environment `production`"
+    if len(envs) > 1:
+        places = f"each of the environments {some_of(f'`{env}`' for env in envs)}"
+    steps.append([f"On GitHub, set the variable NOMAD_ADDR, and put {secrets} in {places}."])
+    steps[-1].append("With ACLs on, `nomad-ci policy deploy` prints the policy for that token.")
     if any(spec.is_taken_in for spec in proposal.specs):
         steps.append(
             ["Give that token the rights for volumes. The first deploy adopts those that exist, and makes none."]

@@ -8,10 +8,16 @@ from nomad_ci.ledger.owner import Claim, Owner, owned_elsewhere
 from nomad_ci.nomad.api import Place
 from nomad_ci.nomad.cluster import Cluster, Conflict
 
+FOLDER = "nomad-ci/owners"
+
+
+def path_of(job: Address) -> str:
+    name = digest([job.kind, job.id]) if job.is_resource else digest(job.id)
+    return f"{FOLDER}/{name}"
+
 
 def _location(job: Address) -> tuple[Place, str]:
-    name = digest([job.kind, job.id]) if job.is_resource else digest(job.id)
-    return Place(job.region, job.namespace), f"nomad-ci/owners/{name}"
+    return Place(job.region, job.namespace), path_of(job)
 
 
 def read_for_resource(cluster: Cluster, resource: Address) -> Claim:

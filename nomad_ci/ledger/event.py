@@ -1,6 +1,7 @@
-"""One line of a job's history."""
+"""One line of a history."""
 
 import time
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -30,6 +31,9 @@ class Event(Stored, frozen=True):
     is_unproven: bool = False
     settings: str = ""  # a digest of the version apart from its counts, which finds a scaled copy of it
 
+    reason: str = ""  # that a person gave for a rollback
+    cause: str = ""  # of a failure, with no secret in it
+
     @property
     def commit(self) -> str:
         return self.release.commit
@@ -45,6 +49,17 @@ class Event(Stored, frozen=True):
 
     def is_same_attempt(self, other: "Event") -> bool:
         return self.index > 0 and (self.index, self.child) == (other.index, other.child)
+
+
+class HoldEvent(Stored, frozen=True):
+    """One pause or resume. Without `jobs` it is of the whole environment."""
+
+    time: int
+    action: Literal["paused", "resumed"]
+    actor: str
+    jobs: tuple[str, ...] = ()
+    reason: str = ""
+    run_url: str = ""
 
 
 def event_of(record: Record, result: Result, actor: Actor | None) -> Event:

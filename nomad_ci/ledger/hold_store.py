@@ -27,7 +27,7 @@ class Holds:
 
     def __init__(self, cluster: Cluster, place: Place, owner: Owner, history: History) -> None:
         self._history = history
-        self._cluster, self._place, self._path = cluster, place, f"nomad-ci/holds/{owner.name}"
+        self._cluster, self._place, self._path = cluster, place, owner.holds_path
         self._keys: Mapping[Address, str] = {}
         self._is_outdated = False
         self.current = HoldList()

@@ -19,8 +19,11 @@ class Pause(Stored, frozen=True):
     reason: str
     address: Address | None = None
     jobspec: str = ""  # the job's key, so that a new ID does not slip past
+    exceptions: tuple[Address, ...] = ()  # what a pause of the environment lets through
 
     def covers(self, address: Address, jobspec: str) -> bool:
+        if address in self.exceptions:
+            return False
         return self.address in (None, address) or self.jobspec == jobspec
 
 
@@ -38,6 +41,7 @@ class Pin(Stored, frozen=True):
     head: str = ""  # the commit that the rollback was run from
     run_url: str = ""
     is_unfinished: bool = False  # the rollback has not reported that it succeeded
+    reason: str = ""
 
     def covers(self, wanted: Record) -> bool:
         """Whether that is the very job that was rolled back from."""

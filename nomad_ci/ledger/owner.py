@@ -22,6 +22,14 @@ class Owner:
         return f"nomad-ci/ledgers/{self.name}"
 
     @property
+    def history_folder(self) -> str:
+        return f"nomad-ci/history/{self.name}"
+
+    @property
+    def holds_path(self) -> str:
+        return f"nomad-ci/holds/{self.name}"
+
+    @property
     def name(self) -> str:
         """Variable paths allow few characters; the digest keeps apart names that differ in the others."""
         readable = (re.sub(r"[^A-Za-z0-9_-]", "-", name)[:36] for name in (self.project, self.env))

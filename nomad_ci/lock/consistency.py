@@ -71,10 +71,8 @@ def check_config(config: Config, lock: Lock, paths: Container[str]) -> Iterator[
             line = config.line_of("jobs", pattern)
             yield warning("unused-config", f'[jobs."{pattern}"] matches no job', hint, CONFIG_FILE, line)
     yield from _undeclared_vars(config, lock)
-    yield from _unknown_names(config, lock)
     for env in config.envs:
-        if graph := prerequisites(config, lock, env):
-            yield from _cycles(config, graph)
+        yield from dict.fromkeys(out_of_order(config, lock, env).values())
 
 
 def _undeclared_vars(config: Config, lock: Lock) -> Iterator[Problem]:
@@ -90,27 +88,36 @@ def _undeclared_vars(config: Config, lock: Lock) -> Iterator[Problem]:
         yield warning("unused-config", message, hint, CONFIG_FILE, config.line_of("vars", name))
 
 
-def _unknown_names(config: Config, lock: Lock) -> Iterator[Problem]:
+def out_of_order(config: Config, lock: Lock, env: str) -> dict[str, Problem]:
+    """By key, the jobs whose turn cannot be told: they wait for one that is not there, or for each other."""
     if not config.orders_jobs:
-        return
-    jobs = lock.everything
-    known = {name for job in jobs for name in (job.id, job.jobspec, job.key)}
-    in_use = {id(options): options for options in (config.options(job.jobspec, job.env, job.instance) for job in jobs)}
-    for options in in_use.values():
+        return {}
+    return _cycles(config, prerequisites(config, lock, env)) | _unknown_names(config, lock, env)
+
+
+def _unknown_names(config: Config, lock: Lock, env: str) -> dict[str, Problem]:
+    known = {name for job in lock.everything for name in (job.id, job.jobspec, job.key)}
+    found = {}
+    for job in (job for job in lock.everything if job.env == env):
+        options = config.options(job.jobspec, env, job.instance)
         for option, names in (("depends_on", options.depends_on), ("trigger_jobs", options.trigger_jobs)):
-            for name in set(names) - known:
+            for name in (name for name in names if name not in known):
                 hint = f"{suggestion(name, known)}Name a job by its ID or by its jobspec's path."
                 message = f"`{option}` names `{name}`, which is not a job"
-                yield Problem("dependency", message, hint, CONFIG_FILE, config.line_of(option, name))
+                found[job.key] = Problem("dependency", message, hint, CONFIG_FILE, config.line_of(option, name))
+    return found
 
 
-def _cycles(config: Config, graph: Mapping[str, list[str]]) -> Iterator[Problem]:
+def _cycles(config: Config, graph: Mapping[str, list[str]]) -> dict[str, Problem]:
     import graphlib
 
-    try:
-        graphlib.TopologicalSorter(graph).prepare()
-    except graphlib.CycleError as error:
-        message = f"jobs wait for each other in a cycle: {' → '.join(reversed(error.args[1]))}"
-        hint = "Remove one of them from `depends_on` or `trigger_jobs`."
-        line = config.line_of("depends_on") or config.line_of("trigger_jobs")
-        yield Problem("dependency", message, hint, CONFIG_FILE, line)
+    found: dict[str, Problem] = {}
+    while True:
+        try:
+            graphlib.TopologicalSorter({key: others for key, others in graph.items() if key not in found}).prepare()
+            return found
+        except graphlib.CycleError as error:
+            message = f"jobs wait for each other in a cycle: {' → '.join(reversed(error.args[1]))}"
+            hint = "Remove one of them from `depends_on` or `trigger_jobs`."
+            line = config.line_of("depends_on") or config.line_of("trigger_jobs")
+            found |= dict.fromkeys(error.args[1], Problem("dependency", message, hint, CONFIG_FILE, line))

@@ -119,6 +119,11 @@ class Unreadable(NamedTuple):
     fix: str | None = None  # of its first error, if that is a `JobspecProblem`
 
     @property
+    def is_only_out_of_order(self) -> bool:
+        """Whether all is known of it but what it waits for."""
+        return all(problem.code == "dependency" for problem in self.problems)
+
+    @property
     def key(self) -> str:
         return key_of(self.jobspec, self.instance)
 

@@ -69,6 +69,28 @@ class TaskState(View, frozen=True):
         return self.has_ended and ended_well
 
 
+class CheckResult(View, frozen=True):
+    """The last result of one of Nomad's own service checks."""
+
+    check: str = ""
+    mode: str = ""
+    status: str = ""
+    status_code: int = 0
+    output: str = ""
+
+    @property
+    def is_failing(self) -> bool:
+        """One that a rollout is told to ignore says only whether the service is ready."""
+        return self.status == "failure" and self.mode != "readiness"
+
+    def __str__(self) -> str:
+        """The output is Nomad's own words, or else the body of the task's answer, which may hold anything."""
+        if self.status_code:
+            return f"the check `{self.check}` gets HTTP {self.status_code}"
+        reason = self.output.removeprefix("nomad: ") if self.output.startswith("nomad: ") else "it gets no answer"
+        return f"the check `{self.check}` fails: {reason}"
+
+
 class Reschedule(View, frozen=True):
     prev_alloc_id: str = ""
 
@@ -165,6 +187,11 @@ class Culprit(NamedTuple):
     allocation: Allocation
     task: str
     events: list[str]
+
+    @property
+    def has_crashed(self) -> bool:
+        state = self.allocation.task_states[self.task]
+        return state.failed or state.restarts > 0
 
     def __str__(self) -> str:
         return f"task `{self.task}` (allocation {self.allocation.id[:8]}): {'; '.join(self.events)}"

@@ -67,6 +67,7 @@ _ENDPOINTS = (
     api.Regions,
     api.Variable,
     api.Variables,
+    api.client.allocation,
     api.client.stream_logs,
     api.status.Leader,
 )

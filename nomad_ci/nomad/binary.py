@@ -101,6 +101,10 @@ class Binary:
             self._cache.put(self._identity, version)
         return version
 
+    @property
+    def release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+
     @cached_property
     def _identity(self) -> str | None:
         return _identity_of(self.path)

@@ -17,7 +17,7 @@ import requests
 from nomad_ci.core.address import DEFAULT_REGION, Address
 from nomad_ci.core.problems import Failure, Problem
 from nomad_ci.nomad import edits, view
-from nomad_ci.nomad.allocation import Allocation
+from nomad_ci.nomad.allocation import Allocation, CheckResult
 from nomad_ci.nomad.api import Api, Call, ClusterError, Place
 from nomad_ci.nomad.connection import Connection
 from nomad_ci.nomad.job import JobData, NomadJob
@@ -275,6 +275,11 @@ class Cluster:
 
     def fail(self, job: Address, deployment_id: str) -> None:
         self._require(Call("post", _place(job), f"deployment/fail/{deployment_id}", "submit-job"), _Accepted)
+
+    def check_results(self, job: Address, allocation_id: str) -> list[CheckResult]:
+        path = f"client/allocation/{allocation_id}/checks"
+        call = Call("get", _place(job), path, "read-job", is_repeatable=False, is_indexed=False)
+        return list(self._require(call, dict[str, CheckResult]).values())
 
     def stderr_tail(self, job: Address, allocation_id: str, task: str) -> str:
         query = {"task": task, "type": "stderr", "origin": "end", "offset": 4000, "plain": "true"}

@@ -3,11 +3,13 @@
 It starts from what the job asks for, and counts only what is proved. What survives is never the measure.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nomad_ci.core.problems import count_of
+from nomad_ci.core.results import HIDDEN
 from nomad_ci.nomad.allocation import Allocation, Culprit, find_culprit, unreplaced
 from nomad_ci.nomad.job import Group, NomadJob
 from nomad_ci.nomad.rollout import Deployment, Evaluation
@@ -24,6 +26,8 @@ State = Literal[
     "failed",  # its rollout or its run has ended badly
     "unknown",
 ]
+
+_TEMPLATE_ERROR = re.compile(r"(executing .*? at <.*?>:).*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,17 @@ class Health:
         parts = [self.summary, *self.causes]
         if self.culprit:
             parts.append(str(self.culprit))
-        return "; ".join(parts)
+        return "; ".join(filter(None, parts))
+
+    def scrubbed(self, scrub: Callable[[str], str], *, fetches_secrets: bool) -> "Health":
+        """As it may be shown. A template's error quotes its data, which `scrub` cannot know if a task fetched it."""
+        culprit = self.culprit
+        if culprit:
+            events = culprit.events
+            if fetches_secrets:
+                events = [_TEMPLATE_ERROR.sub(rf"\1 {HIDDEN}", event) for event in events]
+            culprit = culprit._replace(events=list(map(scrub, events)))
+        return replace(self, causes=tuple(map(scrub, self.causes)), culprit=culprit)
 
 
 def judge(evidence: Evidence) -> Health:

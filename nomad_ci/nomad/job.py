@@ -55,6 +55,11 @@ class Resources(View, frozen=True):
     networks: tuple[Network, ...] = ()
 
 
+class Service(View, frozen=True):
+    provider: str = ""
+    checks: tuple[Mapping[str, Any], ...] = ()
+
+
 class Task(View, frozen=True):
     name: str = ""
     driver: str = ""
@@ -67,6 +72,7 @@ class Task(View, frozen=True):
     leader: bool = False
     resources: Resources = Resources()
     secrets: tuple[Mapping[str, Any], ...] = ()
+    services: tuple[Service, ...] = ()
 
     @property
     def fetches_secrets(self) -> bool:
@@ -123,6 +129,11 @@ class Group(View, frozen=True):
     volumes: Mapping[str, Volume] = {}
     networks: tuple[Network, ...] = ()
     tasks: tuple[Task, ...] = ()
+    services: tuple[Service, ...] = ()
+
+    def has_checks(self, provider: str) -> bool:
+        services = [*self.services, *(service for task in self.tasks for service in task.services)]
+        return any(service.checks and (service.provider or "consul") == provider for service in services)
 
     def waits_for(self, task: Task) -> bool:
         """Whether a run is over only when this task has exited by itself. Nomad kills the others then."""

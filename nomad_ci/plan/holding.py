@@ -1,10 +1,11 @@
 """What a pause does to a change, of whatever kind, and the words for pauses and rollbacks. Pure."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from nomad_ci.core.hints import Commands
-from nomad_ci.core.problems import Problem, cut_short, warning
+from nomad_ci.core.problems import Problem, cut_short, some_of, warning
 from nomad_ci.ledger.entry import Release
 from nomad_ci.ledger.holds import HoldList, Pause, Pin
 from nomad_ci.plan.inventory import Inventory
@@ -51,6 +52,11 @@ def paused(pause: Pause, commands: Commands, noun: str = "job") -> Problem:
     return warning("paused", f"the {noun} is held: {subject} was {describe_pause(pause)}", f"To go on, run {resume}.")
 
 
+def for_a_reviewer(problem: Problem) -> Problem:
+    """The author of a change is told who paused and why. It is not for them to lift it."""
+    return replace(problem, hint="It deploys once that is lifted.") if problem.code == "paused" else problem
+
+
 def rolled_back(pin: Pin, commands: Commands) -> Problem:
     hint = f"Fix it in git. To deploy it again as it is, run {commands.line('resume')} and then a deploy."
     return warning("held", f"the job is held: it was {describe_pin(pin)}, and has not changed since", hint)
@@ -72,7 +78,8 @@ def describe_release(release: Release) -> str:
 
 def describe_pin(pin: Pin) -> str:
     verb = "rolled back from" if pin.to else "rejected at"
-    return f"{verb} {describe_release(pin.release)} by {pin.actor} at {moment(pin.time)}"
+    reason = f" ({pin.reason})" if pin.reason else ""
+    return f"{verb} {describe_release(pin.release)} by {pin.actor} at {moment(pin.time)}{reason}"
 
 
 def notes(holds: HoldList, env: str) -> list[str]:
@@ -80,6 +87,8 @@ def notes(holds: HoldList, env: str) -> list[str]:
     lines = []
     for pause in holds.pauses:
         subject = f"`{pause.address.name}`" if pause.address else f"The environment `{env}`"
+        if pause.exceptions:
+            subject += f", except for {some_of(f'`{address.name}`' for address in pause.exceptions)},"
         lines.append(f"{subject} was {describe_pause(pause)}")
     return lines + [f"`{pin.address.name}` was {describe_pin(pin)}." for pin in holds.pins]
 

@@ -56,7 +56,7 @@ class Inventory:
         """What each job waits for, in the order of their jobspecs' paths."""
         waits_for = consistency.prerequisites(self.snapshot.config, self.snapshot.lock, self.env)
         return {
-            self.address_of(key): tuple(map(self.address_of, waits_for.get(key, ())))
+            self.address_of(key): tuple(map(self.address_of, () if key in self.unreadable else waits_for.get(key, ())))
             for key in sorted([*self.by_key, *self.unreadable])
         }
 
@@ -71,6 +71,12 @@ class Inventory:
             return False
         envs = config.options(jobspec, self.env, instance).envs
         return not config.selects(jobspec) or (envs is not None and self.env not in envs)
+
+    def may_have(self, entry: Entry) -> bool:
+        """Whether a job that cannot be deployed as it is may be the entry's."""
+        if entry.key in self.unreadable:
+            return True
+        return any(job.is_only_out_of_order and job.id == entry.id for job in self.unreadable.values())
 
     def has_lost(self, address: Address, key: str) -> bool:
         """Whether nothing is left of a job or resource: neither its address, nor the file that defined it."""
@@ -128,7 +134,11 @@ def take_inventory(
             former[entry.key].append(entry)
     unreadable = {job.key: job for job in snapshot.lock.unreadable if job.env == env}
     found, predecessors = defaultdict[Address, list[JobTarget]](list), {}
+    out_of_order = consistency.out_of_order(snapshot.config, snapshot.lock, env)
     for job in jobs:
+        if problem := out_of_order.get(job.key):
+            unreadable[job.key] = Unreadable(env, job.jobspec, job.id, (problem,), job, job.instance)
+            continue
         own = entries.get(expected[job.key])
         holder = _holder_of_values(own, former[job.key])
         inherited, taken = holder.vars if holder else {}, (promoted or {}).get(job.key)

@@ -140,12 +140,6 @@ class JobTarget:
         required = [name for name, variable in self.resolved.variables.items() if not variable.has_value]
         return [name for name in required if name not in given]
 
-    @property
-    def has_run_time_inputs(self) -> bool:
-        if self.unset_variables or self.job.runtime_files:
-            return True
-        return any((self.absent, self.overrides, self.supplied))
-
     def report(self) -> JobReport:
         url = links.job_page(self.snapshot.config.ui_url(self.job.env), self.address)
         job, address = self.job, self.address

@@ -2,6 +2,8 @@
 
 import re
 
+PLAIN_URL = re.compile(r"https?://[\w.:/%~@?=\[\]-]+", re.ASCII)
+
 # Control characters, marks that reorder text, and bytes that were not UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufeff]")
 _LEADING_COMMAND = re.compile(r"(?m)^([^\S\n]*)::")

@@ -11,8 +11,12 @@ VERSION = 1
 
 
 def render(report: Report) -> str:
+    return dumps(document(report))
+
+
+def document(report: Report) -> dict[str, Any]:
     resources = [row for row in report.jobs if row.is_resource]
-    document = {
+    data: dict[str, Any] = {
         "version": VERSION,
         "jobs": [_job(job, report) for job in report.jobs if not job.is_resource],
         "resources": [_resource(row, report) for row in resources],
@@ -20,13 +24,15 @@ def render(report: Report) -> str:
         "notes": list(report.notes),
     }
     if report.project:
-        document |= {"project": report.project, "time": report.time}
-    return dumps(document)
+        data |= {"project": report.project, "time": report.time}
+    if report.timeline is not None:
+        data["timeline"] = [happening._asdict() for happening in report.timeline]
+    return data
 
 
-def dumps(document: object) -> str:
+def dumps(data: object) -> str:
     # The same JSON, without the sequence that an Actions runner would obey.
-    return json.dumps(document, indent=2).replace("##[", "#\\u0023[") + "\n"
+    return json.dumps(data, indent=2).replace("##[", "#\\u0023[") + "\n"
 
 
 def _problem(problem: Problem, resource_names: set[str]) -> dict[str, Any]:

@@ -1,21 +1,19 @@
 """Reports for a pull request or a job summary. When space runs out, diffs shrink first and warnings last."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from nomad_ci.core.problems import count_of, some_of
 from nomad_ci.core.results import JobReport, Report, TextDiff
 from nomad_ci.report import wording
-from nomad_ci.report.escaping import cell, code, diff_block, html_code, inert, prose
+from nomad_ci.report.escaping import PLAIN_URL, cell, code, diff_block, html_code, inert, prose
 from nomad_ci.report.wording import Notice
 
 COMMENT_LIMIT = 65_536
 _UNFOLDED_LINES = 40
 _LONGEST_LINE = 400
 _CAUSES_SHOWN = 3
-_PLAIN_URL = re.compile(r"https?://[\w.:/%~@?=\[\]-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,14 @@ class _Page:
         if report.kind in ("plan", "diff", *wording.RECEIPTS):
             heading += f": {wording.headline(report)}"
         yield heading
-        yield from self._alerts()
+        is_for_review = report.kind in ("plan", *wording.RECEIPTS)
+        notices = wording.notices(report.problems)
+        routine = [notice for notice in notices if notice.is_routine and is_for_review]
+        yield from self._alerts([notice for notice in notices if notice not in routine])
+        if report.kind == "history" and report.timeline is not None:
+            yield self._timeline()
+            yield from map(prose, report.notes)
+            return
         with_rows = [job for job in wording.in_turn(report.jobs) if not wording.is_folded(job)]
         own = [job for job in with_rows if not job.backlog]
         backlog = [job for job in with_rows if job.backlog and not wording.is_held_backlog(job)]
@@ -94,7 +99,10 @@ class _Page:
             yield self._overview(held)
         if self._detail.diff_lines != 0:
             yield from self._details()
-        yield from map(prose, report.notes)
+        if is_for_review:
+            yield from self._folded(routine)
+        else:
+            yield from map(prose, report.notes)
         if report.commit:
             run = f", in {_link('this run', report.run_url)}" if report.run_url else ""
             yield f"<sub>nomad-ci, at commit {html_code(report.commit[:7])}{run}</sub>"
@@ -103,17 +111,30 @@ class _Page:
         listed = list(map(code, names))
         return some_of(listed, self._detail.most_names or len(listed))
 
-    def _alerts(self) -> Iterator[str]:
-        found = wording.notices(self._report.problems)
+    def _alerts(self, found: list[Notice]) -> Iterator[str]:
         for severity, kind in (("error", "CAUTION"), ("warning", "WARNING")):
-            notices = [notice for notice in found if notice.problem.severity == severity]
-            if not notices:
-                continue
-            if self._detail.merges_by_code:
-                lines = self._merged(notices)
-            else:
-                lines = map(self._alert, notices)
-            yield "\n".join([f"> [!{kind}]", *(f"> - {line}" for line in lines)])
+            lines = self._lines([notice for notice in found if notice.problem.severity == severity])
+            if severity == "warning" and (outages := wording.outages(self._report)):
+                lines.insert(0, f"**{prose(outages)}**")
+            if lines:
+                yield "\n".join([f"> [!{kind}]", *(f"> - {line}" for line in lines)])
+
+    def _folded(self, routine: list[Notice]) -> Iterator[str]:
+        if lines := [*map(prose, self._report.notes), *self._lines(routine)]:
+            items = "\n".join(f"- {line}" for line in lines)
+            yield f"<details><summary>{count_of(len(lines), 'note')}</summary>\n\n{items}\n\n</details>"
+
+    def _lines(self, notices: list[Notice]) -> list[str]:
+        return list(self._merged(notices) if self._detail.merges_by_code else map(self._alert, notices))
+
+    def _timeline(self) -> str:
+        names_env = self._report.env is None
+        rows = [wording.timeline_row(happening, names_env=names_env) for happening in self._report.timeline or ()]
+        if not rows:
+            return wording.NO_TIMELINE
+        table = [wording.TIMELINE_HEADINGS, *([*map(prose, row[:-1]), _run_link(row[-1])] for row in rows)]
+        headings, *cells = (row if names_env else [row[0], *row[2:]] for row in table)
+        return _table(headings, cells[: self._detail.diff_lines or None])
 
     def _alert(self, notice: Notice) -> str:
         message = notice.problem.message
@@ -197,7 +218,10 @@ class _Page:
             for diff, names in shared.items()
         ]
         for job in wording.in_turn(self._report.jobs):
-            lines = [*_field_lines(job), *(f"! {line}" for line in wording.drift_lines(job))]
+            lines = [
+                *_field_lines(job),
+                *(f"! {line}" for line in (*wording.trouble_lines(job), *wording.drift_lines(job))),
+            ]
             for diff in job.diffs:
                 if diff not in shared:
                     lines += _diff_lines(diff)
@@ -220,11 +244,11 @@ class _Page:
 
 
 def _link(markdown: str, url: str) -> str:
-    return f"[{markdown}](<{url}>)" if _PLAIN_URL.fullmatch(url) else markdown
+    return f"[{markdown}](<{url}>)" if PLAIN_URL.fullmatch(url) else markdown
 
 
 def _run_link(url: str) -> str:
-    return _link("run", url) if _PLAIN_URL.fullmatch(url) else prose(url)
+    return _link("run", url) if PLAIN_URL.fullmatch(url) else prose(url)
 
 
 def _cut(text: str, length: int) -> str:

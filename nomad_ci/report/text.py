@@ -40,10 +40,10 @@ class Text:
         return shown
 
     def problems(self, problems: Iterable[Problem]) -> str:
-        return _joined(self._problem_lines(problems))
+        return _joined(self._notice_lines(wording.notices(problems)))
 
     def report(self, report: Report) -> str:
-        """A plan leads with its warnings. All other problems are left to `problems`."""
+        """A plan has its warnings in it. All other problems are left to `problems`."""
         match report.kind:
             case "plan":
                 lines = self._plan(report)
@@ -51,6 +51,8 @@ class Text:
                 lines = self._listing(report)
             case "status":
                 lines = self._status(report)
+            case "history" if report.timeline is not None:
+                lines = self._timeline(report)
             case "history":
                 lines = self._history(report)
             case "diff" | "deploy" | "rollback" | "reject":
@@ -59,8 +61,8 @@ class Text:
                 lines = iter(())
         return _joined([*lines, *map(self.paint, report.notes)])
 
-    def _problem_lines(self, problems: Iterable[Problem]) -> Iterator[str]:
-        for notice in wording.notices(problems):
+    def _notice_lines(self, notices: Iterable[wording.Notice]) -> Iterator[str]:
+        for notice in notices:
             problem = notice.problem
             severity = self.paint(f"{problem.severity}:", _SEVERITY_STYLES[problem.severity])
             message = problem.message
@@ -95,8 +97,9 @@ class Text:
             yield self.paint(wording.summary(report), "bold")
 
     def _plan(self, report: Report) -> Iterator[str]:
-        if warnings := [problem for problem in report.problems if problem.severity == "warning"]:
-            yield from self._problem_lines(warnings)
+        warnings = [notice for notice in wording.notices(report.problems) if notice.problem.severity == "warning"]
+        if at_stake := [notice for notice in warnings if not notice.is_routine]:
+            yield from self._notice_lines(at_stake)
             yield ""
         shared = wording.shared_diffs(report.jobs)
         with_rows = [job for job in report.jobs if not wording.is_folded(job)]
@@ -121,7 +124,12 @@ class Text:
         if folded := [self._name(job, report) for job in report.jobs if wording.is_folded(job)]:
             yield f"No effect on {', '.join(folded)}."
             yield ""
+        if routine := [notice for notice in warnings if notice.is_routine]:
+            yield from self._notice_lines(routine)
+            yield ""
         yield self.paint(wording.summary(report), "bold")
+        if outages := wording.outages(report):
+            yield self.paint(outages, "red")
 
     def _fields(self, job: JobReport) -> Iterator[str]:
         for block, changes in itertools.groupby(job.fields, lambda change: change.block):
@@ -146,7 +154,18 @@ class Text:
         yield self.paint(heading, "bold")
         for line, job in zip(lines, report.jobs, strict=True):
             yield self.paint(line, "yellow" if job.standing and job.standing.drift else None)
-            yield from (f"    {self.paint(field)}" for field in wording.drift_lines(job))
+            yield from (
+                f"    {self.paint(field)}" for field in (*wording.trouble_lines(job), *wording.drift_lines(job))
+            )
+
+    def _timeline(self, report: Report) -> Iterator[str]:
+        rows = [wording.timeline_row(happening, names_env=report.env is None) for happening in report.timeline or ()]
+        if not rows:
+            yield wording.NO_TIMELINE
+            return
+        heading, *lines = _columns(wording.TIMELINE_HEADINGS, rows)
+        yield self.paint(heading, "bold")
+        yield from lines
 
     def _history(self, report: Report) -> Iterator[str]:
         for job in report.jobs:

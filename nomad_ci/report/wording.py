@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nomad_ci.core.address import NOUNS, display_name
-from nomad_ci.core.problems import Problem, count_of, cut_short
+from nomad_ci.core.problems import Problem, count_of, cut_short, some_of
 from nomad_ci.core.results import (
     FAILURES,
     HIDDEN,
     UNPLACED,
     FieldDiff,
+    Happening,
     JobReport,
     Report,
     Standing,
@@ -18,7 +19,20 @@ from nomad_ci.core.results import (
     ValueChange,
 )
 
-_MOST_HARMFUL_FIRST = ("stop", "one-shot", "undone", "placement", "missing-volume", "preemption", "drift", "held")
+_MOST_HARMFUL_FIRST = (
+    "behind", "stop", "one-shot", "undone", "placement", "missing-volume", "missing-variable", "preemption", "drift",
+    "paused", "held",
+)  # fmt: skip
+_ROUTINE = (
+    "not-checked",
+    "stale-lock",
+    "long-deadline",
+    "nomad-warning",
+    "unused-config",
+    "history",
+    "github",
+    "webhook",
+)
 _EFFECT_WORDS = {
     "stops": "to stop", "runs_once": "to run once", "restarts": "to restart", "starts": "to start",
     "creates": "to create",
@@ -32,8 +46,10 @@ _STATE_WORDS = {
 }  # fmt: skip
 
 STATUS_HEADINGS = ["Job", "Type", "Serving", "Since", "Health", "Last tried", "Drift"]
-HISTORY_HEADINGS = ["Time", "Commit", "Version", "Result", "Actor", "Variables", "Run"]
+HISTORY_HEADINGS = ["Time", "Commit", "Version", "Result", "Actor", "Variables", "Why", "Run"]
+TIMELINE_HEADINGS = ["Time", "Environment", "Event", "Jobs", "Release", "Actor", "Why", "Run"]
 NO_HISTORY = "No attempt has been recorded."
+NO_TIMELINE = "Nothing has been recorded."
 RECEIPTS = ("deploy", "rollback", "reject")  # the kinds of report that give each job a result
 
 
@@ -42,6 +58,11 @@ class Notice(NamedTuple):
 
     problem: Problem
     jobs: tuple[str, ...]
+
+    @property
+    def is_routine(self) -> bool:
+        """Whether it says nothing of what the change does to the jobs."""
+        return self.problem.severity == "warning" and self.problem.code in _ROUTINE
 
     @property
     def place(self) -> str | None:
@@ -68,6 +89,12 @@ def _harm(problem: Problem) -> int:
     if problem.code in _MOST_HARMFUL_FIRST:
         return _MOST_HARMFUL_FIRST.index(problem.code)
     return len(_MOST_HARMFUL_FIRST)
+
+
+def outages(report: Report) -> str | None:
+    """What a reviewer must know before all else."""
+    names = [f"`{job.name}`" for job in in_turn(report.jobs) if job.effect and job.effect.outage]
+    return f"{some_of(names, 20)} will be down during this deploy." if names else None
 
 
 def headline(report: Report) -> str:
@@ -240,10 +267,30 @@ def history_rows(job: JobReport) -> list[list[str]]:
             result += " (rollback)"
         version = "-" if event["version"] is None else str(event["version"])
         commit, variables = (event["commit"] or "-")[:7], " ".join(_assignments(event["vars"]))
-        rows.append(
-            [event["time"] or "-", commit, version, result, event["actor"] or "-", variables, event["run_url"] or ""]
-        )
+        why = "; ".join(filter(None, [event["reason"], event["cause"]]))
+        actor, run_url = event["actor"] or "-", event["run_url"] or ""
+        rows.append([event["time"] or "-", commit, version, result, actor, variables, cut_short(why, 160), run_url])
     return rows
+
+
+def timeline_row(happening: Happening, *, names_env: bool) -> list[str]:
+    release = " ".join(filter(None, [(happening.commit or "")[:7], *_assignments(happening.vars)]))
+    jobs, env = some_of(happening.jobs) or "(all)", happening.env if names_env else ""
+    why, run_url = cut_short(happening.why or "", 160), happening.run_url or ""
+    return [happening.time, env, happening.event, jobs, release, happening.actor or "-", why, run_url]
+
+
+def trouble_lines(job: JobReport) -> list[str]:
+    """Why a job of a status is not well, and why its last deploy failed."""
+    lines = []
+    if job.standing and job.standing.cause:
+        lines.append(f"now: {job.standing.cause}")
+    if job.standing and (failure := job.standing.last_failure):
+        who = f", by {failure['actor']}" if failure["actor"] else ""
+        run = f", in {failure['run_url']}" if failure["run_url"] else ""
+        cause = failure["cause"] or "its cause was not recorded"
+        lines.append(f"{(failure['commit'] or '')[:7]} failed at {failure['time']}{who}{run}: {cause}")
+    return lines
 
 
 def _assignments(variables: Mapping[str, str]) -> list[str]:

@@ -7,6 +7,8 @@ import signal
 from pathlib import Path
 from urllib.parse import quote
 
+import pytest
+
 from nomad_ci.commands.arguments import COMMANDS
 from tests.helpers.jobspecs import IMPATIENT, NO_RETRIES, batch, env, service, template
 from tests.helpers.repository import PROJECT, finish
@@ -40,6 +42,7 @@ for name in $(env | grep -o '^PLANTED_[A-Z]*'); do
 done
 test ! -e "$1" && exec sleep 3600
 """
+HOOK_KEY = "Zqhook7Kx9W4pLm2"
 WITHOUT_SCRUBBING = """
 from nomad_ci.secrecy.scrubber import Scrubber
 Scrubber.__call__ = lambda self, text: text
@@ -67,9 +70,9 @@ def leaks(texts, *others):
 class Story:
     """Runs commands, and keeps all that they print or post."""
 
-    def __init__(self, workflows):
+    def __init__(self, workflows, webhook):
         self.workflows, self.site = workflows, workflows.site
-        self.token = self.site.token("deploy")
+        self.token = self.site.token("deploy") | {"NOMAD_CI_WEBHOOK": f"{webhook}/{HOOK_KEY}"}
         self.texts, self.commands = [], set()
         self.crash = self.site.root.parent / "crash"
 
@@ -115,7 +118,7 @@ class Story:
 
     def read_all(self, base):
         """Each command that changes no job, with and without the secrets, in the formats by turns."""
-        lines = ["plan", f"plan --base {base}", f"plan --offline --base {base}", "status web", "history", "validate"]
+        lines = ["plan", f"plan --base {base}", f"plan --offline --base {base}", "status", "history", "validate"]
         for is_given in (True, False):
             for line in lines:
                 form = ("text", "markdown", "json")[len(self.texts) // 2 % 3 - is_given]
@@ -171,8 +174,17 @@ def failing_jobs(story):
     }
 
 
-def test_planted_secrets_never_show(fresh):
-    story, site = Story(fresh), fresh.site
+@pytest.fixture
+def webhook():
+    """Its address, and the bodies that it was sent."""
+    bodies = []
+    with serving(lambda request: bodies.append(request.body.decode()) or (400, {}, b"")) as address:
+        yield address, bodies
+
+
+def test_planted_secrets_never_show(fresh, webhook):
+    address, posted = webhook
+    story, site = Story(fresh, address), fresh.site
     config = f'project = "{site.project}"\n{CONFIG}'
     files = {"nomad-ci.toml": config, ".gitignore": "runtime.txt", "api.nomad": None, "web.yml": None}
     base = site.encrypt("crypt.*").commit(story.plant("old") | files, lock=True)
@@ -193,6 +205,7 @@ def test_planted_secrets_never_show(fresh):
     story.crash.touch()
     story.interrupt("promote web", is_given=False, at="/allocations")
     assert "the last lines of stderr" in story.run("promote web", is_given=False, code=1)
+    assert " failed at " in story.run("status web", is_given=False)
     story.run("deploy web --retry", is_given=False, code=2)
 
     # The way back crashes too, and then it does not.
@@ -217,11 +230,20 @@ def test_planted_secrets_never_show(fresh):
     story.read_all(base)
     for command in ("plan", "status", "history", "pause --reason why", "resume", "reject unplaced"):
         story.interrupt(command, is_given=True, at="/var/")
-    for command in ("lock --check", "list", f"diff --base {base}", "fmt --check", "completion bash", "init"):
+    for command in (
+        "lock --check",
+        "list",
+        f"diff --base {base}",
+        "fmt --check",
+        "completion bash",
+        "init",
+        "policy plan",
+    ):
         story.run(command, is_given=True, code=None)
 
     assert story.commands == set(COMMANDS) - {"render"}
-    assert leaks([*story.texts, *story.stored()], story.token["NOMAD_TOKEN"]) == []
+    assert len(posted) > 10
+    assert leaks([*story.texts, *story.stored(), *posted], story.token["NOMAD_TOKEN"], HOOK_KEY) == []
 
     # The search finds what is there: in the one output that may hold them, and in a run without its scrubbing.
     flags, variables = story.secrets()

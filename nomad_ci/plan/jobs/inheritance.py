@@ -79,6 +79,6 @@ def _holds_on(entry: Entry, holds: HoldList, *, is_a_rename: bool) -> HoldList:
         if not pause.address and is_a_rename:
             pauses.append(pause)
         elif pause.covers(entry.address, entry.key):
-            pauses.append(replace(pause, address=entry.address, jobspec=entry.key))
+            pauses.append(replace(pause, address=entry.address, jobspec=entry.key, exceptions=()))
     pin = holds.pin_of(entry.address)
     return HoldList(tuple(pauses), (pin,) if pin else ())

@@ -5,6 +5,7 @@ import dataclasses
 from msgspec.structs import replace
 
 from nomad_ci.core.hints import Commands
+from nomad_ci.core.once import computed_once
 from nomad_ci.core.problems import Failure, failure, some_of
 from nomad_ci.core.shape import Shape
 from nomad_ci.ledger.entry import Entry, Record, Release
@@ -107,6 +108,9 @@ class JobObserver:
         facts = dataclasses.replace(facts, rival=claim.rival_of(world.owner))
 
         decision = decide.decide(facts)
+        if facts.rival and decision.action == "fail" and self._has_nothing_of_its_own:
+            # As after a rename of the environment or the project. With one hint, all the errors show as one.
+            decision = decide.decide(dataclasses.replace(facts, commands=facts.commands.for_all_jobs))
         if decision.launches and facts.live and self._will_be_disabled(rendered, decision, facts.live):
             decision = decide.without_launch(decision)  # Nomad would refuse
         decision = self._unless_held(decision, facts, rendered)
@@ -124,6 +128,10 @@ class JobObserver:
                 wanted, failed_commit=entry.latest.commit if is_passed_over else entry.latest.failed_commit
             )
         return dataclasses.replace(change, facts=facts, decision=decision, wanted=wanted, claim=claim)
+
+    @computed_once
+    def _has_nothing_of_its_own(self) -> bool:
+        return not self._world.run.named and not any(entry.is_known for entry in list(self._world.entries.values()))
 
     def _ailment_in_source(self, target: JobTarget, decision: Decision) -> str | None:
         """With --from, what is wrong with the job there. That takes requests, so a job that stays is not looked at."""

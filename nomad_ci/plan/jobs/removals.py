@@ -46,7 +46,7 @@ def find(run: Run, inventory: Inventory, entries: Entries) -> list[Removal]:
     """Each as the config asks for it, before any guard."""
     removals = []
     for address, entry in sorted(entries.items()):
-        if address in inventory.targets or entry.key in inventory.unreadable:
+        if address in inventory.targets or inventory.may_have(entry):
             continue
         facts = RemovalFacts(entry, _fate(inventory, entry))
         if entry.state == "released" and facts.fate != "deleted":
@@ -110,7 +110,8 @@ def guarded(comparison: Comparison) -> list[Removal]:
 
 
 def _guard(comparison: Comparison, removal: Removal, stops: int) -> Removal:
-    run, unreadable = comparison.run, comparison.inventory.unreadable
+    run, inventory = comparison.run, comparison.inventory
+    unreadable = [key for key, job in inventory.unreadable.items() if not job.is_only_out_of_order]
     for address, lost in comparison.possible_renames.items():
         if removal.facts.entry in lost:  # its entry has the values
             return _held(removal, f"`{address.id}`, which may replace it, is held", "It goes once that is deployed.")
