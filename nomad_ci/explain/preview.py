@@ -41,7 +41,7 @@ class JobPreview:
         is_reverted = self._live is not None and drift.is_reverted(change.entry, self._live, target.options)
         self._is_edited_by_hand = change.facts.is_drifted and not is_reverted
         self.earlier = world.baseline.earlier(self._new, change.entry, is_reverted=is_reverted)
-        self._versions = Versions(self._new, self.earlier)
+        self._versions = Versions(self._new, self.earlier, self._live)
         self._differences = Differences()
         self._problems = list(change.decision.problems)
 

@@ -14,6 +14,7 @@ _BOOKKEEPING = {
     "Status", "StatusDescription", "Stable", "Version", "SubmitTime", "CreateIndex", "ModifyIndex",
     "JobModifyIndex", "NomadTokenID", "Stop", "VersionTag", "ConsulToken", "VaultToken",
 }  # fmt: skip
+_MAPS = ("Env", "Meta", "Config")  # whose keys are the jobspec's own
 _SCALING_BOOKKEEPING = ("ID", "CreateIndex", "ModifyIndex", "Target", "Namespace")
 _IDENTITY_CONSTRAINT = ("${attr.nomad.version}", "semver", ">= 1.7.0-a")
 _CONSUL_PARTITION = re.compile(r"\$\{attr\.consul\.(.+\.)?partition\}")
@@ -163,9 +164,17 @@ def with_resources_of(job: JobData, other: JobData) -> JobData:
     return job
 
 
-def with_template_texts(job: JobData, replacements: Mapping[str, str]) -> JobData:
-    job = _copy(job)
-    for _, task in _tasks(job):
-        for template in task.get("Templates") or ():
-            template["EmbeddedTmpl"] = replacements.get(template["EmbeddedTmpl"], template["EmbeddedTmpl"])
+def with_values_of(rendered: JobData, stored: JobData) -> JobData:
+    """A rendered job with a stored one's value in each setting that it has. Nomad has filled the others in by itself."""
+
+    def merged(ours: Any, theirs: Any, name: str = "") -> Any:
+        if not ours:
+            return ours
+        if isinstance(ours, dict) and isinstance(theirs, dict) and name not in _MAPS:
+            return {key: merged(value, theirs.get(key), key) for key, value in ours.items()}
+        if isinstance(ours, list) and isinstance(theirs, list) and isinstance(ours[0], dict):
+            return [merged(*pair) for pair in zip(ours, theirs, strict=False)]
+        return theirs
+
+    job: JobData = merged(rendered, stored)
     return job

@@ -126,6 +126,11 @@ def _observe_jobs(
         if address not in covered:
             return
         rendered = observer.rendered(targets[address])
+        if world.is_for_deploy and address not in comparison.entries and not rendered.target.has_new_values:
+            # Its turn takes a look in any case. Left until then, its render overlaps with other jobs' requests.
+            comparison.expect(address, rendered.target.fingerprint)
+            changes.append(observer.presumed_new(rendered))
+            return
         change = observer.observe(rendered)
         if change.decision.is_rolled_back and world.run.options.repair:
             change = _repair_as_rolled_back(world, observer, change)

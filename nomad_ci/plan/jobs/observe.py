@@ -49,6 +49,10 @@ class JobObserver:
             return change.instead("fail", *error.problems)
         return holding.unless_paused(change, self._world.holds, self._comparison.inventory)
 
+    def presumed_new(self, rendered: Rendered) -> Change[JobFacts]:
+        """The change of a job that the ledger lacks, without a look at its render or the cluster."""
+        return dataclasses.replace(self._undecided(rendered), decision=Decision("submit", registers=True))
+
     def observe_removal(self, change: Change[RemovalFacts]) -> Change[RemovalFacts]:
         """A stop becomes a release if another project has taken the job."""
         if change.action == "stop" and not self._world.is_first_deploy:  # whose adoption will make the claims

@@ -45,8 +45,8 @@ class Sides:
 class Versions:
     """A job as it will be, beside what it replaces."""
 
-    def __init__(self, new: Rendered, earlier: Earlier | None) -> None:
-        self._new, self._earlier = new, earlier
+    def __init__(self, new: Rendered, earlier: Earlier | None, live: NomadJob | None) -> None:
+        self._new, self._earlier, self._live = new, earlier, live
         self._old = earlier.rendered if earlier else None
 
     def of_new_job(self) -> Sides:
@@ -168,7 +168,7 @@ class Versions:
         if not self._old or not self._old.has_inputs:
             return None
         try:
-            return self._old_by_substitution or self._old.deterministic
+            return self._old_from_the_cluster or self._old.deterministic
         except Failure:
             return None
 
@@ -177,7 +177,7 @@ class Versions:
         """Whether the ledger's digest shows that it is the very job that was deployed."""
         if not self._old_real or not self._earlier:
             return False
-        if self._old_by_substitution:
+        if self._old_from_the_cluster:
             return True
         return digests.spec_digest(self._old_real, self._new.binary.version).is_same(self._earlier.spec)
 
@@ -192,19 +192,14 @@ class Versions:
         return self._old.safe
 
     @computed_once
-    def _old_by_substitution(self) -> JobData | None:
-        """Saves a run of the binary in the commonest case: files that are templates, whole. The digest proves it."""
-        if not self._earlier:
+    def _old_from_the_cluster(self) -> JobData | None:
+        """The new job with the live one's values, if the ledger's digest proves that to be the old. It saves a render."""
+        earlier, new = self._earlier, self._new
+        if not earlier or not earlier.is_deployed or not earlier.spec or not self._live:
             return None
-        old, new, spec = self._earlier.rendered, self._new, self._earlier.spec
-        before, after = old.sources.public, new.sources.public
-        if not spec or old.sources.has_hidden_values or new.sources.has_hidden_values or before.text != after.text:
+        if earlier.rendered.sources.has_hidden_values or new.sources.has_hidden_values:
             return None
-        old_texts = {
-            after.files[path].decode(errors="replace"): before.files[path].decode(errors="replace")
-            for path in before.files.keys() & after.files.keys()
-        }
-        guess = edits.with_template_texts(new.deterministic, old_texts)
+        guess, spec = edits.with_values_of(new.deterministic, edits.unstamped(self._live.data)), earlier.spec
         return guess if digests.spec_digest(guess, new.binary.version) == spec else None
 
 
