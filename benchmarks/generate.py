@@ -71,7 +71,7 @@ _HEREDOC = """
       template {
         destination = "local/upstreams.conf"
         data        = <<-EOT
-          {{ range nomadService "database" }}
+          {{ range nomadService "service-0" }}
           server {{ .Address }}:{{ .Port }};
           {{ end }}
         EOT

@@ -89,11 +89,11 @@ def is_among(wanted: Service, services: Iterable[Service]) -> bool:
 
 @dataclass(frozen=True)
 class ServiceCheck:
-    """The check for one job. `coming` gives the services of the jobs that are deployed along with it."""
+    """The check for one job. `is_in_git` tells whether a job of the same commit registers a service."""
 
     catalog: Catalog
     address: Address
-    coming: Callable[[], set[Service]]
+    is_in_git: Callable[[Service], bool]
 
     def __call__(self, job: JobData) -> Iterator[Finding]:
         yield from self._unknown_services(job)
@@ -109,10 +109,9 @@ class ServiceCheck:
             return
         for use in wanted:
             name = use.service.name
-            if name not in live and not is_among(use.service, self.coming()):
+            if name not in live and not self.is_in_git(use.service):
                 message = f"no job registers the Nomad service `{name}` in `{namespace}`, so the task would find none"
-                known = live | {service.name for service in self.coming() if service[:2] == use.service[:2]}
-                hint = f'{suggestion(name, known)}A job registers it in a `service` block with `provider = "nomad"`.'
+                hint = f'{suggestion(name, live)}A job registers it in a `service` block with `provider = "nomad"`.'
                 yield Finding("unknown-service", message, hint, use.field, "warning", use.text, use.offset)
 
     def _without_consul(self, job: JobData) -> Iterator[Finding]:

@@ -165,7 +165,7 @@ def with_resources_of(job: JobData, other: JobData) -> JobData:
 
 
 def with_values_of(rendered: JobData, stored: JobData) -> JobData:
-    """A rendered job with a stored one's value in each setting that it has. Nomad has filled the others in by itself."""
+    """A rendered job with a stored one's value in each setting that it has. Nomad fills the others in."""
 
     def merged(ours: Any, theirs: Any, name: str = "") -> Any:
         if not ours:

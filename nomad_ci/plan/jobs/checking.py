@@ -7,11 +7,10 @@ from nomad_ci.checks import services
 from nomad_ci.checks.model import Check
 from nomad_ci.checks.services import Service, ServiceCheck
 from nomad_ci.checks.variables import VariableCheck
-from nomad_ci.core import order
-from nomad_ci.core.once import computed_once
 from nomad_ci.core.problems import Problem, some_of, warning
 from nomad_ci.nomad.job import JobData, NomadJob
 from nomad_ci.plan.jobs.decide import JobFacts
+from nomad_ci.plan.jobs.neighbours import Neighbours
 from nomad_ci.plan.model import Change, Plan
 from nomad_ci.plan.world import World
 from nomad_ci.render.rendered import Rendered
@@ -24,6 +23,7 @@ class JobChecks:
 
     def __init__(self, world: World, plan: Plan) -> None:
         self._world, self._plan = world, plan
+        self._neighbours = Neighbours(plan.inventory, world.run.binary)
 
     def problems(
         self, change: Change[JobFacts], rendered: Rendered, live: NomadJob | None, *, validates: bool = False
@@ -46,7 +46,7 @@ class JobChecks:
         follows_others = bool(target.options.depends_on) and not self._world.is_for_deploy  # they have run by then
         return [
             VariableCheck(catalog, target.address, self._policies_in_git, follows_others),
-            ServiceCheck(catalog, target.address, lambda: self._coming),
+            ServiceCheck(catalog, target.address, self._neighbours.has),
         ]
 
     def _policies_in_git(self) -> list[Data]:
@@ -66,44 +66,15 @@ class JobChecks:
         """The warnings for the services that a job has now, that it will not have, and that others read."""
         old = live.data if live else self._at_the_base(change)
         for service in sorted(services.registered(old, change.address.namespace)):
-            if services.is_among(service, kept) or services.is_among(service, self._coming):
+            if services.is_among(service, kept) or self._neighbours.has(service):
                 continue
-            mentioning = self._jobs_that_mention(service)
-            if any(
-                services.is_among(service, services.registered(job, at.address.namespace)) for at, job in mentioning
-            ):
-                continue
-            readers = [target for target, job in mentioning if _reads(target, job, service)]
-            if readers:
-                names = some_of(f"`{target.address.id}`" for target in readers)
-                message = f"this takes away the service `{service.name}`, which is read by {names}"
-                yield warning(
-                    "service-in-use", message, "Keep it until those jobs have been changed, or change them too."
-                )
+            if readers := [f"`{target.address.id}`" for target in self._neighbours.readers_of(service)]:
+                message = f"this takes away the service `{service.name}`, which is read by {some_of(readers)}"
+                yield warning("service-in-use", message, "Keep it until those jobs have changed, or change them too.")
 
     def _at_the_base(self, change: Change[Any]) -> JobData:
+        """Without a cluster, that stands for what runs."""
         base = None if self._world.catalog else self._world.baseline.base
         target = base.targets.get(change.address) if base else None
-        return self._data_of(target) if target else {}
-
-    def _jobs_that_mention(self, service: Service) -> list[tuple[JobTarget, JobData]]:
-        """Searching their files spares all the others a render."""
-        targets = self._plan.inventory.targets.values()
-        renders = [Rendered(target, self._world.run.binary) for target in targets]
-        mentioning = [item.target for item in renders if service.name.encode() in item.sources.public_text]
-        return list(zip(mentioning, order.side_by_side(self._data_of, mentioning), strict=True))
-
-    @computed_once
-    def _coming(self) -> set[Service]:
-        """The services of the jobs that this plan sends."""
-        sent = [change.job for change in self._plan.changes.values() if change.decision.registers]
-        jobs = order.side_by_side(self._data_of, sent)
-        found = [services.registered(job, target.address.namespace) for target, job in zip(sent, jobs, strict=True)]
-        return set().union(*found)
-
-    def _data_of(self, target: JobTarget) -> JobData:
-        return Rendered(target, self._world.run.binary).safe.data or {}
-
-
-def _reads(target: JobTarget, job: JobData, service: Service) -> bool:
-    return any(use.service == service for use in services.uses(job, target.address.namespace))
+        data = Rendered(target, self._world.run.binary).safe.data if target else None
+        return data or {}

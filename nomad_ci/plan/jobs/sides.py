@@ -193,7 +193,7 @@ class Versions:
 
     @computed_once
     def _old_from_the_cluster(self) -> JobData | None:
-        """The new job with the live one's values, if the ledger's digest proves that to be the old. It saves a render."""
+        """The new job with the live one's values, if the ledger's digest proves it the old one. It saves a render."""
         earlier, new = self._earlier, self._new
         if not earlier or not earlier.is_deployed or not earlier.spec or not self._live:
             return None
