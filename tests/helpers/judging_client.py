@@ -81,7 +81,7 @@ def judging_client(binary, drivers):
         docker = stack.enter_context(_Server(str(folder / "docker.sock"), _Docker))
         threading.Thread(target=docker.serve_forever, daemon=True).start()
         stack.callback(docker.shutdown)
-        settings = SETTINGS.format(folder=folder, drivers=",".join(drivers))
+        settings = SETTINGS.format(folder=folder, drivers=",".join({"raw_exec", *drivers}))
         with mock.patch.dict(os.environ, PATH=f"{folder}/bin{os.pathsep}{os.environ['PATH']}"):
             agent = stack.enter_context(running_agent(binary, settings))
 
