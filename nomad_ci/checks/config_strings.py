@@ -27,7 +27,7 @@ def uses_in(text: str) -> list[Use]:
     sequences = list(_SEQUENCE.finditer(text))
     if not any(found["other"] for found in sequences):
         names = [found for found in sequences if found["name"] not in (None, "true", "false", "null")]
-        return [Use(found["name"].removeprefix("env."), found.start("name")) for found in names]
+        return [Use(found["name"], found.start("name")) for found in names]
     from nomad_ci.hcl.parse import parse_template  # slow to import
 
     try:
@@ -48,7 +48,7 @@ def _uses(node: nodes.Node) -> Iterator[Use]:
         case nodes.Name(name, offset):
             yield Use(name, offset)
         case nodes.Traversal(nodes.Name(root, offset), steps):
-            yield Use(_dotted(root, steps).removeprefix("env."), offset)
+            yield Use(_dotted(root, steps), offset)
         case nodes.Call(name) if name not in _FUNCTIONS:
             yield Use(name, node.offset, is_function=True)
         case nodes.Conditional(first) | nodes.For(collection=first) | nodes.Operation("&&" | "||", (first, _)):

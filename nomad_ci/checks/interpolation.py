@@ -96,7 +96,7 @@ def _in_config(config: Config) -> Iterator[Finding]:
         for use in _first_of_each(uses):
             if use.is_function:
                 yield _no_function(text, use)
-            elif environment and use.name != "env":
+            elif environment:
                 yield from _if_unset(text, use, environment)
 
 
@@ -121,7 +121,7 @@ def _if_unset(text: _Text, use: Use, environment: Environment) -> Iterator[Findi
     name = re.escape(use.name)
     assignment = rf"(?<![\w-]){name}=(?!\S*\$\{{{name}\}})|\b(for|read( -\w+)*) {name}\b"
     is_assigned = re.search(assignment, text.value) is not None
-    lack = environment.lack_of(use.name, is_assigned=is_assigned)
+    lack = environment.lack_in_config(use.name, is_assigned=is_assigned)
     if not lack:
         return
     if not lack.is_nomads:

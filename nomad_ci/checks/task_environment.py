@@ -87,6 +87,17 @@ class Environment:
             return self._lack_of_nomads(name)
         return self._lack_of_other(name, is_assigned=is_assigned)
 
+    def lack_in_config(self, name: str, *, is_assigned: bool) -> Lack | None:
+        """There the variables are also in a map, `env`, which holds nothing else."""
+        root, _, key = name.partition(".")
+        if root != "env":
+            return self.lack_of(name, is_assigned=is_assigned)
+        if not key or key in self._own_names:
+            return None
+        if key.startswith(("node.", "attr.", "meta.", "secret.")):
+            return Lack("the map `env` has only environment variables", f"Write {quoted(key)}.", self._unseen_source)
+        return self.lack_of(key)
+
     @computed_once
     def from_templates(self) -> set[str] | None:
         """None if they are not all known."""

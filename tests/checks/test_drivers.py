@@ -130,6 +130,8 @@ def test_a_sidecars_config_needs_no_image_and_has_variables_of_its_own():
         ("docker", "${secret.bd.password}", {"task": {"Secrets": [{"Name": "db"}]}}, "error"),
         ("docker", "${attr.any.thing} ${meta.rack} ${node.meta.rack}", {}, ""),
         ("docker", "${node.name}", {}, "error"),
+        ("docker", '${env["a.b"]} ${env.NOMAD_DC} ${length(env)}', {"task": {"Env": {"a.b": "c"}}}, ""),
+        ("docker", '${env["node.region"]}', {}, "error"),
         ("docker", "${trimspace(NOMAD_DC)}", {}, "warning"),
         ("exec", "${JAVA_HOME} ${http_proxy} ${NOMAD_ADDR}", {}, ""),
         ("exec", "N=1; echo ${N}", {}, "warning"),

@@ -45,7 +45,7 @@ def config_with(random, driver, path, value):
 def config(random, driver):
     path, kind = random.choice(places(driver)), random.random()
     if kind < 0.03:
-        return {name: value for name, value in BASES[driver].items() if name != next(iter(BASES[driver]))}
+        return {"args": []}
     if kind < 0.1:
         return config_with(random, driver, (*path[:-1], random.choice(STRAY_KEYS)), "text")
     if kind < 0.2:
@@ -88,7 +88,7 @@ FORMS = (
     '${true ? "a" : X}', '%{ if X == "" }a%{ endif }', "%{ for v in [X] }${v}%{ endfor }",
     "${X:-b}", "${X%.*}", "${#X}", "${X[@]}", "${X", "${X,,}", "${!X}:", "%{X}", "%%{X}", "${}", "${1}", "${@}",
     "${trimspace(X)}", "{{ X }}", "$ {X}", "100% {X}", "${X}\n${X:?}", '"${X}"', "\\${X}", "$$${X:-b}", "$${a${X}}",
-    "${env.X}", "%{ for v in [] }${X}%{ endfor }",
+    "${env.COLOUR}", "%{ for v in [] }${X}%{ endfor }",
 )  # fmt: skip
 
 
