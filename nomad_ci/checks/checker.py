@@ -62,9 +62,9 @@ class Checker:
         *,
         validates: bool,
         further: Sequence[Check] = (),
-        deployed: Callable[[], Rendered | None] = lambda: None,
+        last_good: Callable[[], Rendered | None] = lambda: None,
     ) -> list[Problem]:
-        """What is wrong with a job, less what was already so when it was `deployed` with success.
+        """What is wrong with a job, less what was already so in its `last_good` version.
 
         With `validates`, the binary does what a server has not. `further` are the checks that need a cluster.
         """
@@ -77,7 +77,7 @@ class Checker:
         ignored = rendered.target.options.ignore
         found = [finding for finding in self._findings(rendered, further) if finding.code not in ignored]
         asks_for_images = bool(self._head.config.check_images) and "missing-image" not in ignored
-        before = deployed() if found or asks_for_images else None
+        before = last_good() if found or asks_for_images else None
         if before and found:
             with contextlib.suppress(Failure):  # a rule that fails on the old job must not block what mends it
                 old = Counter(map(_identity, self._findings(before, further)))

@@ -32,7 +32,7 @@ class JobChecks:
             rendered,
             validates=validates,
             further=self._with_the_cluster(change.job),
-            deployed=lambda: self._deployed(change, rendered),
+            last_good=lambda: self._deployed(change, rendered),
         )
         if rendered.safe.data and "service-in-use" not in change.job.options.ignore:
             kept = services.registered(rendered.safe.data, change.address.namespace)
