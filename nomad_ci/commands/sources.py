@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
 
 import msgspec
 
@@ -56,6 +57,7 @@ class _StatusFile(msgspec.Struct):
 
     version: int
     project: str
+    time: datetime
     jobs: list[_JobRow]
     resources: list[_ResourceRow]
 
@@ -103,7 +105,7 @@ def _from_file(run: Run, path: str) -> Source:
         raise _unusable(f"it is of `{env}`, and the config has no such environment", path)
     standings = _standings(run, status, env)
     jobs = {key: standing for key, standing in standings.items() if standing.release}
-    return Source(run.workspace, run.head, env, jobs, standings.get)
+    return Source(run.workspace, run.head, env, jobs, standings.get, status.time.timestamp())
 
 
 def _read(path: str) -> _StatusFile:

@@ -183,7 +183,8 @@ class Report:
     notes: tuple[str, ...] = ()
     env: str | None = None
     commit: str | None = None
-    project: str | None = None  # of a status, which --from checks
+    project: str | None = None  # this and `time` are of a status, and --from checks them
+    time: str | None = None
     saved_plan: str = ""  # as `plan --out` writes it
     adopted: tuple[str, ...] = ()  # the jobs that a plan would adopt, which have no rows
     run_url: str = ""

@@ -1,5 +1,6 @@
 """How each job stands in the cluster, beside what the ledger says of it."""
 
+import time
 from dataclasses import replace
 
 import msgspec
@@ -55,7 +56,8 @@ class Status:
         if world.is_first_deploy:
             notes.append("nomad-ci has not deployed to this environment yet, so it cannot tell drift.")
         general = (*problems, *world.warnings)
-        return Report("status", tuple(rows), general, tuple(notes), self._run.env, project=world.owner.project)
+        report = Report("status", tuple(rows), general, tuple(notes), self._run.env)
+        return replace(report, project=world.owner.project, time=holding.moment(int(time.time())))
 
     @computed_once
     def recorded(self) -> dict[str, Standing]:

@@ -105,6 +105,7 @@ class Record(Stored, frozen=True):
     kept_vars: Mapping[str, str] = {}
     secrets: str = ""  # one digest of them all, to tell whether going back changes any
     origin_index: int = 0  # for a rollback, the index of the version that it brought back
+    failed_commit: str = ""  # a later one that had failed when this went out with --vars-only, and so stays away
     nomad_id: str = ""  # the one that Nomad gave a host volume
 
     @property

@@ -10,7 +10,7 @@ from nomad_ci.core.hints import Commands
 from nomad_ci.core.once import computed_once
 from nomad_ci.core.problems import Failure, Problem, cut_short
 from nomad_ci.core.results import Standing
-from nomad_ci.ledger.entry import Release
+from nomad_ci.ledger.entry import Record, Release
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.render.runtime import Runtime
 from nomad_ci.render.target import JobTarget, make_target
@@ -32,7 +32,7 @@ class Source:
     """How another environment's jobs and resources stand, by key.
 
     `recorded` is what its ledger says of every job. `look` adds health and drift, which takes requests, so it is asked
-    only about what is to change here.
+    only about what is to change here. A status file was `written_at` some time before.
     """
 
     def __init__(
@@ -42,7 +42,9 @@ class Source:
         env: str,
         recorded: Mapping[str, Standing],
         look: Callable[[str], Standing | None],
+        written_at: float | None = None,
     ) -> None:
+        self._written_at = written_at
         self.env, self.recorded, self._look = env, recorded, look
         self._workspace, self._head = workspace, head
         self._keys = {job.key for job in head.lock.everything if job.env == env}
@@ -52,6 +54,12 @@ class Source:
     def has(self, key: str) -> bool:
         """Whether HEAD gives that environment the job or resource too."""
         return key in self._keys
+
+    def is_older_than(self, record: Record) -> bool:
+        """An old file would take a job back to old values."""
+        if self._written_at is None or not record.registration:
+            return False
+        return self._written_at < record.registration.time
 
     def has_yet_to_stop(self, key: str) -> bool:
         return key in self.recorded and not self.has(key)
@@ -96,7 +104,7 @@ class Source:
     def problem(self, reason: str, commands: Commands, noun: str = "job") -> Problem:
         status = commands._replace(env=self.env).line("status")
         message = f"the {noun} is held, as `{self.env}` has not proved it. There, {reason}"
-        return Problem("not-proved", message, f"See {status}. Once it is healthy there, run this again.")
+        return Problem("not-proved", message, f"See {status}. Once all is well there, run this again.")
 
     def _is_as_in(self, snapshot: Snapshot, key: str, standing: Standing) -> bool:
         """The fingerprint spares most jobs a look at the commit that they were deployed from."""

@@ -20,7 +20,8 @@ def shortfalls(world: World, plan: Plan, results: Mapping[Address, Result]) -> I
             why = "was rolled back"
         if not why:
             continue
-        message = f"the {NOUNS[node.kind]} is not deployed as this commit has it: it {why}"
+        wanted = "with these values" if world.run.options.vars_only else "as this commit has it"
+        message = f"the {NOUNS[node.kind]} is not deployed {wanted}: it {why}"
         if node.is_resource:
             change = plan.changes[node]
             yield Problem("strict", message, f"See {change.commands.line('status')}.", change.target.key)

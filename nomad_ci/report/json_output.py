@@ -20,7 +20,7 @@ def render(report: Report) -> str:
         "notes": list(report.notes),
     }
     if report.project:
-        document["project"] = report.project
+        document |= {"project": report.project, "time": report.time}
     return dumps(document)
 
 

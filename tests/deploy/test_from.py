@@ -143,3 +143,14 @@ def test_what_cannot_be_a_source_changes_nothing(site, tmp_path):
     for encoding in ("utf-8-sig", "utf-16"):  # as PowerShell writes it
         path.write_bytes(good.replace("\n", "\r\n").encode(encoding))
         assert site.plan(*PRODUCTION, "--from", path).effects == {"cron": "future_runs"}
+
+
+def test_a_file_from_before_the_last_deploy_takes_no_job_back(site, tmp_path):
+    pipeline = Pipeline(site, tmp_path / "status.json")
+    pipeline.start(cron(), "--var", "tag=2")
+    old = json.loads(pipeline.file.read_text()) | {"time": "2020-01-01T00:00:00Z"}
+    site.deploy(*STAGING, "--var", "tag=3")
+    pipeline.promote()
+    pipeline.file.write_text(json.dumps(old))
+    run = site.deploy(*PRODUCTION, "--from", pipeline.file, code=1)
+    assert ("the file is older" in run.problem("not-proved")["message"], live(site)[0]) == (True, "3")

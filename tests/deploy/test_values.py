@@ -247,3 +247,12 @@ def test_a_tag_between_a_plan_and_its_deploy_is_no_difference(site, tmp_path):
         site.git("switch", "-q", "--detach", base)
         site.deploy("--allow-rollback")
         site.git("switch", "-q", "main")
+
+
+def test_a_commit_that_failed_stays_away_after_a_tag_has_gone_around_it(site):
+    site.ship(web(1))
+    site.ship(web("bad"), code=1)
+    assert site.deploy("--var", "tag=3", "--vars-only").jobs["web"]["because"] == ["vars.tag"]
+    assert (site.ship({"README.md": "words"}), live(site, "web")) == ({"web": "held"}, ("3", "1"))
+    assert site.plan("--retry").effects == {"web": "restarts"}
+    assert (site.ship(web(2)), live(site, "web")) == ({"web": "deployed"}, ("3", "2"))

@@ -207,7 +207,7 @@ FORMAT_3 = """{
     "is_forced": true, "must_launch": true, "record": {"release": {"commit": "new"}}
   },
   "deployed": {
-    "child": "web/periodic-1", "fingerprint": "f1", "has_partial_run_key": true,
+    "child": "web/periodic-1", "failed_commit": "bad", "fingerprint": "f1", "has_partial_run_key": true,
     "inputs": {"web.nomad": "i1"}, "is_unproven": true, "kept_vars": {"old": "1"}, "nomad_id": "v1",
     "origin_index": 30, "public_spec": "p1",
     "registration": {
@@ -229,7 +229,10 @@ FORMAT_3 = """{
 FORMAT_3_ENTRY = replace(
     FORMAT_2_ENTRY,
     deployed=replace(
-        FORMAT_2_ENTRY.deployed, release=Release("c0ffee", {"tag": "2"}, {"zone": "a"}), kept_vars={"old": "1"}
+        FORMAT_2_ENTRY.deployed,
+        release=Release("c0ffee", {"tag": "2"}, {"zone": "a"}),
+        kept_vars={"old": "1"},
+        failed_commit="bad",
     ),
     attempt=replace(FORMAT_2_ENTRY.attempt, failed_in_format_2=True),
     waiting=Release("new", {"tag": "3"}),

@@ -116,6 +116,9 @@ class Comparison:
         source = self.run.source
         if not source or not source.has(target.key):
             return None
+        entry = self.entry(target)
+        if entry and target.has_new_values and source.is_older_than(entry.standing):
+            return "nothing is known of it since this environment's last deploy, for the file is older than that"
         return source.shortfall(target, self.run.runtime.names_given_to(target.job))
 
     def is_behind(self, target: JobTarget) -> bool:
@@ -131,7 +134,9 @@ class Comparison:
         names = sorted({*last.supplied, *wanted.supplied})
         because = [name for name in names if last.supplied.get(name) != wanted.supplied.get(name)]
         if wanted.fingerprint != last.fingerprint:
-            because += _changed_inputs(last, target)
+            # With --vars-only, what counts is the version that serves, and not a later one that failed.
+            is_kept = target.is_kept_at_its_commit and last.commit != target.release.commit
+            because += _changed_inputs(entry.standing if is_kept else last, target)
         fired = self.fired(target, wanted)
         if because:  # the files themselves are named
             fired = [name for name in fired if name != FILES]

@@ -6,7 +6,7 @@ from nomad_ci.core.hints import Commands
 from nomad_ci.core.options import Options
 from nomad_ci.core.problems import Problem, warning
 from nomad_ci.core.shape import Shape
-from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.entry import Entry, Record, Release
 from nomad_ci.ledger.owner import Owner, owned_elsewhere
 from nomad_ci.ledger.supplied import has_same_names
 from nomad_ci.nomad.job import NomadJob
@@ -306,15 +306,17 @@ def _not_running(facts: JobFacts, entry: Entry) -> Problem:
 
 
 def held_after_failure(entry: Entry, commands: Commands) -> Problem:
-    retry = commands.line("deploy", "--retry")
     if entry.state == "unknown":
         message = "the job is held: a deploy was cut short, and Nomad no longer knows whether it ran"
-        hint = f"If it did not run, use {retry}. Its next change also runs it."
-    else:
-        release = holding.describe_release(entry.latest.release)
-        message = f"the job is held: it failed at commit {release} and has not changed since"
-        hint = f"Fix it, or try it again as it is with {retry}.{rollback_hint(entry, commands)}"
-    return warning("held", message, hint)
+        hint = f"If it did not run, use {commands.line('deploy', '--retry')}. Its next change also runs it."
+        return warning("held", message, hint)
+    problem = failed_at(entry.latest.release, commands)
+    return replace(problem, hint=problem.hint + rollback_hint(entry, commands))
+
+
+def failed_at(release: Release, commands: Commands) -> Problem:
+    message = f"the job is held: it failed at commit {holding.describe_release(release)} and has not changed since"
+    return warning("held", message, f"Fix it, or try it again as it is with {commands.line('deploy', '--retry')}.")
 
 
 def rollback_hint(entry: Entry, commands: Commands) -> str:

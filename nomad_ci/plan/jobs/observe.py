@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nomad_ci.core.hints import Commands
 from nomad_ci.core.problems import Failure, failure, some_of
 from nomad_ci.core.shape import Shape
-from nomad_ci.ledger.entry import Entry, Record
+from nomad_ci.ledger.entry import Entry, Record, Release
 from nomad_ci.ledger.supplied import ALL_FILES, ALL_SECRETS, ENV_PREFIX
 from nomad_ci.nomad.job import NomadJob
 from nomad_ci.plan import holding
@@ -118,6 +118,11 @@ class JobObserver:
 
         secrets = entry.latest.secrets if entry and target.absent else rendered.secrets_digest
         wanted = _record_for(decision, facts, secrets, is_going_back=is_going_back)
+        if entry and target.is_kept_at_its_commit:
+            is_passed_over = entry.has_failed and entry.latest.commit != wanted.commit
+            wanted = replace(
+                wanted, failed_commit=entry.latest.commit if is_passed_over else entry.latest.failed_commit
+            )
         return dataclasses.replace(change, facts=facts, decision=decision, wanted=wanted, claim=claim)
 
     def _ailment_in_source(self, target: JobTarget, decision: Decision) -> str | None:
@@ -141,6 +146,8 @@ class JobObserver:
                 problem = holding.rolled_back(pin, facts.commands)
                 if world.run.source and pins.brings_values_back(world, pin, rendered):
                     problem = values.promoted_again(pin, world.run.source, facts.commands)
+                elif target.has_new_values:
+                    problem = values.given_again(pin, facts.commands)
                 return decide.when_rolled_back(decision, facts, problem)
             is_a_repair = target.is_kept_at_its_commit and not world.run.options.vars_only
             decision = dataclasses.replace(decision, ends_pin=verdict == "ends", is_rolled_back=is_a_repair)
@@ -153,7 +160,19 @@ class JobObserver:
             return decide.when_hotfixed(entry, facts.commands)
         if self._is_failed_commit(facts, entry, rendered):
             return Decision("hold", (decide.held_after_failure(entry, facts.commands),), takes_claim=True)
+        if self._was_passed_over(facts, entry, rendered):
+            return Decision("hold", (decide.failed_at(Release(entry.latest.failed_commit), facts.commands),))
         return decision
+
+    def _was_passed_over(self, facts: JobFacts, entry: Entry, rendered: Rendered) -> bool:
+        """Whether git still has the job as it failed, before --vars-only gave new values to the version that serves."""
+        commit, target, baseline = entry.latest.failed_commit, rendered.target, self._world.baseline
+        is_asked_for = any((facts.options.retry, facts.options.is_rerun, self._is_given_values(target)))
+        if not commit or target.is_kept_at_its_commit or is_asked_for or facts.wanted.supplied != entry.latest.supplied:
+            return False
+        if not baseline.is_unchanged_since(commit, rendered, entry):
+            return False
+        return not baseline.is_unchanged_since(entry.latest.commit, rendered, entry)
 
     def _is_given_values(self, target: JobTarget) -> bool:
         run = self._world.run

@@ -42,7 +42,11 @@ def warnings(change: Change[JobFacts], source: Source | None) -> Iterator[Proble
     if failed:
         tried, good = {value.name: value.old for value in failed}, {value.name: value.new for value in failed}
         message = f"it failed with {_listed(tried)}, so this deploy has the last good values: {_listed(good)}"
-        yield warning("values", message, f"To try that again, run {change.commands.line('deploy', *_flags(tried))}.")
+        yield warning(
+            "values",
+            message,
+            f"To try that again, run {change.commands.line('deploy', '--vars-only', *_flags(tried))}.",
+        )
     if unused := {name: text for name, text in entry.standing.release.vars.items() if name in change.wanted.kept_vars}:
         message = f"it no longer declares a variable that it was given, so it goes without {_listed(unused)}"
         yield warning("values", message, "If the variable was renamed, give the value under its new name.")
@@ -66,6 +70,11 @@ def when_records_are_missing(commands: Commands) -> Decision:
     message = "the job is held: it would change, and its last owner may have given it --var values that it would lose"
     hint = f"Give them here. To deploy it as git has it, run {commands.line('deploy', '--adopt', '--force')}."
     return Decision("hold", (warning("held", message, hint),))
+
+
+def given_again(pin: Pin, commands: Commands) -> Problem:
+    message = f"the job is held: it was {holding.describe_pin(pin)}, and this would bring that back"
+    return warning("held", message, f"To deploy it after all, run {commands.line('resume')}, and then this again.")
 
 
 def promoted_again(pin: Pin, source: Source, commands: Commands) -> Problem:
