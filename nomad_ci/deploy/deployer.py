@@ -96,7 +96,8 @@ def roll_back(rollback: Rollback, progress: Progress, listener: Listener) -> Non
         ledger.migrate()
         rollback.hold(changes)
         by_address = {change.address: change for change in changes}
-        deployer = Deployer(world, Plan(rollback.inventory, by_address, dict.fromkeys(by_address, ())), progress)
+        plan = Plan(rollback.inventory, by_address, dict.fromkeys(by_address, ()), entries=dict(ledger.entries))
+        deployer = Deployer(world, plan, progress)
         deployer.carry_out_all(listener, workers=len(changes))
     if not any(result in FAILURES for result in deployer.results.values()):
         ledger.holds.change(lambda holds: holds.with_pins_finished(by_address))

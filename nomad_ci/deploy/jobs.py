@@ -28,7 +28,7 @@ class JobApplier:
     """What brings one job to where HEAD has it."""
 
     def __init__(self, context: Context, planned: Change[JobFacts]) -> None:
-        self._context, self._world = context, context.world
+        self._context, self._world, self._plan = context, context.world, context.plan
         self._target = planned.job
         self._planned = planned
         self._job = JobContext(context, planned, self._target.options)
@@ -42,14 +42,14 @@ class JobApplier:
     def apply(self, change: Change[JobFacts]) -> Outcome:
         pin = self._world.holds.pin_of(change.address)
         if change.decision.keeps_values:
-            waiting.keep(self._world, change)
+            waiting.keep(self._world, self._plan, change)
         elif change.waits:
-            waiting.take_back(self._world, self._planned, change.decision.problems)
+            waiting.take_back(self._world, self._plan, self._planned, change.decision.problems)
         try:
             outcome = self._apply(change)
         except Failure as error:
             if not isinstance(error, Overtaken):
-                waiting.take_back(self._world, self._planned, error.problems)
+                waiting.take_back(self._world, self._plan, self._planned, error.problems)
             raise
         if pin and change.decision.ends_pin and not change.waits:
             self._job.ledger.holds.change(lambda holds: holds.without_spent_pin(pin))
@@ -83,6 +83,8 @@ class JobApplier:
         entry = with_settings(change.entry, self._target, self._world.run)
         if not change.decision.is_rolled_back:
             entry = replace(entry, waiting=None)  # the job already renders as those values would have it
+            if change.action != "hold":
+                waiting.clear_other_ids(self._world, self._plan, change)
         match change.action:
             case "hold":
                 return Outcome.of_waiting(change)
@@ -122,15 +124,8 @@ class JobApplier:
                 refused = replace(attempt.record, registration=None, release=Release(attempt.record.commit))
                 job.note_in_history(entry, "failed", refused)
             raise
-        self._relieve_predecessor()
+        waiting.clear_other_ids(self._world, self._plan, change)
         return self._conclude(entry).with_problems(*overwritten)
-
-    def _relieve_predecessor(self) -> None:
-        """Values that waited under the job's old ID have now been sent."""
-        former = self._context.plan.inventory.predecessors.get(self._job.address)
-        entry = self._world.entries.get(former.address) if former else None
-        if entry and entry.waiting:
-            self._job.ledger.record(replace(entry, waiting=None))
 
     def _spec_to_send(self, change: Change[JobFacts]) -> JobData:
         """The job from git. An unchanged one whose secrets this run lacks is sent again as Nomad has it."""

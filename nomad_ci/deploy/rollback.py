@@ -13,11 +13,11 @@ from nomad_ci.config.settings import JobOptions
 from nomad_ci.core.address import Address
 from nomad_ci.core.hints import Commands, nomad_command
 from nomad_ci.core.problems import Failure, Problem, failure, warning
-from nomad_ci.deploy import submit
+from nomad_ci.deploy import submit, waiting
 from nomad_ci.deploy.conclude import conclude
 from nomad_ci.deploy.context import Context, JobContext
 from nomad_ci.deploy.rollback_target import EarlierVersions, RollbackTarget
-from nomad_ci.ledger import claims, digests, transitions
+from nomad_ci.ledger import claims, digests, format_2, transitions
 from nomad_ci.ledger.entry import Attempt, Entry, Record
 from nomad_ci.ledger.holds import HoldList, Pin, inputs_digest
 from nomad_ci.nomad import edits, evidence
@@ -175,7 +175,7 @@ class RollbackApplier:
 
     def __init__(self, context: Context, planned: Change[RollbackFacts]) -> None:
         assert planned.entry
-        self._world, self._planned_entry = context.world, planned.entry
+        self._world, self._plan, self._planned_entry = context.world, context.plan, planned.entry
         self._job = JobContext(context, planned, context.plan.inventory.options_of(planned.entry))
 
     def look_again(self, planned: Change[RollbackFacts], *, is_blocked: bool) -> Change[RollbackFacts]:
@@ -184,6 +184,7 @@ class RollbackApplier:
 
     def apply(self, change: Change[RollbackFacts]) -> Outcome:
         job, entry, version = self._job, self._ended_entry(), change.facts.version
+        waiting.clear_other_ids(self._world, self._plan, change)
         if not version:
             pin = self._world.holds.pin_of(job.address)
             assert pin
@@ -243,9 +244,11 @@ def _record_of(version: RollbackTarget, entry: Entry, sent: JobData) -> Record:
     has_present_secrets = version.is_from_git or event.secrets == last.secrets
     has_its_counts = NomadJob.of(sent).counts == NomadJob.of(version.job).counts
     is_as_git_had_it = has_present_secrets and has_its_counts and not version.is_from_git
+    _, stored_secrets = format_2.split_secrets(last.kept_vars)
     return replace(
         last,
         release=version.release,
+        kept_vars={**event.kept_vars, **stored_secrets},
         fingerprint=event.fingerprint if is_as_git_had_it else "",
         inputs={},
         spec=None,

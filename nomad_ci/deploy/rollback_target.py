@@ -48,14 +48,17 @@ class EarlierVersions:
 
     def last_healthy(self) -> Event | None:
         """The newest that came before the present one, and is not the present one again."""
-        present, index = self._entry.latest, self._present_index
-        earlier = [event for event in self._healthy() if event.index < (present.origin_index or index)]
-        if self._entry.state == "deployed":
-            same_specs = {event.spec for event in self._events if event.index == index and event.spec}
-            earlier = [event for event in earlier if event.spec not in same_specs]
+        index = self._present_index
+        # The history still knows a rollback for one after git has caught up with it, and the entry no longer does.
+        origins = {event.index: event.origin for event in self._events}
+        origin = self._entry.latest.origin_index or origins.get(index, index)
+        earlier = [event for event in self._healthy() if event.index < origin]
+        specs = {event.index: event.spec for event in self._events if event.spec}
+        if self._entry.state == "deployed" and origin in specs:
+            earlier = [event for event in earlier if specs.get(event.origin) != specs[origin]]
         if earlier:
             return earlier[0]
-        return self._from_before_the_history(present.origin_index or index, self._versions.get(index))
+        return self._from_before_the_history(origin, self._versions.get(index))
 
     def _healthy(self) -> list[Event]:
         """One that was sent without being watched counts only if Nomad found it stable."""

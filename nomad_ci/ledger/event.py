@@ -1,6 +1,7 @@
 """One line of a job's history."""
 
 import time
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from nomad_ci.core.results import Result
 from nomad_ci.ledger.digests import unscaled
 from nomad_ci.ledger.entry import Record, Release, Stored
 from nomad_ci.ledger.owner import Actor
+from nomad_ci.secrecy import is_secret_variable
 
 
 class Event(Stored, frozen=True):
@@ -29,6 +31,7 @@ class Event(Stored, frozen=True):
     secrets: str = ""
     is_unproven: bool = False
     settings: str = ""  # a digest of the version apart from its counts, which finds a scaled copy of it
+    kept_vars: Mapping[str, str] = {}  # the job's public --var values that the release's commit does not declare
 
     @property
     def commit(self) -> str:
@@ -60,6 +63,7 @@ def event_of(record: Record, result: Result, actor: Actor | None) -> Event:
         spec=record.spec.portable if record.spec else "",
         secrets=record.secrets,
         is_unproven=record.is_unproven,
+        kept_vars={name: text for name, text in record.kept_vars.items() if not is_secret_variable(name, text)},
     )
     if registration:
         event = replace(event, version=registration.version, index=registration.index, settings=unscaled(registration))

@@ -112,7 +112,8 @@ class Baseline:
             return None
         environment = {**self._runtime.environment, **format_2.whole(release.environment, self._runtime.environment)}
         runtime = replace(self._runtime, region=entry.region, namespace=entry.namespace, environment=environment)
-        return make_target(*found, runtime, entry, {**entry.latest.kept_vars, **release.vars})
+        _, stored_secrets = format_2.split_secrets(entry.latest.kept_vars)
+        return make_target(*found, runtime, entry, {**stored_secrets, **release.vars})
 
     def job_at(self, commit: str, address: Address, key: str) -> tuple[Snapshot, Job] | None:
         """A job as a commit has it, wherever its jobspec was then."""

@@ -237,7 +237,7 @@ class LedgerUpdates:
     adoptees: tuple[Adoptee, ...] = ()
     resources: tuple[Entry, ...] = ()  # those that a first deploy takes from its base
     header: Header = field(default_factory=Header)
-    settings: tuple[Entry, ...] = ()  # paths and stop options, which hold even if their job is not deployed
+    settings: tuple[Entry, ...] = ()  # paths, stop options and spent values, whether or not their job is deployed
 
 
 @dataclass(frozen=True)
@@ -251,6 +251,14 @@ class Plan:
     port_holders: Mapping[Address, tuple[Address, ...]] = field(default_factory=dict)  # to be stopped just before it
     ledger_updates: LedgerUpdates = field(default_factory=LedgerUpdates)
     entries: Entries = field(default_factory=dict)  # of jobs, as they are once those updates are written
+
+    @cached_property
+    def left_behind(self) -> dict[str, list[Address]]:
+        """By key, the entries that are no target's own, as is a renamed job's old one."""
+        found: dict[str, list[Address]] = {}
+        for address in sorted(self.entries.keys() - self.inventory.targets.keys()):
+            found.setdefault(self.entries[address].key, []).append(address)
+        return found
 
     @property
     def removals(self) -> list[Change[Any]]:

@@ -37,6 +37,8 @@ def make_plan(world: World) -> Plan:
     # 1. The release that each job is to have. Its values come from its last attempt, so that is settled first.
     settled = {entry.address: entry for entry in world.settled_attempts()}
     take_in(settled.values())
+    relieved = list(releases.without_sent_values(entries))
+    take_in(relieved)
     inventory = releases.at_head(world, entries)
     inheritance = world.inherit(inventory)
     take_in(adoptee.entry for adoptee in inheritance.adoptees)
@@ -61,13 +63,14 @@ def make_plan(world: World) -> Plan:
     comparison = Comparison(run, inventory, entries, world.ancestry)
     new_settings = settings.changed_settings(comparison)
     take_in(new_settings)
+    amended = dict.fromkeys(entry.address for entry in (*relieved, *new_settings))
     ledger_updates = LedgerUpdates(
         settled=tuple(settled.values()),
         holds=inheritance.holds,
         adoptees=tuple(adoptees),
         resources=tuple(change.entry for change in resources if change.entry and change.facts.is_from_the_base),
         header=_header(world, adoption),
-        settings=tuple(new_settings),
+        settings=tuple(entries[address] for address in amended),
     )
 
     # 3. A change for each job and resource that may need one.

@@ -1,5 +1,6 @@
 """Which release a run wants for each job: the commit, and the --var values."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -35,6 +36,17 @@ def _for_this_run(run: Run, entry: Entry) -> Entry:
     return entry
 
 
+def without_sent_values(entries: Entries) -> Iterator[Entry]:
+    """A renamed job's values wait under each of its IDs. A run may have died once it had sent them under one."""
+    sent = defaultdict[str, list[dict[str, str]]](list)
+    for entry in entries.values():
+        if entry.is_known and not entry.waiting:
+            sent[entry.key].append(entry.latest.vars)
+    for entry in entries.values():
+        if entry.waiting and entry.waiting.vars in sent[entry.key]:
+            yield structs.replace(entry, waiting=None)
+
+
 def unwatched_endings(world: World, inventory: Inventory, entries: Entries) -> Iterator[Entry]:
     """The rollouts that have ended unwatched, where that decides a job's next release. A deploy resumes the others."""
     for address, target in inventory.targets.items():
@@ -42,8 +54,12 @@ def unwatched_endings(world: World, inventory: Inventory, entries: Entries) -> I
         if not entry or entry.state not in ("watching", "awaiting_promotion") or not world.run.covers(target.key):
             continue
         is_resumed = target.fingerprint == entry.latest.fingerprint
-        had_new_values = entry.deployed is not None and entry.latest.vars != entry.deployed.vars
-        if not is_resumed and (had_new_values or world.run.options.vars_only):
+        had_new_values = entry.latest.vars != (entry.deployed.vars if entry.deployed else {})
+        if world.run.options.vars_only:
+            decides = not is_resumed or entry.latest.commit != _served_commit(entry)
+        else:
+            decides = not is_resumed and had_new_values
+        if decides:
             ended = world.as_it_ended(entry)
             if ended != entry:
                 yield ended
