@@ -22,6 +22,7 @@ LONGEST = (
     "test_random",
     "test_an_upgrade",
     "test_histories.py",
+    "test_stories_in_memory",
 )
 QUICK = (
     "test_config.py",

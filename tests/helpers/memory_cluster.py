@@ -65,8 +65,8 @@ class MemoryCluster:
     region = "global"
     regions = (region,)
 
-    def __init__(self):
-        self.future_namespaces = set()
+    def __init__(self, namespace="default"):
+        self.namespace, self.future_namespaces = namespace, set()
         self.jobs, self.variables, self.log = {}, {}, []
         self.index = self._last_job_change = 1
         self.heal()
@@ -212,7 +212,7 @@ class MemoryCluster:
 
     def run(self, data, source=None):
         """As `nomad job run`, which ignores a job that it already has."""
-        data = data | {"Region": self.region, "Namespace": "default"}
+        data = data | {"Region": self.region, "Namespace": self.namespace}
         stored = self.jobs.get(data["ID"])
         if stored and not stored.data["Stop"] and _is_same(data, stored.data):
             return

@@ -19,6 +19,9 @@ class MemoryTree(Tree):
     def read_object(self, oid, path):
         return self._files[path].encode()
 
+    def read_lock(self):
+        return None
+
     def is_filtered(self, path):
         return False
 
@@ -29,13 +32,13 @@ class MemoryRepository:
     root, origin_slug, root_commit = "/nowhere", "acme/infra", "root"
 
     def __init__(self, cache):
-        self.repository, self._cache, self._snapshots, self._times = self, cache, {}, {}
-        self.head = None
+        self.repository, self.cache, self._snapshots, self._times = self, cache, {}, {}
+        self.head, self.read_errors = None, []
 
     def commit(self, files, settings):
         commit, config = f"{len(self._snapshots):040x}", Config(settings)
         tree = MemoryTree(self, files, commit)
-        self._snapshots[commit] = Snapshot(tree, config, build.build(tree, config, self._cache))
+        self._snapshots[commit] = Snapshot(tree, config, build.build(tree, config, self.cache))
         self.head, self._times[commit] = commit, int(time.time())
         return self._snapshots[commit]
 
