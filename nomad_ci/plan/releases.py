@@ -11,6 +11,7 @@ from nomad_ci.core.hints import Commands
 from nomad_ci.core.limits import VARIABLE_BYTES
 from nomad_ci.core.problems import Failure, Problem, failure, some_of, suggestion
 from nomad_ci.ledger.entry import Entries, Entry
+from nomad_ci.ledger.supplied import condensed
 from nomad_ci.lock.model import Job, Unreadable
 from nomad_ci.plan.inventory import Inventory, take_inventory
 from nomad_ci.plan.run import Run
@@ -53,7 +54,8 @@ def unwatched_endings(world: World, inventory: Inventory, entries: Entries) -> I
         entry = entries.get(address)
         if not entry or entry.state not in ("watching", "awaiting_promotion") or not world.run.covers(target.key):
             continue
-        is_resumed = target.fingerprint == entry.latest.fingerprint
+        is_rotated = not target.absent and condensed(target.supplied) != entry.latest.supplied
+        is_resumed = target.fingerprint == entry.latest.fingerprint and not is_rotated
         had_new_values = entry.latest.vars != (entry.deployed.vars if entry.deployed else {})
         if world.run.options.vars_only:
             decides = not is_resumed or entry.latest.commit != _served_commit(entry)

@@ -20,9 +20,9 @@ class Team:
         self.head["worker"] = self.head["worker"]._replace(**fields)
         self.stage.commit(self.head)
 
-    def run(self, *args, **options):
+    def run(self, *args, secret="a-secret", **options):
         """The edition and tag of each version that it started."""
-        seen = self.stage.run([*args, "--env", "production"], secret="a-secret", **options)
+        seen = self.stage.run([*args, "--env", "production"], secret=secret, **options)
         return [(start.edition, start.tag) for start in seen.starts]
 
     def ship(self, **fields):
@@ -79,6 +79,11 @@ def test_a_tag_that_failed_unwatched_under_a_new_id_is_not_used_again(team):
     team.commit(id="worker-2")
     team.die_after_a_start("deploy", "--var", "worker-2:tag=t2-bad")
     assert team.ship(edition="e1") == [("e1", "t1")]
+
+
+def test_a_rotation_does_not_send_a_tag_that_failed_unwatched_again(team):
+    team.die_after_a_start("deploy", "--var", "worker:tag=t1-bad")
+    assert ("e0", "t1-bad") not in team.run("deploy", secret="another-secret")
 
 
 def test_a_change_of_values_keeps_a_commit_that_went_out_unwatched(team):

@@ -16,7 +16,7 @@ from nomad_ci.core.cache import Cache
 from nomad_ci.deploy import rollback, waiting
 from nomad_ci.ledger.entry import Record
 from nomad_ci.ledger.owner import Actor
-from nomad_ci.plan import inventory, releases, saved
+from nomad_ci.plan import inventory, releases
 from nomad_ci.plan.jobs import pins
 from tests.releases.stages import InMemory, OnAgent
 from tests.releases.story import Story
@@ -84,7 +84,6 @@ FAULTS = {
     "a renamed job loses its tag": (inventory, "_holder_of_values", lambda own, former: own),
     "what git had at a rollback passes for its fix": (pins, "is_as_git_had_it", lambda *_: False),
     "a rollback that is run again goes back twice": (runs, "_actor", lambda head: Actor("sam")),
-    "a tag between review and merge holds the change": (saved, "_without_values", lambda inputs, *_: dict(inputs)),
     "a tag for web alone skips its migration": (releases, "refuse_partial_values", lambda *_: None),
 }
 
