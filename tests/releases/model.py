@@ -370,7 +370,10 @@ class Model:
             is_sure_to_wait = seen.starts and not ask.from_staging
         if set(refusal.bars) - {"denied"} or (refusal.bars and not wait.bars and not wait.doubts and not is_there):
             return
-        if not refusal.doubts and (is_sure_to_wait or (is_there and not wait.doubts and not refusal.bars)):
+        has_just_failed = is_there and not copy.last.is_good  # so it still belongs to that attempt
+        if not (refusal.doubts or has_just_failed) and (
+            is_sure_to_wait or (is_there and not wait.doubts and not refusal.bars)
+        ):
             job.tags = {tag}
         else:
             job.tags = job.tags | {tag}
