@@ -4,6 +4,7 @@ import os
 
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.core.problems import Problem, exit_code, some_of, warning
+from nomad_ci.git.repository import full_name
 from nomad_ci.git.tree import LOCK_FILE
 from nomad_ci.init import config_text, proposal, resource_specs, scaffold, summary, tables, unselected_jobs, warnings
 from nomad_ci.init.importer.search import Findings, search
@@ -20,7 +21,10 @@ def set_up(workspace: Workspace, source: Source | None) -> Setup:
     had_config = os.path.lexists(os.path.join(setup.root, CONFIG_FILE))
 
     findings, proposed = _propose_config(setup, workspace)
-    setup.create(CONFIG_FILE, config_text.whole_file(proposed, repository.origin_slug))
+    # One that has a lock may have a ledger, under the name that a project has by default.
+    has_lock = os.path.lexists(os.path.join(setup.root, LOCK_FILE))
+    project = repository.origin_slug if has_lock else full_name(repository.origin_url)
+    setup.create(CONFIG_FILE, config_text.whole_file(proposed, project))
 
     snapshot = workspace.working_copy()
     if not exit_code(snapshot.lock.problems):

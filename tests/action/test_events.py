@@ -130,7 +130,13 @@ def test_a_dispatch_runs_the_command(workflows):
     assert "`command`" in workflows.run(event, code=2).err
     assert "true or false" in workflows.run(event, command="deploy", force="yes", code=2).err
     step = workflows.run(
-        event, command="deploy", jobs="api", vars="\napi:tag=$(id) 'x'\n", max_parallel="1", working_directory="../work"
+        event,
+        command="deploy",
+        jobs="api",
+        vars="\napi:tag=$(id) 'x'\n",
+        max_parallel="1",
+        working_directory="../work",
+        vars_only="false",
     )
     assert step.report.results == {"api": "deployed"}
     assert site.job("api")["TaskGroups"][0]["Tasks"][0]["Env"] == {"TAG": "$(id) 'x'"}

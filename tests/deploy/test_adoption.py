@@ -105,7 +105,7 @@ def test_a_var_that_is_already_live_fires_no_trigger(site):
     source = periodic("a", top='variables {\ntag = "1"\n}', task=env(TAG="var.tag"))
     site.run_by_hand(source)
     files = {"a.nomad": source, "b.nomad": site.counted("b"), "nomad-ci.toml": '[jobs."b.nomad"]\ntrigger_jobs = ["a"]'}
-    assert site.ship(files, "--var", "tag=1") == {"a": "unchanged", "b": "adopted"}
+    assert site.ship(files, "--var", "tag=1") == {"a": "adopted", "b": "adopted"}
 
 
 def test_a_job_that_another_project_took_and_let_go_is_not_stopped(site):

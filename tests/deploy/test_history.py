@@ -3,7 +3,7 @@
 import json
 
 from nomad_ci.commands.runs import open_cluster
-from nomad_ci.ledger.entry import Entry
+from nomad_ci.ledger.entry import Entry, Release
 from nomad_ci.ledger.event import Event
 from nomad_ci.ledger.history import MOST_EVENTS, History
 from nomad_ci.ledger.owner import Owner
@@ -90,7 +90,7 @@ def test_after_1000_deploys_it_is_bounded_and_still_has_a_way_back(site):
     entry = Entry(region="global", namespace=site.namespace, id="web", jobspec="web.nomad", state="pending")
     for number in range(1, 1001):
         result = "deployed" if number <= 900 else "failed"
-        event = Event(number, result, f"{number:040x}", "someone", vars={"tag": "x" * 900}, index=number)
+        event = Event(number, result, Release(f"{number:040x}", {"tag": "x" * 900}), "someone", index=number)
         assert history.note(entry, event) == []
     kept = [event.index for event in history.of(entry.address, None)]
     assert kept == [*range(1000, 1000 - MOST_EVENTS, -1), 900, 899, 898]

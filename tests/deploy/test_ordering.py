@@ -61,7 +61,7 @@ def test_a_lease_is_renewed_and_a_run_that_loses_it_stops_writing(site, monkeypa
         "default",
         Owner(site.project, "default"),
     )
-    with lease.Lease(ledger, "test", print):
+    with lease.Lease(ledger, "test", print).held():
         time.sleep(4)
         ledger.write_header(Header())
         site.put_variable("lease", {"holder": "another"})

@@ -85,6 +85,7 @@ def test_a_value_outlasts_a_rename_of_its_variable_that_is_reverted(site):
 def test_a_failed_value_belongs_to_its_attempt(site):
     site.ship(web(), "--var", "tag=1")
     site.deploy("--var", "tag=bad", code=1)
+    assert site.deploy("--var", "tag=bad", "--vars-only", code=1).results == {"web": "held"}
     assert (site.deploy("--retry", code=1).results, live(site, "web")) == ({"web": "failed"}, ("bad", "1"))
     site.commit(web(2))
     merged = site.deploy()

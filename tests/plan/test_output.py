@@ -148,9 +148,9 @@ def test_300_jobs_fit_with_every_name_and_warning(distinct):
             (),
             "changed",
             (diff.title,),
-            Effect("restarts", "restarts 3"),
-            (FieldDiff("", "count", "1", "2"),),
-            (diff,),
+            effect=Effect("restarts", "restarts 3"),
+            fields=(FieldDiff("", "count", "1", "2"),),
+            diffs=(diff,),
         )
         return report.with_problems(
             warning(

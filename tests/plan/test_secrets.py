@@ -171,7 +171,7 @@ def test_a_public_variable_is_shown(site):
     )
     site.deploy(env={"NOMAD_VAR_tag": "v1"})
     [field] = site.plan(env={"NOMAD_VAR_tag": "v2"}).jobs["web"]["fields"]
-    assert (field["old"], field["new"]) == ("(hidden)", '"v2"')
+    assert (field["old"], field["new"]) == ('"v1"', '"v2"')
 
 
 def test_the_binary_sees_nothing_of_our_environment_or_checkout(repo, oldest_nomad):

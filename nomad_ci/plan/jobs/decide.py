@@ -192,7 +192,10 @@ def _for_job_that_is_down(facts: JobFacts, entry: Entry, *, is_new_spec: bool, r
 
 def _leave_alone(facts: JobFacts, entry: Entry) -> Decision:
     if entry.has_failed:
-        return Decision("hold", (held_after_failure(entry, facts.commands),), takes_claim=True)
+        problem = held_after_failure(entry, facts.commands)
+        if facts.options.vars_only:  # the run is for these very values, so it must not pass
+            problem = replace(problem, severity="error")
+        return Decision("hold", (problem,), takes_claim=True)
     if entry.has_never_run and facts.options.adopt:
         return Decision("adopt")
     if entry.has_never_run:
