@@ -1,6 +1,7 @@
 """`policy`: the least ACL policy with which a token can plan, or deploy."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -55,10 +56,8 @@ class _Policy:
                 rights.add("csi-mount-volume")
                 self._reads_plugins = True
             else:
-                source = "*" if "nomad-ci-hidden" in volume.source else volume.source
-                self._capabilities["host_volume", source].add(
-                    "mount-readonly" if volume.read_only else "mount-readwrite"
-                )
+                right = "mount-readonly" if volume.read_only else "mount-readwrite"
+                self._capabilities["host_volume", _label_for(volume.source)].add(right)
         if any(task.csi_plugin is not None for task in job.tasks):
             rights.add("csi-register-plugin")
 
@@ -98,6 +97,13 @@ class _Policy:
             yield "}"
         if self._reads_plugins:
             yield from ("", "plugin {", '  policy = "read"', "}")
+
+
+def _label_for(source: str) -> str:
+    """The narrowest pattern for a host volume. Nomad refuses a policy whose label has a `_` or a `.`, as names may."""
+    if "nomad-ci-hidden" in source:
+        return "*"
+    return re.sub(r"[^a-zA-Z0-9-]+", "*", source)
 
 
 def run(options: Options) -> Report:

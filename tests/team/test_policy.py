@@ -92,3 +92,8 @@ def test_it_says_what_no_policy_can_do(repo, oldest_nomad):
     assert ("plan-job" in old.out, "can also deploy" in old.err) == (False, True)
     broken = repo.write({"cron.nomad": f'{TAG}\njob "cron" {{'}).run("policy", "deploy", code=2)
     assert broken.out == ""
+
+
+def test_a_volume_whose_name_no_policy_can_spell(site):
+    site.commit({"cron.nomad": periodic("cron", group=mounting("pg_data.v2"))})
+    assert site.ask("deploy", env=token(site, ["deploy"])).results == {"cron": "deployed"}
