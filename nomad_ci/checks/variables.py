@@ -62,9 +62,8 @@ class VariableCheck:
                 yield from _missing_keys(use, state.keys)
 
     def _missing(self, use: _Use, state: VariableState) -> Finding:
-        has_first_task = any(task.get("Lifecycle") for task in use.task.group["Tasks"] if task is not use.task.data)
         starts_later = any(use.task.job.get(name) for name in ("Periodic", "ParameterizedJob"))
-        may_be_made_in_time = any((self.follows_others, has_first_task, starts_later))
+        may_be_made_in_time = any((self.follows_others, starts_later, _may_follow_a_writer(use.task)))
         is_certain = state.is_certain and use.is_certain and not may_be_made_in_time
         message = (
             f"the Variable `{use.path}` does not exist in `{use.namespace}`, so the task would wait for it for ever"
@@ -99,6 +98,21 @@ class VariableCheck:
         return is_ours and workload.get("Namespace") == self.address.namespace
 
 
+def _may_follow_a_writer(task: Task) -> bool:
+    """Whether another task of the job may write a Variable before this one starts, or while it waits."""
+    if (task.data.get("Lifecycle") or {}).get("Hook") in ("poststart", "poststop"):
+        return True
+    for other in tasks_of(task.job):
+        if other.data is task.data:
+            continue
+        identity = other.data.get("Identity") or {}
+        if identity.get("Env") or identity.get("File"):  # which gives it a token for Nomad's API
+            return True
+        if other.group is task.group and other.data.get("Lifecycle"):
+            return True
+    return False
+
+
 def _own_paths(job_id: str, task: Task) -> list[str]:
     """Those that Nomad lets a task read without a policy."""
     parts = [_JOBS, job_id, task.group["Name"], task.data["Name"]]
@@ -116,8 +130,11 @@ def _missing_keys(use: _Use, keys: frozenset[str]) -> Iterator[Finding]:
 def _uses(job: JobData, namespace: str) -> Iterator[_Use]:
     for task in tasks_of(job):
         for use in (*_in_templates(task, namespace), *_in_secret_blocks(task, namespace)):
-            if HIDDEN not in use.path + use.namespace and "${" not in use.path + use.namespace:
-                yield use
+            name = use.path + use.namespace
+            if HIDDEN in name or "${" in name:
+                continue
+            starts_nothing = task.group.get("Count") == 0
+            yield replace(use, is_certain=False) if starts_nothing else use
 
 
 def _in_templates(task: Task, own_namespace: str) -> Iterator[_Use]:

@@ -1,5 +1,7 @@
 """What only the cluster or the other jobs can tell, and what a finding does to a plan and a deploy."""
 
+import pytest
+
 from tests.helpers.jobspecs import env, periodic, service, template
 from tests.helpers.resources import config, unique
 from tests.helpers.tags import TAG, codes, live, stored
@@ -72,6 +74,25 @@ def test_a_variable_that_has_gone_keeps_a_restart_from_taking_the_job_down(site)
     site.ship(reading("nomad/jobs/web"))
     site.agent.call("DELETE", "var/nomad/jobs/web", namespace=site.namespace)
     assert codes(site.deploy("web", "--force", env=site.management, code=1)) == ["missing-variable"]
+
+
+OTHER_TASK = 'task "other" {\ndriver = "raw_exec"\nconfig {\ncommand = "/bin/true"\n}\n%s\n}'
+
+
+@pytest.mark.parametrize(
+    ("parts", "severity"),
+    [
+        ({"group": "count = 0"}, "warning"),
+        ({"group": OTHER_TASK % "", "task": 'lifecycle {\nhook = "poststop"\n}'}, "warning"),
+        ({"job": 'group "set-up" {\n%s\n}' % (OTHER_TASK % "identity {\nenv = true\n}")}, "warning"),
+        ({"group": OTHER_TASK % ""}, "error"),
+    ],
+)
+def test_a_variable_that_is_not_needed_yet_or_that_the_job_may_write_itself(site, parts, severity):
+    reads = template('"{{ with nomadVar \\"nomad/jobs/web\\" }}{{ .user }}{{ end }}"')
+    site.commit({"web.nomad": service("web", **parts | {"task": reads + parts.get("task", "")})})
+    run = site.plan(env=site.management, code=int(severity == "error"))
+    assert run.problem("missing-variable")["severity"] == severity
 
 
 def test_a_key_that_the_variable_lacks(site):
