@@ -87,8 +87,11 @@ class Source:
                 return f"it runs with {there}, not `{cut_short(target.release.vars[name])}`"
         return None
 
-    def ailment(self, key: str, fingerprint: str = "") -> str | None:
-        """What is wrong with it there at this moment. A resource's spec must have the `fingerprint`, too."""
+    def fault(self, key: str, fingerprint: str = "", *, may_be_unknown: bool) -> str | None:
+        """What is wrong with it there at this moment. A resource's spec must have the `fingerprint`, too.
+
+        With `may_be_unknown`, the ledger's word is enough where its health cannot be seen.
+        """
         standing = self._look(key)
         if not standing or standing.last_state != "deployed":
             return _unfinished(standing)
@@ -96,10 +99,9 @@ class Source:
             return "it has changed since it was deployed"
         if standing.drift:
             return f"it {standing.drift}"
-        # Only running it again could prove an adopted one-shot job, and a token need not see every resource.
-        if not is_good(standing.health) and standing.health != "unknown":
-            return f"its health is {standing.health}"
-        return None
+        if is_good(standing.health) or (may_be_unknown and standing.health == "unknown"):
+            return None
+        return f"its health is {standing.health}"
 
     def problem(self, reason: str, commands: Commands, noun: str = "job") -> Problem:
         status = commands._replace(env=self.env).line("status")

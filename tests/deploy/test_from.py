@@ -154,3 +154,14 @@ def test_a_file_from_before_the_last_deploy_takes_no_job_back(site, tmp_path):
     pipeline.file.write_text(json.dumps(old))
     run = site.deploy(*PRODUCTION, "--from", pipeline.file, code=1)
     assert ("the file is older" in run.problem("not-proved")["message"], live(site)[0]) == (True, "3")
+
+
+def test_a_job_whose_health_could_not_be_seen_is_not_proved(site, tmp_path):
+    """That is how a status has a job in a region that does not answer."""
+    pipeline = Pipeline(site, tmp_path / "status.json")
+    site.ship(cron(), *STAGING)
+    status = site.status(*STAGING).json
+    status["jobs"][0]["health"] = "unknown"
+    pipeline.file.write_text(json.dumps(status))
+    run = site.deploy(*PRODUCTION, "--from", pipeline.file, code=1)
+    assert ("its health is unknown" in run.problem("not-proved")["message"], run.results) == (True, {"cron": "held"})

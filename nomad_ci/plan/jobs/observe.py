@@ -118,7 +118,7 @@ class JobObserver:
         if decision.launches and facts.live and self._will_be_disabled(rendered, decision, facts.live):
             decision = decide.without_launch(decision)  # Nomad would refuse
         decision = self._unless_held(decision, facts, rendered)
-        if reason := self._ailment_in_source(target, decision):
+        if reason := self._fault_in_source(target, facts.shape, decision):
             return self._not_proved(change, reason)
         is_going_back = self._is_going_back(facts)
         if is_going_back:
@@ -137,12 +137,15 @@ class JobObserver:
     def _has_nothing_of_its_own(self) -> bool:
         return not self._world.run.named and not any(entry.is_known for entry in list(self._world.entries.values()))
 
-    def _ailment_in_source(self, target: JobTarget, decision: Decision) -> str | None:
+    def _fault_in_source(self, target: JobTarget, shape: Shape, decision: Decision) -> str | None:
         """With --from, what is wrong with the job there. That takes requests, so a job that stays is not looked at."""
         run = self._world.run
         if not run.source or not run.source.has(target.key):
             return None
-        return run.source.ailment(target.key) if decision.action == "submit" or run.options.jobs else None
+        if decision.action != "submit" and not run.options.jobs:
+            return None
+        # Only running it again could prove an adopted one-shot job.
+        return run.source.fault(target.key, may_be_unknown=shape.is_one_shot)
 
     def _not_proved(self, change: Change[JobFacts], reason: str) -> Change[JobFacts]:
         assert self._world.run.source

@@ -88,7 +88,7 @@ class ResourceObserver:
         source, key = self._run.source, change.target.key
         if not source or change.action != "submit" or not source.has(key) or not self._run.covers(key):
             return change
-        if reason := source.ailment(key, change.fingerprint):
+        if reason := source.fault(key, change.fingerprint, may_be_unknown=True):  # a token need not see every resource
             return change.instead("hold", source.problem(reason, change.commands, change.noun))
         return change
 
