@@ -51,7 +51,7 @@ def make_plan(world: World) -> Plan:
     if run.options.vars_only:
         inventory = releases.at_served_commits(world, inventory, entries)
     releases.refuse_large_values(inventory)
-    releases.refuse_partial_values(run, inventory)
+    releases.refuse_partial_values(world, inventory)
 
     # 2. The ledger as it will stand before any job is touched.
     resource_observer = ResourceObserver(world, inventory)

@@ -11,7 +11,7 @@ from nomad_ci.core.hints import Commands
 from nomad_ci.core.limits import VARIABLE_BYTES
 from nomad_ci.core.problems import Failure, Problem, failure, some_of, suggestion
 from nomad_ci.ledger.entry import Entries, Entry
-from nomad_ci.ledger.supplied import condensed
+from nomad_ci.ledger.supplied import ENV_PREFIX, condensed
 from nomad_ci.lock.model import Job, Unreadable
 from nomad_ci.plan.inventory import Inventory, take_inventory
 from nomad_ci.plan.run import Run
@@ -89,7 +89,7 @@ def at_served_commits(world: World, inventory: Inventory, entries: Entries) -> I
     if not kept:
         message = "--vars-only keeps jobs at the commits that they serve, and none of these has served one"
         raise failure(
-            "usage", message, f"Deploy them as git has them, with {run.commands.line('deploy', *_flags(run))}."
+            "usage", message, f"Deploy them as git has them, with {run.commands.line('deploy', *_flags(world))}."
         )
     _refuse_undeclared(run, kept)
     others = {address: target for address, target in inventory.targets.items() if target.key not in kept}
@@ -101,20 +101,23 @@ def at_served_commits(world: World, inventory: Inventory, entries: Entries) -> I
 def at_served_commit(world: World, job: Job | Unreadable, entry: Entry | None, commands: Commands) -> JobTarget:
     """One of HEAD's jobs, as the commit that it serves has it, with this run's values."""
     run, commit = world.run, _served_commit(entry)
-    without = f"Deploy it as git has it, with {commands._replace(job=job.id or job.key).line('deploy', *_flags(run))}"
-    hint = f"{without}. In the Action, set `vars-only: false`."
+
+    def hint() -> str:
+        deploy = commands._replace(job=job.id or job.key).line("deploy", *_flags(world))
+        return f"Deploy it as git has it, with {deploy}. In the Action, set `vars-only: false`."
+
     if not entry or not commit:
-        raise failure("usage", "--vars-only keeps a job at the commit that it serves, and it has served none", hint)
+        raise failure("usage", "--vars-only keeps a job at the commit that it serves, and it has served none", hint())
     found = world.baseline.job_at(commit, entry.address, entry.key)
     if not found:
         message = f"--vars-only keeps the job at {commit[:7]}, which cannot be fetched or read"
-        raise failure("git", message, f"Fetch that commit. Or: {hint}")
+        raise failure("git", message, f"Fetch that commit. Or: {hint()}")
     overrides = tuple(replace(override, job=None) for override in _overrides_for(run, job))
     runtime = replace(run.runtime, overrides=overrides, region=entry.region, namespace=entry.namespace)
     promoted = run.source.values.get(job.key) if run.source else None
     target = make_target(*found, runtime, entry, _for_this_run(run, entry).vars, promoted)
     if target.address != entry.address:
-        raise failure("usage", f"these values would make it another job, `{target.address.name}`", hint)
+        raise failure("usage", f"these values would make it another job, `{target.address.name}`", hint())
     return replace(target, key_at_head=job.key)
 
 
@@ -148,8 +151,9 @@ def refuse_large_values(inventory: Inventory) -> None:
             raise failure("limit", message, "Pass large values in a file rather than with `--var`.", target.jobspec)
 
 
-def refuse_partial_values(run: Run, inventory: Inventory) -> None:
+def refuse_partial_values(world: World, inventory: Inventory) -> None:
     """Refuses new values for a job if one that it depends on would get new values too, and was not named."""
+    run = world.run
     if not run.named or run.options.force:
         return
     pending = [inventory.address_of(key) for key in run.named if key in inventory.by_key]
@@ -163,7 +167,7 @@ def refuse_partial_values(run: Run, inventory: Inventory) -> None:
     if not left_out:
         return
     names = [inventory.commands(target).job or target.key for target in left_out]
-    flags = [*_flags(run), *(["--vars-only"] if run.options.vars_only else [])]
+    flags = [*_flags(world), *(["--vars-only"] if run.options.vars_only else [])]
     both = run.commands.line("deploy", *names, *(run.options.jobs or run.named), *flags)
     message = (
         f"these values are for {some_of(f'`{name}`' for name in names)} too, which must go first and was not named"
@@ -171,13 +175,18 @@ def refuse_partial_values(run: Run, inventory: Inventory) -> None:
     raise failure("usage", message, f"Nothing was changed. Name them all, as in {both}.")
 
 
-def _flags(run: Run) -> list[str]:
-    """The flags that give this run its public values."""
+def _flags(world: World) -> list[str]:
+    """The flags that give this run its public values. One that was taken for a secret before stays one."""
+    run, known_secrets = world.run, set[str]()
+    for entry in list(world.entries.values()):
+        known_secrets |= {name for name, given in entry.latest.supplied.items() if given.is_override}
     flags = ["--from", run.options.from_] if run.options.from_ else []
     for override in run.runtime.overrides:
         scoped = f"{override.job}:{override.name}" if override.job else override.name
         if override.value is None:
             flags += ["--drop-var", scoped]
-        elif not is_secret_variable(override.name, override.value):
+        elif ENV_PREFIX + override.name in known_secrets or is_secret_variable(override.name, override.value):
+            continue
+        else:
             flags += ["--var", f"{scoped}={override.value}"]
     return flags

@@ -257,3 +257,10 @@ def test_a_commit_that_failed_stays_away_after_a_tag_has_gone_around_it(site):
     assert (site.ship({"README.md": "words"}), live(site, "web")) == ({"web": "held"}, ("3", "1"))
     assert site.plan("--retry").effects == {"web": "restarts"}
     assert (site.ship(web(2)), live(site, "web")) == ({"web": "deployed"}, ("3", "2"))
+
+
+def test_a_hint_does_not_repeat_a_value_that_was_taken_for_a_secret_before(site):
+    declared = f'{TAG}\nvariable "dsn" {{\ndefault = ""\n}}'
+    site.ship(cron(top=declared) | migration(site), "--var", "dsn=postgres://app:zq-first@db/app")
+    run = site.deploy("cron", "--var", "tag=2", "--var", "dsn=zq-second", code=2)
+    assert ("--var tag=2" in run.problem("usage")["hint"], "zq-" in run.out + run.err) == (True, False)
