@@ -4,6 +4,7 @@ Nomad calls an allocation `running` while one of its tasks is down, and `complet
 looked for task by task, and any state or description that is not known here proves nothing.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ _TELLING_EVENTS = (
     "Alloc Unhealthy",
 )
 _MOST_EVENTS_SHOWN = 3
+# The URL is left out, since the node has filled in its variables, and a template may have made those from a secret.
+_CHECK_ERROR = re.compile(r'nomad: (?:\w+ "(?:[^"\\]|\\.)*": )?(?P<reason>.*)', re.DOTALL)
 
 
 class TaskEvent(View, frozen=True):
@@ -87,7 +90,8 @@ class CheckResult(View, frozen=True):
         """The output is Nomad's own words, or else the body of the task's answer, which may hold anything."""
         if self.status_code:
             return f"the check `{self.check}` gets HTTP {self.status_code}"
-        reason = self.output.removeprefix("nomad: ") if self.output.startswith("nomad: ") else "it gets no answer"
+        found = _CHECK_ERROR.fullmatch(self.output)
+        reason = found["reason"] if found else "it gets no answer"
         return f"the check `{self.check}` fails: {reason}"
 
 

@@ -2,6 +2,7 @@
 
 import sys
 
+from nomad_ci.nomad.allocation import CheckResult
 from support.agent import eventually
 from tests.helpers.jobspecs import NO_RETRIES, env, periodic, service
 from tests.helpers.tags import web
@@ -68,3 +69,8 @@ def test_status_gives_the_last_failures_cause_and_its_run(site):
     assert "in http://127.0.0.1/runs/7: " in site.run("status", "web", env=site.token("plan")).out
     site.ship(web(3))
     assert site.status("web").jobs["web"]["last_failure"] is None
+
+
+def test_a_check_that_gets_no_answer_does_not_quote_its_url():
+    result = CheckResult(check="alive", output='nomad: Get "http://127.0.0.1:80/up/zq-from-vault": EOF')
+    assert str(result) == "the check `alive` fails: EOF"
