@@ -165,14 +165,19 @@ def resume(workspace: Workspace, head: Snapshot, options: Options, cluster: Clus
         notes = [f"Resumed {what}. The next deploy applies what was held: {deployed.run.commands.line('deploy')}."]
     notes += [f"Still held: {note}" for note in deployed.hold_notes()]
     freeze = next((pause for pause in ledger.holds.current.pauses if not pause.address), None)
-    if freeze and named:
-        jobs = [deployed.inventory.commands_for(item.address, item.key).job or "" for item in named]
-        let_through = deployed.run.commands.line("pause", "--reason", "REASON", "--except", *jobs)
-        notes.append(f"To let {what} through that pause, run {let_through}.")
+    if freeze and any(item.address not in freeze.exceptions for item in named):
+        notes.append(f"To let {what} through that pause, run {_letting_through(deployed, freeze, named)}.")
     report = Report("resume", notes=tuple(notes), env=env)
     if ledger.holds.current == before:
         return report
     return _with_record(report, deployed, _hold_event(deployed, "resumed", named), before)
+
+
+def _letting_through(deployed: Deployed, freeze: Pause, named: Sequence[Candidate]) -> str:
+    """The command that adds exceptions to a freeze. A new pause replaces the old, so it repeats all that this has."""
+    excepted = [item for item in (*deployed.jobs, *deployed.resources) if item.address in freeze.exceptions]
+    jobs = [deployed.inventory.commands_for(item.address, item.key).job or "" for item in (*excepted, *named)]
+    return deployed.run.commands.line("pause", f"--reason={freeze.reason}", "--except", *dict.fromkeys(jobs))
 
 
 OPERATIONS: dict[str, Callable[[Workspace, Snapshot, Options, Cluster], Report]] = {

@@ -1,12 +1,15 @@
 """One timeline of all that has happened to some environments: deploys, rollbacks, stops, pauses and resumes."""
 
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 from nomad_ci.core.results import Happening
 from nomad_ci.ledger.event import Event, HoldEvent
 from nomad_ci.plan import holding
 
 MOST_ROWS, MOST_ROWS_SINCE = 50, 1000
+
+_ONE_RUN = timedelta(hours=1)  # a run from a laptop has no URL to tell it from the next
 
 
 def of_job(env: str, name: str, event: Event) -> Happening:
@@ -40,4 +43,6 @@ def merged(happenings: Iterable[Happening], most: int) -> tuple[list[Happening],
 
 def _is_one_with(row: Happening, other: Happening) -> bool:
     is_alike = row._replace(time="", jobs=()) == other._replace(time="", jobs=())
-    return is_alike and bool(row.jobs and other.jobs) and other.jobs[0] not in row.jobs
+    if not is_alike or not row.jobs or not other.jobs or other.jobs[0] in row.jobs:
+        return False
+    return datetime.fromisoformat(row.time) - datetime.fromisoformat(other.time) <= _ONE_RUN

@@ -7,6 +7,7 @@ from nomad_ci.explain import timeline
 from nomad_ci.ledger.event import HoldEvent
 from nomad_ci.ledger.history import MOST_HOLD_EVENTS
 from nomad_ci.ledger.holds import HoldList
+from nomad_ci.plan.holding import moment
 from tests.deploy.test_ledger import open_ledger
 from tests.helpers.tags import commands_in, cron, live
 
@@ -63,9 +64,14 @@ def test_what_is_stored_and_shown_is_bounded(site):
 
 
 def test_one_run_that_did_the_same_to_many_jobs_is_one_row():
-    wide = [Happening(f"t{number:03}", "prod", "deployed", (f"j{number}",), "ci", commit="c") for number in range(200)]
+    wide = [Happening(moment(number), "prod", "deployed", (f"j{number}",), "ci", commit="c") for number in range(200)]
     [row], left_out = timeline.merged(wide, 50)
-    assert (len(row.jobs), row.time, left_out) == (200, "t199", 0)
+    assert (len(row.jobs), row.time, left_out) == (200, moment(199), 0)
+
+
+def test_what_someone_did_alike_on_two_days_is_two_rows():
+    days = [Happening(moment(day * 86_400), "prod", "resumed", (f"j{day}",), "ana") for day in (2, 1)]
+    assert timeline.merged(days, 50) == (days, 0)
 
 
 def test_a_job_that_was_removed_has_its_history_and_a_way_back(site):
@@ -97,6 +103,15 @@ def test_a_fix_can_be_let_through_a_freeze(site):
     assert site.ship(cron(3)) == {"cron": "held", "other": "held"}
     for flags in (("cron", "--except", "other"), ("--except", "crno")):
         assert site.operate("pause", *flags, "--reason", "why", code=2).codes == ["usage"]
+
+
+def test_the_hint_keeps_the_freezes_reason_and_its_exceptions(site):
+    site.ship(cron() | cron(name="other"))
+    site.operate("pause", "--reason=-50%, it's a sale", "--except", "other")
+    assert "through" not in site.operate("resume", "other").json["notes"][-1]
+    [let_through] = commands_in(site.operate("resume", "cron").json["notes"][-1])
+    note = site.operate(*let_through).json["notes"][0]
+    assert ("/other`" in note, "/cron`" in note, note.endswith(": -50%, it's a sale")) == (True, True, True)
 
 
 def test_the_author_of_a_change_is_told_who_froze_and_not_how_to_lift_it(site):
