@@ -24,8 +24,7 @@ from support.agent import isolated_environment, running_agent
 _PROJECT = Path(__file__).parents[1]
 _NOMAD_CI = (sys.executable, "-m", "nomad_ci")
 _ROUNDS_PER_RUN = 4  # telling two versions apart takes more samples than timing one
-_WIDE_ROUNDS = 4
-_LOOP = 'for job in "$PWD"/jobs/*/*; do cd "$job" && nomad job "$@" job.nomad.hcl || exit; done'
+_LOOP = 'for job in "$PWD"/jobs/*/*; do cd "$job" && nomad job plan job.nomad.hcl || exit; done'
 
 
 @dataclass(frozen=True)
@@ -125,8 +124,8 @@ class Bench:
     def _plan_one_job(self) -> Sample:
         return self._plan(partial(self._append, f"{folder_of(0)}/config.yml"))
 
-    def _loop(self, *arguments: str) -> Sample | None:
-        return self._time("bash", "-c", _LOOP, "loop", *arguments) if self._jobs <= self._loop_limit else None
+    def _plan_loop(self) -> Sample | None:
+        return self._time("bash", "-c", _LOOP) if self._jobs <= self._loop_limit else None
 
     def diff_of(self, old: str, new: str) -> Sample:
         path = self._root / folder_of(0) / "config.yml"
@@ -146,6 +145,12 @@ class Bench:
             Work("Lock with a cold cache", self._cold_lock, 3),
         ]
 
+    def validation(self) -> Work:
+        return Work("Validation of every job", partial(self._time, *_NOMAD_CI, "validate"), 2)
+
+    def status(self) -> Work:
+        return Work("Status of every job", partial(self._time, *_NOMAD_CI, "status"), 2)
+
     def one_job_plan(self) -> Work:
         return Work("Plan of a one-job change", self._plan_one_job, 5)
 
@@ -156,12 +161,11 @@ class Bench:
         ]
 
     def rows(self) -> Iterator[tuple[str, Sample, Sample | None]]:
-        render_loop = self._loop("run", "-output")
         for work in self.local_work():
-            yield work.name, work.median(), render_loop
+            yield work.name, work.median(), None
         deploy = self.first_deploy()
         yield deploy.name, deploy.median(), None
-        plan_loop = self._loop("plan")
+        plan_loop = self._plan_loop()
         for work in (self.one_job_plan(), *self.wide_plans()):
             yield work.name, work.median(), plan_loop
 
@@ -195,21 +199,24 @@ def _in_turns(ours: Work, theirs: Work) -> tuple[str, Sample, Sample]:
 
 def _narrow_rows(ours: Bench, theirs: Bench) -> Iterator[tuple[str, Sample, Sample]]:
     yield from map(_in_turns, ours.local_work(), theirs.local_work())
+    yield _in_turns(ours.validation(), theirs.validation())
     for bench in (ours, theirs):
         bench.first_deploy().measure()
     yield _in_turns(ours.one_job_plan(), theirs.one_job_plan())
+    yield _in_turns(ours.status(), theirs.status())
 
 
-def _wide_rows(nomad: Path, jobs: int, revision: str) -> Iterator[tuple[str, Sample, Sample]]:
+def _first_deploys(nomad: Path, jobs: int, revision: str, rounds: int) -> tuple[str, Sample, Sample]:
     """Each round has new agents, since a first deploy needs an empty cluster."""
-    samples: dict[str, tuple[list[Sample], list[Sample]]] = {}
-    for number in range(_WIDE_ROUNDS):
+    samples: tuple[list[Sample], list[Sample]] = ([], [])
+    name = ""
+    for number in range(rounds):
         with _both_versions(nomad, jobs, revision) as benches:
-            for pair in zip(*([bench.first_deploy(), *bench.wide_plans()] for bench in benches), strict=True):
-                for side in (1, 0) if number % 2 else (0, 1):
-                    samples.setdefault(pair[0].name, ([], []))[side].append(pair[side].measure())
-    for name, (ours, theirs) in samples.items():
-        yield name, _median(ours), _median(theirs)
+            for side in (1, 0) if number % 2 else (0, 1):
+                work = benches[side].first_deploy()
+                name = work.name
+                samples[side].append(work.measure())
+    return name, _median(samples[0]), _median(samples[1])
 
 
 def _lay_out_code(folder: Path, revision: str) -> list[Path]:
@@ -236,13 +243,14 @@ def _both_versions(nomad: Path, jobs: int, revision: str) -> Iterator[list[Bench
         ]
 
 
-def _against_revision(nomad: Path, sizes: list[int], revision: str, *, wide: bool) -> None:
+def _against_revision(nomad: Path, sizes: list[int], revision: str, first_deploys: int) -> None:
     print(f"| Jobs | Work | Now | Memory | At {revision} | Memory | Faster by |\n|--:|---|--:|--:|--:|--:|--:|")
     for jobs in sizes:
-        with _both_versions(nomad, jobs, revision) as benches:
-            rows = list(_narrow_rows(*benches))
-        if wide:
-            rows += _wide_rows(nomad, jobs, revision)
+        if first_deploys:
+            rows = [_first_deploys(nomad, jobs, revision, first_deploys)]
+        else:
+            with _both_versions(nomad, jobs, revision) as benches:
+                rows = list(_narrow_rows(*benches))
         for work, ours, theirs in rows:
             gain = theirs.seconds / ours.seconds
             print(f"| {jobs:,} | {work} | {ours.cells} | {theirs.cells} | {gain:.2f}x |", flush=True)
@@ -273,7 +281,7 @@ def main() -> None:
     parser.add_argument("sizes", nargs="*", type=int, default=[25, 100, 1000, 10_000], metavar="JOBS")
     parser.add_argument("--loop-limit", type=int, default=1000, metavar="JOBS", help="skip the shell loop above this")
     parser.add_argument("--against", metavar="REV", help="compare with nomad-ci at this commit, not with the loop")
-    parser.add_argument("--wide", action="store_true", help="with --against, add the rows that work on every job")
+    parser.add_argument("--first-deploys", type=int, default=0, metavar="N", help="with --against, time N of those")
     parser.add_argument("--diffs", action="store_true", help="time the plan of an edit to a large file instead")
     parser.add_argument("--templated", action="store_true", help="compare templated jobs with plain ones instead")
     parser.add_argument("--action", action="store_true", help="time the Action's steps beside --against instead")
@@ -287,7 +295,7 @@ def main() -> None:
     elif args.templated:
         _templated_against_plain(nomad, args.sizes)
     elif args.against:
-        _against_revision(nomad, args.sizes, args.against, wide=args.wide)
+        _against_revision(nomad, args.sizes, args.against, args.first_deploys)
     else:
         _against_loop(nomad, args.sizes, args.loop_limit)
 
