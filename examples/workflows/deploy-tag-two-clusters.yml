@@ -1,5 +1,5 @@
 # deploy-tag.yml for separate clusters: production goes by a file that staging's job writes. Save it under that name.
-# Set the variables NOMAD_NOMAD_ADDR_STAGINGTAGING and NOMAD_NOMAD_ADDR_PRODUCTIONRODUCTION. See docs/guides/image-tag.md.
+# Set the variables NOMAD_ADDR_STAGING and NOMAD_ADDR_PRODUCTION. See docs/guides/image-tag.md.
 # Give each GitHub environment its own NOMAD_TOKEN, limit both to main, and give "production" required reviewers.
 name: Deploy a tag
 run-name: Deploy ${{ inputs.job }} at ${{ inputs.tag }}

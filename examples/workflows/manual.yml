@@ -21,7 +21,10 @@ on:
         description: For rollback, a commit from the history. Leave it empty for the last healthy one.
         type: string
       reason:
-        description: For pause, why
+        description: For pause, rollback and reject, why
+        type: string
+      except:
+        description: For a pause of the environment, the jobs to let through
         type: string
       from:
         description: For deploy, another environment on this cluster. Only what is healthy there goes, with its tags.
@@ -49,6 +52,7 @@ jobs:
           jobs: ${{ inputs.jobs }}
           to: ${{ inputs.to }}
           reason: ${{ inputs.reason }}
+          except: ${{ inputs.except }}
           from: ${{ inputs.from }}
           force: ${{ inputs.force }}
         env:

@@ -1,4 +1,4 @@
-"""Ships an edit, rolls a bad one back and promotes a tag, on a throwaway agent and a copy of `examples/infra`."""
+"""Catches a mistake, ships an edit, rolls one back and promotes a tag, on a throwaway agent and `examples/infra`."""
 
 import shlex
 import shutil
@@ -54,6 +54,7 @@ class Story:
 
     def play(self) -> None:
         self._set_up()
+        self._catch_a_mistake()
         self._ship_an_edit()
         self._go_back_from_a_bad_one()
         self._add_staging()
@@ -73,6 +74,14 @@ class Story:
         _say("A repository holds three jobs. The first deploy starts them.")
         self.run("nomad-ci list")
         self.run("nomad-ci deploy")
+
+    def _catch_a_mistake(self) -> None:
+        _say("Someone mistypes a key. Nomad accepts it, and would stop the worker for one that cannot start.")
+        jobspec = self._repository / BROKEN
+        jobspec.write_text(jobspec.read_text().replace("args    =", "arg     ="))
+        self.run(f"nomad job validate {BROKEN}")
+        self.run("nomad-ci validate", expect=2)
+        self.run(f"git restore {BROKEN}", quiet=True)
 
     def _ship_an_edit(self) -> None:
         before = self.versions()
@@ -106,7 +115,7 @@ class Story:
 
         _say("Its history shows what last worked, and a rollback goes there.")
         self.run("nomad-ci history worker")
-        self.run("nomad-ci rollback worker")
+        self.run("nomad-ci rollback worker --reason 'It exits at once'")
         self.run("nomad-ci status")
 
         _say("Later deploys leave it there until it is fixed in git.")
@@ -135,6 +144,9 @@ class Story:
         self.run("nomad-ci plan --env production --from staging")
         self.run(f"nomad-ci deploy {tag} --env production --from staging")
         self.run("nomad-ci status web")
+
+        _say("One timeline tells who did what to production, and why.")
+        self.run("nomad-ci history --env production")
 
     def _commit(self, message: str) -> None:
         self.run("nomad-ci lock", quiet=True)
