@@ -1,3 +1,3 @@
 """Plan and deploy only the Nomad jobs that a commit changes."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -6,6 +6,9 @@ Where a guide does not depend on a rollout, a periodic job stands in for the ser
 import re
 import secrets
 import shlex
+import sys
+
+import yaml
 
 from tests.helpers.jobspecs import env, periodic, service
 from tests.helpers.repository import PROJECT
@@ -42,6 +45,8 @@ class Reader:
         return self._run(line, code, ".")
 
     def _run(self, line, code, cwd):
+        source, _, line = line.rpartition(" | ")
+        piped = self._run(source, 0, cwd).out.encode() if source else None
         line, _, file = line.partition(" > ")
         program, *args = shlex.split(line, comments=True)
         if program == "nomad-ci":
@@ -50,7 +55,7 @@ class Reader:
                 self.site.write({file: run.out})
             return run
         if program == "nomad":
-            return self.site.by_hand(*args, cwd=cwd)
+            return self.site.by_hand(*args, cwd=cwd, input=piped)
         run = self.site.execute(program, *args)
         assert run.code == code, run.out + run.err
         return run
@@ -88,6 +93,10 @@ def tagged(number):
 
 def tag(site, **query):
     return live(site, setting="TAG", **query)
+
+
+def token_from(run):
+    return {"NOMAD_TOKEN": re.search(r"Secret ID *= (\S+)", run.out)[1]}
 
 
 def test_roll_back(site):
@@ -328,23 +337,89 @@ def test_a_renamed_environment_keeps_its_values_and_takes_new_ones(site):
     assert tag(site) == "3"
 
 
+def test_two_teams(site):
+    reader = guide(site, "two-teams")
+    [config] = reader.blocks("toml")
+    spaces = {team: site.add_namespace() for team in ("shop", "data")}
+    for team, namespace in spaces.items():
+        config = config.replace(f'namespace = "{team}"', f'namespace = "{namespace}"')
+    ours, theirs = "shop/web.nomad", "data/report.nomad"
+    files = {ours: edition(1), theirs: edition(1, "report"), "stray.nomad": periodic("stray")}
+    site.commit(files | {"shop/old.nomad": periodic("old"), "nomad-ci.toml": config}, lock=True)
+    tokens = {}
+    reader.scripts.insert(0, reader.scripts[0])  # once for each team
+    for team, namespace in spaces.items():
+        names = {"shop-deploy": namespace, "apply shop": f"apply {namespace}", "--env shop": f"--env {team}"}
+        tokens[team] = token_from(reader.follow(replacing=names)[-1])
+
+    def run(team, command, environment=None, code=0):
+        return site.ask(*command.split(), "--env", environment or team, env=tokens[team], code=code)
+
+    reader.env = tokens["shop"]
+    reader.follow()
+    assert run("data", "deploy").results == {"report": "deployed"}
+    assert reader.is_done
+    for command in ("deploy", "pause --reason why"):
+        assert "forbidden" in run("data", command, "shop", code=1).codes
+
+    run("data", "pause --reason why")
+    site.commit({ours: edition(2), "shop/old.nomad": None, theirs: 'job "report" {'})
+    assert run("shop", "deploy").results == {"web": "deployed", "old": "stopped"}
+    assert site.ask("lock", code=2).codes == ["syntax"]
+    typo = f'{config}depends_on = ["migarte"]\n'
+    site.commit({ours: edition(3), theirs: edition(1, "report"), "nomad-ci.toml": typo})
+    assert run("shop", "deploy").results == {"web": "deployed"}
+    site.commit({"nomad-ci.toml": f"{config}depends_no = []\n"})
+    assert run("shop", "deploy", code=2).codes == ["config"]
+
+
+def test_other_ci(site, tmp_path):
+    pipeline = yaml.safe_load(guide(site, "other-ci").blocks("yaml")[0])
+    launcher = tmp_path / "launcher" / "nomad-ci"
+    launcher.parent.mkdir()
+    launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m nomad_ci "$@"\n')
+    launcher.chmod(0o755)
+    site.git("init", "--bare", site.git("remote", "get-url", "origin"))
+
+    def run(name, number, **secret_variables):
+        variables = {"PATH": f"{launcher.parent}:{site.env['PATH']}", "CI_DEFAULT_BRANCH": "main"}
+        variables |= {"GITLAB_USER_LOGIN": "someone", "CI_PIPELINE_URL": f"http://127.0.0.1/pipelines/{number}"}
+        exports = [f"export {key}={value}" for key, value in pipeline["variables"].items()]
+        script = "\n".join([*exports, *pipeline[name]["script"]])
+        done = site.execute("bash", "-ec", script, env=variables | secret_variables)
+        assert done.code == 0, done.out + done.err
+        return done
+
+    site.commit({WEB: edition(1)}, lock=True)
+    site.git("push", "origin", "main")
+    run("deploy", 1, **site.token("deploy"))
+    site.git("switch", "--detach")
+    site.commit({WEB: edition(2)}, lock=True)
+    assert 'env.EDITION: "1" → "2"' in run("plan", 2, NOMAD_PLAN_TOKEN=site.token("plan")["NOMAD_TOKEN"]).out
+    site.git("push", "origin", "HEAD:main")
+    run("deploy", 3, **site.token("deploy"))
+    last = site.operate("history", "web").jobs["web"]["history"][0]
+    assert (live(site), last["actor"], last["run_url"]) == ("2", "someone", "http://127.0.0.1/pipelines/3")
+
+
 def set_up_from_the_readme(site):
     """Up to the first plan, with the token that the README has the reader make."""
     reader = Reader(site, "README.md")
+    reader.scripts.pop(0)  # the install and the demo, which test_story.py runs
     # Running the hook takes an installation of its own, which tests/lock/test_hooks.py makes.
     reader.follow(replacing={"pre-commit install\n": ""})
-    rules = (PROJECT / "examples/policies/deploy.hcl").read_text()
-    site.write({"../clone/examples/policies/deploy.hcl": rules + rules.replace('"default"', f'"{site.namespace}"')})
-    _, token = reader.follow(replacing={"nomad-ci-deploy": f"deploy-{secrets.token_hex(4)}"}, cwd="../clone")
-    reader.env = {"NOMAD_TOKEN": re.search(r"Secret ID *= (\S+)", token.out)[1]}
+    names = {f"nomad-ci-{role}": f"{role}-{secrets.token_hex(4)}" for role in ("deploy", "plan")}
+    _, deploying, _, planning = reader.follow(replacing=names)
+    reader.env = token_from(planning)
     reader.follow()
+    reader.env = token_from(deploying)
     return reader
 
 
 def test_the_readme_on_an_empty_cluster(site):
     site.commit({WEB: edition(1), "jobs/migrate.nomad.hcl": site.counted("migrate")})
     reader = set_up_from_the_readme(site)
-    reader.follow()
+    reader.aside("nomad-ci deploy")
     site.git("switch", "main")
     site.git("merge", "--squash", "add-nomad-ci")
     assert site.ship({}, "--base", "HEAD~") == {}
@@ -354,8 +429,7 @@ def test_the_readme_on_an_empty_cluster(site):
     assert 'env.EDITION: "1" → "2"' in reader.aside("nomad-ci plan --offline").out
     site.ship()
     reader.follow()
-    assert live(site) == "1"
-    assert reader.is_done
+    assert (live(site), reader.scripts) == ("1", [])
 
 
 def test_the_readme_on_a_running_cluster(site):

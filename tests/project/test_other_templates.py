@@ -8,7 +8,7 @@ from tests.helpers import hooks
 from tests.helpers.jobspecs import reading
 from tests.helpers.repository import PROJECT
 
-GUIDE = (PROJECT / "docs/other-templates.md").read_text()
+GUIDE = (PROJECT / "docs/templates.md").read_text()
 TEMPLATE, VALUES = "templates/web.nomad.hcl.j2", "templates/values.json"
 
 
@@ -32,7 +32,7 @@ def test_the_hook_renders_and_ci_catches_stale_output(repo, published):
     render["additional_dependencies"] = re.findall(r"(?m)^jinja2==\S+", (PROJECT / "requirements/test.txt").read_text())
     hooks.install(repo, published)
     ours = yaml.safe_load(repo.read(".pre-commit-config.yaml"))["repos"]
-    files = {"render.py": blocks("python")[0], "nomad-ci.toml": blocks("toml")[0]}
+    files = {"render.py": (PROJECT / "examples/render.py").read_text(), "nomad-ci.toml": blocks("toml")[-1]}
     files[".pre-commit-config.yaml"] = yaml.safe_dump({"repos": [hook_config["repos"][0], *ours]})
     repo.write(files | {TEMPLATE: reading('"{{ image_tag }}"'), VALUES: '{"image_tag": "v1"}'}).git("add", ".")
     assert repo.execute("pre-commit", "run", "render-jobs", env={"PYTHONPATH": None}).code == 0

@@ -78,6 +78,9 @@ def test_it_runs_outside_the_checkout_from_a_wheel_and_from_a_git_url(repo, publ
         for command in ("init", "lock --check", "validate", "plan --offline"):
             run = repo.execute(tmp_path / name / "bin/nomad-ci", *command.split(), env={"PYTHONPATH": None})
             assert run.code == 0, run.err
+        repo.write({"typo.nomad": jobspec("typo").replace("command", "comand")})
+        run = repo.execute(tmp_path / name / "bin/nomad-ci", "validate", env={"PYTHONPATH": None})
+        assert (run.code, "[driver-config]" in run.err) == (2, True), run.err
         assert not list((tmp_path / name).glob("lib/*/site-packages/github"))
         assert (published.git("rev-parse", "HEAD") if name == "git" else "repo: local") in repo.read(
             ".pre-commit-config.yaml"
@@ -98,7 +101,7 @@ def start_demo(repo, scratch, **variables):
     )
 
 
-def test_the_demo_never_touches_the_users_cluster_and_the_readme_shows_its_plan(repo, scratch):
+def test_the_demo_never_touches_the_users_cluster_and_the_readme_shows_its_mistake(repo, scratch):
     seen = []
     with serving(seen.append) as address:
         demo = start_demo(repo, scratch, NOMAD_ADDR=address, NOMAD_NAMESPACE="prod", NOMAD_TOKEN="theirs")
@@ -107,7 +110,8 @@ def test_the_demo_never_touches_the_users_cluster_and_the_readme_shows_its_plan(
     assert "migrate: 0 → 0\nweb: 0 → 1\nworker: 0 → 0" in output
     assert re.search(r"(?s)run `nomad-ci rollback worker`.*worker: deployed \(back to .*worker: held", output), output
     assert re.search(r"(?s)\[not-proved\].*web: deployed.*web: deployed.*1\.5\.0.*1\.5\.0", output), output
-    assert re.search(r"(?s)### Nomad plan.*</details>", output)[0] in (PROJECT / "README.md").read_text()
+    assert re.search(r"(?s)\$ nomad-ci validate\n.*?\n\n", output)[0].strip() in (PROJECT / "README.md").read_text()
+    assert re.search(r"(?s)### Nomad plan.*</details>", output)[0] in (PROJECT / "docs/plans.md").read_text()
 
 
 def test_the_demo_cleans_up_on_ctrl_c(repo, scratch):
