@@ -9,14 +9,12 @@ from fractions import Fraction
 from typing import Protocol
 
 from nomad_ci.core import limits
-from nomad_ci.hcl import nodes, types, values
+from nomad_ci.hcl import budget, nodes, types, values
 from nomad_ci.hcl.functions.nomad_dialect import FUNCTIONS
 from nomad_ci.hcl.nodes import Expression, HclError, LimitError, Step
 from nomad_ci.hcl.values import UNKNOWN, Unknown, Value, for_each_option, to_bool, to_number
 
 Scope = Mapping[str, Value]
-
-_CHARACTERS_PER_STEP = 100
 
 _signature = functools.cache(inspect.signature)
 
@@ -74,16 +72,20 @@ class Evaluator:
         self._locals = local or {}
         self._local_values: dict[str, Value] = {}
         self._in_progress: list[str] = []
-        self._steps = 0
+        self._budget = budget.Budget()
         # Counts the places where Nomad's type checks could fail and ours did not, which matters to `try` and `can`.
         self._doubts = 0
 
     def spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > limits.EVALUATION_STEPS:
-            raise LimitError(f"evaluation takes more than {limits.EVALUATION_STEPS:,} steps")
+        self._budget.spend(steps)
 
     def evaluate(self, expression: Expression, scope: Scope) -> Value:
+        if budget.current() is self._budget:
+            return self._step(expression, scope)
+        with self._budget.in_use():
+            return self._step(expression, scope)
+
+    def _step(self, expression: Expression, scope: Scope) -> Value:
         try:
             value = self._evaluate(expression, scope)
         except values.Undecidable:
@@ -129,11 +131,7 @@ class Evaluator:
 
     def _sized(self, value: Value) -> Value:
         """Charges steps for the size of a value, and returns it."""
-        for option in values.options(value):
-            if isinstance(option, str):
-                self.spend(len(option) // _CHARACTERS_PER_STEP)
-            elif isinstance(option, list | dict):
-                self.spend(len(option))
+        self.spend(sum(map(_steps_for, values.options(value))))
         return value
 
     def _reference(self, root: str, steps: tuple[Step, ...], scope: Scope) -> Value:
@@ -272,6 +270,7 @@ class Evaluator:
         last = arguments.pop()
         if values.is_open(last):
             return None
+        self._sized(last)
         return arguments + values.to_list(last)
 
     def _call(self, call: nodes.Call, scope: Scope) -> Value:
@@ -324,14 +323,28 @@ class Evaluator:
         return values.one_of(possible)
 
 
+def _steps_for(value: Value) -> int:
+    if isinstance(value, str):
+        return len(value) // budget.COPIED_CHARACTERS
+    if isinstance(value, list | dict):
+        return len(value)
+    return 0
+
+
 def call_function(name: str, function: Callable[..., Value], arguments: list[Value]) -> Value:
     """Calls a function of either dialect, and names it in any error."""
     try:
         _signature(function).bind(*arguments)
     except TypeError:
         raise HclError(f"`{name}` does not take {len(arguments)} argument(s)") from None
+
+    def charged(*chosen: Value) -> Value:
+        budget.charge(sum(map(_steps_for, chosen)))
+        return function(*chosen)
+
+    is_repeated = any(isinstance(argument, values.OneOf) for argument in arguments)
     try:
-        return for_each_option(function, *arguments)
+        return for_each_option(charged if is_repeated else function, *arguments)
     except HclError as error:
         raise type(error)(f"in `{name}`, {error.message}", hint=error.hint) from None
 

@@ -9,16 +9,19 @@ from collections.abc import Callable
 from decimal import Context
 from fractions import Fraction
 
-from nomad_ci.hcl import values
+from nomad_ci.hcl import budget, values
 from nomad_ci.hcl.nodes import HclError
 from nomad_ci.hcl.values import Number, Value, to_number
 
 _BITS = 512
 _MOST_DIGITS = 160
+_STEPS_FOR_ROUNDING = 8
+_STEPS_FOR_A_FRACTION = 100  # beside its roundings, of which there are about a dozen
 
 
 def binary(number: Number) -> Fraction:
     """The nearest number that HCL can hold."""
+    budget.charge(_STEPS_FOR_ROUNDING)
     size = abs(Fraction(number))
     exponent = size.numerator.bit_length() - size.denominator.bit_length()
     if size >= Fraction(2) ** exponent:
@@ -68,4 +71,5 @@ def calculate(symbol: str, left: Value, right: Value) -> Number:
         exact = OPERATORS[symbol](first, second)
         if exact.denominator == 1 and exact.numerator.bit_length() <= _BITS:
             return exact.numerator
+    budget.charge(_STEPS_FOR_A_FRACTION)
     return _shortest(binary(OPERATORS[symbol](binary(first), binary(second))))

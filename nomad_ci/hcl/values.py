@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from nomad_ci.core import limits
+from nomad_ci.hcl import budget
 from nomad_ci.hcl.nodes import HclError, LimitError
 
 # None, bool, int, Fraction, str, list, Set, dict, Unknown or OneOf
@@ -17,7 +18,9 @@ Value = Any
 Number = int | Fraction
 
 _MOST_OPTIONS = 256
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE]([+-]?[0-9]+))?")
+_LARGEST_NUMBER = 10 ** (2 * limits.NUMBER_DIGITS)
+_BITS_PER_STEP = 500
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE]([+-]?[0-9]+))?")
 
 
 class Set(list[Value]):
@@ -70,6 +73,7 @@ def options(value: Value) -> tuple[Value, ...]:
 
 def one_of(values: Iterable[Value]) -> Value:
     flat = [option for value in values for option in options(value)]
+    budget.charge(len(flat), per_step=budget.VISITED_ITEMS)
     distinct = {_sameness_key(item): item for item in flat}
     if not 0 < len(distinct) <= _MOST_OPTIONS:
         return UNKNOWN
@@ -88,8 +92,10 @@ def _sameness_key(value: Value) -> tuple[type, str | int]:
 def for_each_option(function: Callable[..., Value], *arguments: Value) -> Value:
     """Applies a function to every combination. One that fails cannot be the one that Nomad will run."""
     choices = [options(argument) for argument in arguments]
-    if math.prod(map(len, choices)) > _MOST_OPTIONS:
+    combinations = math.prod(map(len, choices))
+    if combinations > _MOST_OPTIONS:
         return UNKNOWN
+    budget.charge(combinations - 1)
     results, errors = [], []
     for chosen in itertools.product(*choices):
         try:
@@ -110,8 +116,9 @@ def for_each_option(function: Callable[..., Value], *arguments: Value) -> Value:
 def leaves(value: Value) -> list[Value]:
     """Everything inside a value. Lists that share lists can be vast at no cost, so this is bounded."""
     found, pending = list[Value](), [value]
-    for _ in range(limits.EVALUATION_STEPS):
+    for visited in range(limits.EVALUATION_STEPS):
         if not pending:
+            budget.charge(visited, per_step=budget.VISITED_ITEMS)
             return found
         item = pending.pop()
         if isinstance(item, dict):
@@ -131,9 +138,12 @@ def concatenate(pieces: Sequence[Value]) -> Value:
 
 def _join(*pieces: Value) -> Value:
     parts = [part for piece in pieces for part in _parts(piece) if part != ""]
-    check_length(sum(len(part) for part in parts if part))
+    length = sum(len(part) for part in parts if part)
+    check_length(length)
+    budget.charge(len(pieces) + len(parts), per_step=budget.VISITED_ITEMS)
     if None not in parts:
         return "".join(map(str, parts))
+    budget.charge(length, per_step=budget.COPIED_CHARACTERS)
     merged: list[str | None] = []
     for is_gap, run in itertools.groupby(parts, lambda part: part is None):
         if is_gap:
@@ -162,6 +172,15 @@ def check_count(items: int) -> None:
         raise LimitError(f"a collection would have more than {limits.COLLECTION_ITEMS:,} items")
 
 
+def charge_for_comparing(items: Iterable[Value]) -> None:
+    characters = sum(len(item) for item in items if isinstance(item, str))
+    budget.charge(characters, per_step=budget.COMPARED_CHARACTERS)
+
+
+def bits_of(number: Number) -> int:
+    return number.numerator.bit_length() + number.denominator.bit_length()
+
+
 def describe(value: Value) -> str:
     kinds = {bool: "a bool", str: "a string", list: "a list", Set: "a set", dict: "a map", type(None): "null"}
     kinds |= {List: "a list", Map: "a map"}
@@ -173,7 +192,7 @@ def is_number(value: Value) -> bool:
 
 
 def tidy(number: Number) -> Number:
-    if max(abs(number.numerator), number.denominator) > 10 ** (2 * limits.NUMBER_DIGITS):
+    if max(abs(number.numerator), number.denominator) > _LARGEST_NUMBER:
         raise LimitError(f"a number has more than {limits.NUMBER_DIGITS} digits")
     if number.denominator == 1:
         return number.numerator
@@ -204,6 +223,7 @@ def to_string(value: Value) -> str:
         return "true" if value else "false"
     if not is_number(value):
         raise _refuse("a string", value)
+    budget.charge(bits_of(value), per_step=_BITS_PER_STEP)
     try:
         return format(Context(prec=200, traps=[Inexact]).divide(value.numerator, value.denominator), "f")
     except Inexact:
@@ -212,9 +232,11 @@ def to_string(value: Value) -> str:
 
 def to_number(value: Value) -> Number:
     if isinstance(value, str):
+        budget.charge(len(value), per_step=budget.COPIED_CHARACTERS)
         return parse_number(value)
     if not is_number(value):
         raise _refuse("a number", value)
+    budget.charge(bits_of(value), per_step=_BITS_PER_STEP)
     return tidy(value)
 
 
@@ -250,6 +272,7 @@ def unify(items: Iterable[Value]) -> list[Value]:
     listed = list(items)
     if not all(isinstance(item, str | int | Fraction) for item in listed):
         raise Undecidable
+    charge_for_comparing(listed)
     if any(isinstance(item, str) for item in listed):
         return [to_string(item) for item in listed]
     if len(set(map(describe, listed))) > 1:
@@ -269,10 +292,13 @@ def equal(left: Value, right: Value) -> bool:
         if len(left) == len(right):
             raise Undecidable
         return False
+    charge_for_comparing([left])
     return describe(left) == describe(right) and bool(left == right)
 
 
 def pairs(collection: Value) -> list[tuple[Value, Value]]:
+    if isinstance(collection, list | dict):
+        budget.charge(len(collection), per_step=budget.VISITED_ITEMS)
     if isinstance(collection, Unknown):
         if collection.members is None:
             return [(UNKNOWN, UNKNOWN)]

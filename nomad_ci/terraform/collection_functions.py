@@ -1,18 +1,18 @@
 """The functions on collections, numbers and types that only Terraform has, or has in its own way."""
 
 import functools
-import itertools
-import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from nomad_ci.hcl import numbers, values
+from nomad_ci.hcl import budget, numbers, values
 from nomad_ci.hcl.functions import collections
 from nomad_ci.hcl.functions.strings import characters_of
 from nomad_ci.hcl.nodes import HclError
 from nomad_ci.hcl.values import List, Map, Set, Undecidable, Unknown, Value, to_list, to_map, to_number, to_string
 from nomad_ci.terraform import conversion
 from nomad_ci.terraform.conversion import identity, to_set, unify
+
+_BITS_OF_A_POWER_PER_STEP = 50
 
 
 def _coalescelist(*arguments: Value) -> Value:
@@ -109,9 +109,7 @@ def _setsubtract(first: Value, second: Value) -> Set:
 
 def _setproduct(first: Value, second: Value, *others: Value) -> list[Value]:
     arguments = (first, second, *others)
-    factors = [conversion.to_list(argument) for argument in arguments]
-    values.check_count(math.prod(map(len, factors)))
-    rows = List(map(list, itertools.product(*factors)))
+    rows = List(collections.product([conversion.to_list(argument) for argument in arguments]))
     if any(isinstance(argument, Set) for argument in arguments):
         return to_set(rows)
     return rows
@@ -136,6 +134,7 @@ def _pow(base: Value, exponent: Value) -> Value:
     power = to_number(exponent)
     if not isinstance(power, int) or abs(power) > 1000 or to_number(base) == 0:
         raise Undecidable
+    budget.charge(values.bits_of(to_number(base)) * abs(power), per_step=_BITS_OF_A_POWER_PER_STEP)
     result = values.tidy(Fraction(to_number(base)) ** power)
     if not -(2**53) <= result <= 2**53 or Fraction(repr(float(result))) != result or float(result) != result:
         raise Undecidable

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from fractions import Fraction
 
-from nomad_ci.hcl import nodes, types, values
+from nomad_ci.hcl import budget, nodes, types, values
 from nomad_ci.hcl.evaluate import Scope
 from nomad_ci.hcl.nodes import Expression, HclError
 from nomad_ci.hcl.values import List, Map, Set, Undecidable, Value
@@ -17,6 +17,7 @@ def is_known(value: Value) -> bool:
 def unify(items: Iterable[Value]) -> list[Value]:
     """The items, each in the one type that all of them can take."""
     listed = list(items)
+    budget.charge(len(listed), per_step=budget.VISITED_ITEMS)
     present = [item for item in listed if item is not None]
     if len(present) > 1 and any(map(values.is_open, present)):
         return [_in_any_type(item) for item in listed]
@@ -88,11 +89,13 @@ def identity(value: Value) -> str:
     """Text that is the same for equal values of one type. Terraform sorts collections in a set by it."""
     if values.is_open(value):
         raise Undecidable
+    budget.charge(1)
     if value is None:
         return "~"
     if isinstance(value, bool):
         return "T" if value else "F"
     if isinstance(value, str):
+        budget.charge(len(value), per_step=budget.COPIED_CHARACTERS)
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, Map):
         return "{" + "".join(f"{identity(key)}:{identity(item)};" for key, item in values.pairs(value)) + "}"
@@ -111,6 +114,7 @@ def equal(left: Value, right: Value) -> bool:
 
 def _same(left: Value, right: Value) -> bool:
     if not isinstance(left, list | dict):
+        values.charge_for_comparing([left])
         return values.describe(left) == values.describe(right) and bool(left == right)
     if type(left) is not type(right) or len(left) != len(right):
         return False

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from nomad_ci.core import limits
 from nomad_ci.core.problems import line_at, suggestion
-from nomad_ci.hcl import nodes, numbers, values
+from nomad_ci.hcl import budget, nodes, numbers, values
 from nomad_ci.hcl.evaluate import Evaluator, Scope, call_function
 from nomad_ci.hcl.nodes import Expression, HclError, LimitError, Step, UnsupportedError
 from nomad_ci.hcl.reach import Certainty, Reached
@@ -23,7 +23,6 @@ _IMPURE = {
 # No text of the arguments comes through these as it was.
 _SCRAMBLING = ("base64encode", "base64sha256", "base64sha512", "length", "md5", "sha1", "sha256", "sha512", "urlencode")
 _WORK_IT_OUT = "Work the value out beforehand, and give it as a variable."
-_STEPS_FOR_A_FRACTION = 200
 _BYTES_PER_STEP = 100
 
 
@@ -67,10 +66,10 @@ class TerraformEvaluator(Evaluator):
         finally:
             self._certainty = before
 
-    def evaluate(self, expression: Expression, scope: Scope) -> Value:
+    def _step(self, expression: Expression, scope: Scope) -> Value:
         outer, self._operands = self._operands, []
         try:
-            value = super().evaluate(expression, scope)
+            value = super()._step(expression, scope)
             operands = self._operands
         finally:
             self._operands = outer
@@ -98,6 +97,7 @@ class TerraformEvaluator(Evaluator):
     def _evaluate(self, expression: Expression, scope: Scope) -> Value:
         value = super()._evaluate(expression, scope)
         if isinstance(value, str) and not value.isascii():
+            budget.charge(len(value), per_step=budget.COMPARED_CHARACTERS)
             return unicodedata.normalize("NFC", value)
         return value
 
@@ -124,10 +124,7 @@ class TerraformEvaluator(Evaluator):
             return super()._operation(operation, scope)
         operands = [self.evaluate(operand, scope) for operand in operation.operands]
         if symbol in numbers.OPERATORS:
-            result = for_each_option(functools.partial(numbers.calculate, symbol), *operands)
-            if not all(isinstance(number, int | values.Unknown) for number in (result, *operands)):
-                self.spend(_STEPS_FOR_A_FRACTION)
-            return result
+            return for_each_option(functools.partial(numbers.calculate, symbol), *operands)
         self._leaves(operands)  # charges steps for their size
         return for_each_option(lambda left, right: conversion.equal(left, right) == (symbol == "=="), *operands)
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote_plus
 
 from nomad_ci.core import disk
-from nomad_ci.hcl import values
+from nomad_ci.hcl import budget, values
 from nomad_ci.hcl.functions import collections, encoding, formatting, strings, yaml_reader
 from nomad_ci.hcl.nodes import HclError
 from nomad_ci.hcl.values import List, Value, to_integer, to_string
@@ -20,7 +20,8 @@ from nomad_ci.terraform import collection_functions, yaml_writer
 if TYPE_CHECKING:
     import regex
 
-_REGEX_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\$", re.DOTALL)
+_REGEX_TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]|\$", re.DOTALL)
+_STEPS_FOR_A_NETWORK = 3
 _NAMESPACES = {
     "dns": uuid.NAMESPACE_DNS,
     "url": uuid.NAMESPACE_URL,
@@ -33,6 +34,9 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 def _in_pythons_dialect(pattern: str) -> str:
     """One of Go's patterns, for Python. In Go, `$` does not match before a final newline."""
+    budget.charge(len(pattern), per_step=budget.SCANNED_CHARACTERS)
+    unclosed = pattern.replace("\\]", "").rpartition("]")[2].count("[")
+    budget.charge(unclosed * len(pattern), per_step=budget.COPIED_CHARACTERS)  # each is searched from to the end
     ends = {r"\z"}
     if not re.search(r"\(\?[isU]*m", pattern):
         ends.add("$")
@@ -75,6 +79,7 @@ def base64_digest(algorithm: str, content: bytes) -> str:
 def _urldecode(text: Value) -> str:
     if re.search(r"%(?![0-9a-fA-F]{2})", to_string(text)):
         raise HclError("the text has a `%` that starts no escape")
+    budget.charge(to_string(text).count("%"))
     return unquote_plus(to_string(text))
 
 
@@ -87,6 +92,7 @@ def _uuidv5(namespace: Value, name: Value) -> str:
 
 
 def _network(prefix: Value) -> Network:
+    budget.charge(_STEPS_FOR_A_NETWORK)
     try:
         if to_string(prefix).partition("/")[2].isdigit():
             return ipaddress.ip_network(to_string(prefix), strict=False)

@@ -2,7 +2,7 @@
 
 import re
 
-from nomad_ci.hcl import values
+from nomad_ci.hcl import budget, values
 from nomad_ci.hcl.values import Undecidable, Value
 
 _WIDTH = 80
@@ -25,6 +25,7 @@ def write(value: Value) -> str:
 
 def _collection(value: Value, indent: int) -> str:
     """A list or a map as YAML. Its first line comes without indentation, since it may follow a dash."""
+    budget.charge(len(value))
     if isinstance(value, list):
         entries = [_item(item, indent) for item in value]
     else:
@@ -57,6 +58,7 @@ def _scalar(value: Value, column: int, indent: int) -> str:
         return "null\n"
     if not isinstance(value, str):
         return f"{values.to_string(value)}\n"
+    budget.charge(len(value), per_step=budget.SCANNED_CHARACTERS)
     if "\n" in value and not _UNFIT_FOR_A_BLOCK.search(value):
         return _block(value, indent)
     return _quoted(value, column, indent)
@@ -74,6 +76,7 @@ def _block(text: str, indent: int) -> str:
 
 def _quoted(text: str, column: int, indent: int) -> str:
     """Past the width, a line is folded at its next space."""
+    budget.charge(text.count(" "))
     pieces = ['"']
     column += 1
     for run in re.finditer(r" +|[^ ]+", text):

@@ -54,6 +54,25 @@ def test_a_runaway_is_refused(repo, name):
     assert run.problem("limit")["path"] == "web.nomad"
 
 
+COSTLY_CALLS = {
+    "YAML": 'yamldecode(file("large.yml"))',
+    "fractions": "sum(flatten([for a in range(100) : [for b in range(1000) : 0.1]]))",
+    "regexes": f'[for n in range(1000) : regexall("(a|aa)+[bc]$", "{"a" * 26}${{n}}b!")]',
+}
+
+
+@pytest.mark.parametrize("name", COSTLY_CALLS)
+def test_a_costly_call_is_refused(repo, name):
+    files = {
+        "nomad-ci.toml": '[defaults]\nvar_files = ["web.tfvars"]\n',
+        "web.nomad": reading("var.x", top='variable "x" {}'),
+        "web.tfvars": f"x = {COSTLY_CALLS[name]}\n",
+        "large.yml": "- a: b\n" * 1_500_000,
+    }
+    problem = repo.write(files).ask("lock", code=2, preexec_fn=capped).problem("limit")
+    assert (problem["path"], "1,000,000 steps" in problem["message"]) == ("web.tfvars", True)
+
+
 def test_deep_json_is_refused(repo):
     repo.write({"web.nomad.json": '{"job": ' + "[" * 10_000 + "]" * 10_000 + "}"})
     assert repo.ask("lock", code=2, preexec_fn=capped).codes == ["limit"]

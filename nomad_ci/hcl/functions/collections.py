@@ -1,10 +1,11 @@
 """Functions on collections and numbers. Those that are not in `FUNCTIONS` are for the dialects to build on."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable
 
-from nomad_ci.hcl import numbers, values
+from nomad_ci.hcl import budget, numbers, values
 from nomad_ci.hcl.nodes import HclError
 from nomad_ci.hcl.values import (
     List,
@@ -113,6 +114,20 @@ def _slice(listed: Value, start: Value, end: Value) -> list[Value]:
     return of_same_kind(listed, listed[to_integer(start) : to_integer(end)])
 
 
+def _sort(listed: Value) -> List:
+    texts = list(map(to_string, to_list(listed)))
+    values.charge_for_comparing(texts)
+    return List(sorted(texts))
+
+
+def product(factors: list[list[Value]]) -> list[list[Value]]:
+    """Each way of taking one item from every list."""
+    rows = math.prod(map(len, factors))
+    values.check_count(rows)
+    budget.charge(rows * len(factors), per_step=budget.VISITED_ITEMS)
+    return [list(row) for row in itertools.product(*factors)]
+
+
 def chunklist(listed: Value, size: Value) -> List:
     if to_integer(size) < 0:
         raise HclError("the size must not be negative")
@@ -176,7 +191,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "parseint": _parseint,
     "signum": _signum,
     "slice": _slice,
-    "sort": lambda listed: List(sorted(map(to_string, to_list(listed)))),
+    "sort": _sort,
     "values": lambda mapping: of_same_kind(mapping, [item for _, item in values.pairs(to_map(mapping))]),
     "zipmap": _zipmap,
 }

@@ -8,9 +8,12 @@ import re
 from collections.abc import Callable
 
 from nomad_ci.core import disk
-from nomad_ci.hcl import values
+from nomad_ci.hcl import budget, values
+from nomad_ci.hcl.functions.strings import replace
 from nomad_ci.hcl.nodes import HclError
 from nomad_ci.hcl.values import Value, to_string
+
+_DECODED_ITEMS_PER_STEP = 4
 
 
 def _bytes(value: Value) -> bytes:
@@ -19,10 +22,16 @@ def _bytes(value: Value) -> bytes:
 
 def jsonencode(value: Value) -> str:
     values.check_length(sum(len(leaf) for leaf in values.leaves(value) if isinstance(leaf, str)))
-    return re.sub("[<>&\u2028\u2029]", lambda character: f"\\u{ord(character[0]):04x}", _json(value))
+    text = _json(value)
+    for character in "<>&\u2028\u2029":
+        text = replace(text, character, f"\\u{ord(character):04x}")
+    return text
 
 
 def _json(value: Value) -> str:
+    budget.charge(1)
+    if isinstance(value, str):
+        budget.charge(len(value), per_step=budget.COPIED_CHARACTERS)
     if isinstance(value, dict):
         return "{" + ",".join(f"{_json(key)}:{_json(item)}" for key, item in values.pairs(value)) + "}"
     if isinstance(value, list):
@@ -36,16 +45,24 @@ def _jsondecode(value: Value) -> Value:
     def refuse(constant: str) -> None:
         raise ValueError(constant)
 
+    def number(digits: str) -> values.Number:
+        budget.charge(1)
+        return values.parse_number(digits)
+
+    text = to_string(value)
+    budget.charge(sum(map(text.count, ",:[{")), per_step=_DECODED_ITEMS_PER_STEP)
     try:
-        number = values.parse_number
-        return json.loads(to_string(value), parse_int=number, parse_float=number, parse_constant=refuse)
+        return json.loads(text, parse_int=number, parse_float=number, parse_constant=refuse)
     except ValueError:
         raise HclError("the text is not valid JSON") from None
 
 
 def _csvdecode(value: Value) -> Value:
+    text = to_string(value)
+    budget.charge(text.count(","), per_step=_DECODED_ITEMS_PER_STEP)
+    budget.charge(max(text.count("\n"), text.count("\r")))
     try:
-        header, *rows = filter(None, csv.reader(io.StringIO(to_string(value), newline=""), strict=True))
+        header, *rows = filter(None, csv.reader(io.StringIO(text, newline=""), strict=True))
         return values.List(dict(zip(header, row, strict=True)) for row in rows)
     except (csv.Error, ValueError):
         raise HclError("the text is not valid CSV with a header line") from None
@@ -75,6 +92,7 @@ def _hash(name: str) -> Callable[[Value], str]:
 def _urlencode(value: Value) -> str:
     from urllib.parse import quote_plus
 
+    budget.charge(len(_bytes(value)), per_step=budget.SCANNED_CHARACTERS)
     return quote_plus(_bytes(value))
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 
-from nomad_ci.hcl import numbers, values
+from nomad_ci.hcl import budget, numbers, values
 from nomad_ci.hcl.functions.encoding import jsonencode
 from nomad_ci.hcl.functions.strings import characters_of
 from nomad_ci.hcl.nodes import HclError
@@ -18,6 +18,7 @@ WriteVerb = Callable[[re.Match[str], Value], Value]
 
 def format_text(write: WriteVerb, template: Value, *arguments: Value) -> Value:
     text = to_string(template)
+    budget.charge(text.count("%") + len(text) // budget.COPIED_CHARACTERS)
     pieces = []
     start = position = used = size = 0  # `position` is that of the argument which the last verb took, from 1
     for verb in _VERB.finditer(text):
@@ -32,6 +33,7 @@ def format_text(write: WriteVerb, template: Value, *arguments: Value) -> Value:
         used = max(used, position)
         pieces.append(values.for_each_option(write, verb, arguments[position - 1]))
         if isinstance(pieces[-1], str):
+            budget.charge(len(pieces[-1]), per_step=budget.COPIED_CHARACTERS)
             size += len(pieces[-1])
             values.check_length(size)
     if used < len(arguments):

@@ -5,7 +5,6 @@ give the same answer. For any other form the result is unknown.
 """
 
 import functools
-import itertools
 import math
 import re
 from collections.abc import Callable
@@ -34,7 +33,7 @@ def _coalesce(*arguments: Value) -> Value:
 def _setproduct(first: Value, second: Value, *others: Value) -> list[Value]:
     factors = [to_list(argument) for argument in (first, second, *others)]
     values.check_count(math.prod(map(len, factors)))
-    rows = [list(row) for row in itertools.product(*map(_unified, factors))]
+    rows = collections.product(list(map(_unified, factors)))
     if not any(isinstance(argument, Set) for argument in (first, second, *others)):
         return rows
     # Nomad orders a set of tuples by a hash, so each position could hold any of them.
@@ -62,7 +61,7 @@ def _index(collection: Value, key: Value) -> Value:
 def _pow(base: Value, exponent: Value) -> int:
     if not (0 <= to_number(exponent) <= 53 and isinstance(base, int) and isinstance(exponent, int)):
         raise Undecidable
-    if abs(base**exponent) > 2**53:  # Nomad works in floating point
+    if (exponent and abs(base) > 2**53) or abs(base**exponent) > 2**53:  # Nomad works in floating point
         raise Undecidable
     return int(to_integer(base) ** to_integer(exponent))
 

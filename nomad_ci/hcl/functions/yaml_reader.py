@@ -1,16 +1,19 @@
 """`yamldecode`."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from nomad_ci.core import limits
-from nomad_ci.hcl import values
+from nomad_ci.hcl import budget, values
 from nomad_ci.hcl.nodes import HclError, LimitError
 from nomad_ci.hcl.values import UNKNOWN, Undecidable, Value
 
 UNTAGGED = "untagged"
 STRING_TAG = "tag:yaml.org,2002:str"
+_STEPS_FOR_AN_EVENT = 5
+_CHARACTERS_PER_STEP = 5
 _DECIMAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _OCTAL_OR_HEX = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 _INFINITE_OR_BINARY = re.compile(r"[-+]?\.(inf|Inf|INF)|\.[0-9]+[pP][-+]?[0-9]+")
@@ -34,11 +37,51 @@ WORDS = {
 IsCertain = Callable[[Any], bool]  # takes one of PyYAML's nodes
 
 
+class _Reading(NamedTuple):
+    """What came of reading a document, and the steps that it took."""
+
+    value: Value
+    error: HclError | Undecidable | None
+    steps: int
+
+
 def read(text: str, is_certain: IsCertain = lambda node: True) -> Value:
-    """The value of one document. A node that the dialect is not certain of gives an unknown value."""
+    """The value of one document. A node that the dialect is not certain of gives an unknown value.
+
+    An evaluation pays for a document once, and pays the same whether or not another has read it before.
+    """
+    payer = budget.current() or budget.Budget()
+    reading = payer.paid_for.get((text, is_certain))
+    if not isinstance(reading, _Reading):
+        reading = payer.paid_for[text, is_certain] = _reading(text, is_certain)
+        payer.spend(reading.steps)
+    if isinstance(reading.error, HclError):
+        raise type(reading.error)(reading.error.message, hint=reading.error.hint)
+    if reading.error:
+        raise Undecidable
+    return reading.value
+
+
+@functools.lru_cache(maxsize=16)
+def _reading(text: str, is_certain: IsCertain) -> _Reading:
+    own = budget.Budget()
+    try:
+        with own.in_use():
+            return _Reading(_document(text, is_certain), None, own.spent)
+    except (HclError, Undecidable) as error:
+        return _Reading(None, error.with_traceback(None), own.spent)
+
+
+def _document(text: str, is_certain: IsCertain) -> Value:
     import yaml
 
+    budget.charge(len(text), per_step=_CHARACTERS_PER_STEP)
+
     class Loader(yaml.BaseLoader):
+        def get_event(self) -> Any:
+            budget.charge(_STEPS_FOR_AN_EVENT)
+            return super().get_event()  # type: ignore[no-untyped-call]
+
         def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
             return UNTAGGED
 
@@ -54,6 +97,7 @@ def read(text: str, is_certain: IsCertain = lambda node: True) -> Value:
 def _value(node: Any, allowance: Iterator[int], is_certain: IsCertain) -> Value:
     if next(allowance, None) is None:
         raise LimitError(f"the YAML has more than {limits.COLLECTION_ITEMS:,} values")
+    budget.charge(1 + len(node.value) // budget.COPIED_CHARACTERS)  # an alias has it read again
     if not is_certain(node):
         return UNKNOWN
     if node.id == "scalar":
