@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks import action
+from benchmarks import action, growth
 from benchmarks.generate import SHARED, folder_of, generate, large_file
 from support import tools
 from support.agent import isolated_environment, running_agent
@@ -285,11 +285,14 @@ def main() -> None:
     parser.add_argument("--diffs", action="store_true", help="time the plan of an edit to a large file instead")
     parser.add_argument("--templated", action="store_true", help="compare templated jobs with plain ones instead")
     parser.add_argument("--action", action="store_true", help="time the Action's steps beside --against instead")
+    parser.add_argument("--growth", action="store_true", help="show how time grows with the input's size instead")
     args, nomad = parser.parse_args(), tools.program("nomad")
     if args.action and not args.against:
         parser.error("--action needs --against")
     if args.action:
         action.print_table(nomad, args.against)
+    elif args.growth:
+        growth.print_table()
     elif args.diffs:
         _diff_rows(nomad)
     elif args.templated:

@@ -4,7 +4,7 @@ import base64
 import posixpath
 import re
 import unicodedata
-from collections.abc import Container
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field, replace
 
 from nomad_ci.config.settings import SourceOptions
@@ -74,6 +74,13 @@ def explain_absence(resolved: Resolved, subject: str = READ_BY_JOB) -> Problem:
         return Problem("missing-file", f"{subject} `{path}`, which cannot be an input to itself", "Read another file.")
     hint = f"Add the file or correct the path; `workdir` sets the folder that it starts from. {_RUNTIME_HINT}"
     return Problem("missing-file", absence_message(subject, path, "does not exist"), hint, path)
+
+
+def view_key(options: SourceOptions, supplied: Supplied) -> Hashable:
+    """All that `FileAccess` and `TerraformFiles` take from a job, but for the content of its private files."""
+    names = None if supplied.files is None else frozenset(supplied.files)
+    settings = (options.runtime_files, bool(options.extra_files), options.home, options.allow_fs)
+    return settings, names, supplied.has_every_file, supplied.concealer
 
 
 class FileAccess:

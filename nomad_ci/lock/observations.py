@@ -64,6 +64,15 @@ class ObservedTree:
     def observations(self) -> list[Observation]:
         return [(*asked, answer) for asked, answer in self._answers.items()]
 
+    @property
+    def tree(self) -> Tree:
+        return self._tree
+
+    def include(self, observations: list[Observation]) -> None:
+        """Notes what was asked of the same tree for work that this analysis builds on."""
+        for question, subject, answer in observations:
+            self._answers.setdefault((question, subject), answer)
+
     def _note(self, question: str, subject: str) -> None:
         if (question, subject) not in self._answers:
             self._answers[question, subject] = _QUESTIONS[question](self._tree, subject)

@@ -1,11 +1,11 @@
 """Inputs to an analysis that are not in the tree."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 
-class Concealer(Protocol):
+class Concealer(Hashable, Protocol):
     """What takes the secrets out of an analysis, as it meets each value, file and var file."""
 
     def value(self, name: str, value: Any) -> Any: ...

@@ -1,19 +1,23 @@
 """A job's var files: committed, known only at run time, or computed."""
 
 import posixpath
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 from nomad_ci.config.settings import SourceOptions
 from nomad_ci.core import globs
 from nomad_ci.core.problems import Failure, Problem
+from nomad_ci.git.repository import GitError
+from nomad_ci.git.tree import MissingSubmodule, Tree
 from nomad_ci.hcl import nodes
 from nomad_ci.hcl.nodes import Attribute, HclError
 from nomad_ci.hcl.values import Value
+from nomad_ci.lock import file_access
 from nomad_ci.lock.file_access import Inputs, explain_absence
 from nomad_ci.lock.model import NAMED_AS_VAR_FILE
-from nomad_ci.lock.observations import ObservedTree
+from nomad_ci.lock.observations import Observation, ObservedTree
 from nomad_ci.lock.outline import explained
 from nomad_ci.lock.supplied import Supplied
 from nomad_ci.lock.variables import VarFile, calls_functions, parse_var_file, read_var_file
@@ -24,6 +28,20 @@ if TYPE_CHECKING:
 _HINT = "Fix the expression. A var file can call Terraform's functions, but cannot refer to variables."
 
 
+class _Result(NamedTuple):
+    """One worked-out value, or the errors that came in its place, with what it was made from."""
+
+    value: Value
+    errors: tuple[Problem, ...]
+    inputs: Inputs
+    is_private: bool
+    observations: list[Observation]
+
+
+# Many jobs may name one var file. No result that a run-time or filtered file has a part in is kept here.
+_shared: WeakKeyDictionary[Tree, dict[Hashable, _Result]] = WeakKeyDictionary()
+
+
 class ComputedVarFile(Mapping[str, Value]):
     """A var file that calls functions. Nomad refuses these, so we work the values out.
 
@@ -31,12 +49,12 @@ class ComputedVarFile(Mapping[str, Value]):
     """
 
     def __init__(
-        self, path: str, source: str, attributes: list[Attribute], files_from: Callable[[str], "TerraformFiles"]
+        self, path: str, content: bytes, tree: ObservedTree, options: SourceOptions, supplied: Supplied
     ) -> None:
-        self._path, self._source, self._files_from = path, source, files_from
+        self._path, self._tree, self._options, self._supplied = path, tree, options, supplied
+        self._source, attributes = parse_var_file(path, content)
         self._attributes = {attribute.name: attribute for attribute in attributes}
-        self._values: dict[str, Value] = {}
-        self._files: dict[str, TerraformFiles] = {}
+        self._results: dict[str, _Result] = {}
         self.warnings: list[Problem] = []
 
     def __iter__(self) -> Iterator[str]:
@@ -49,12 +67,10 @@ class ComputedVarFile(Mapping[str, Value]):
         return name in self._attributes
 
     def __getitem__(self, name: str) -> Value:
-        self._work_out(name)
-        return self._values[name]
+        return self._result(name).value
 
     def inputs_of(self, name: str) -> Inputs:
-        self._work_out(name)
-        return self._files[name].inputs
+        return self._result(name).inputs
 
     def wording_of(self, name: str) -> str:
         """Its expression, in a form that does not change with its place in the file."""
@@ -62,13 +78,40 @@ class ComputedVarFile(Mapping[str, Value]):
 
     def is_private(self, name: str) -> bool:
         """Whether a run-time or filtered file has a part in the value."""
-        return bool(self.inputs_of(name).runtime_files) or self._files[name].has_private_content
+        return self._result(name).is_private
 
-    def _work_out(self, name: str) -> None:
-        if name in self._values:
-            return
-        attribute = self._attributes[name]
-        files = self._files[name] = self._files_from(posixpath.dirname(self._path))
+    def _result(self, name: str) -> _Result:
+        if name in self._results:
+            return self._results[name]
+        shared = _shared.setdefault(self._tree.tree, {})
+        key = (self._path, self._source, name, file_access.view_key(self._options, self._supplied))
+        result = shared.get(key) or self._work_out(self._attributes[name])
+        if not result.is_private:
+            shared[key] = result
+        self._tree.include(result.observations)  # the cache of each job must know what the value was made from
+        if result.errors:
+            raise Failure(*result.errors)
+        self.warnings += result.inputs.problems_in(self._path, self._source)
+        self._results[name] = result
+        return result
+
+    def _work_out(self, attribute: Attribute) -> _Result:
+        from nomad_ci.lock.terraform_files import TerraformFiles  # most jobs are spared Terraform's functions
+
+        tree = ObservedTree(self._tree.tree)
+        files = TerraformFiles(tree, posixpath.dirname(self._path), self._options, self._supplied)
+        value, errors = None, tuple[Problem, ...]()
+        try:
+            value = self._evaluate(attribute, files)
+        except (GitError, MissingSubmodule):
+            self._tree.include(tree.observations)
+            raise
+        except Failure as error:
+            errors = error.problems
+        is_private = bool(files.inputs.runtime_files) or files.has_private_content
+        return _Result(value, errors, files.inputs, is_private, tree.observations)
+
+    def _evaluate(self, attribute: Attribute, files: "TerraformFiles") -> Value:
         with explained("evaluation", self._path, self._source, _HINT):
             try:
                 value = files.evaluator.evaluate(attribute.value, {})
@@ -78,8 +121,7 @@ class ComputedVarFile(Mapping[str, Value]):
                     error.offset = attribute.offset
                 raise
         self._raise_file_errors(files)
-        self.warnings += files.inputs.problems_in(self._path, self._source)
-        self._values[name] = value
+        return value
 
     def _raise_file_errors(self, files: "TerraformFiles") -> None:
         if files.inputs.has_errors:
@@ -147,14 +189,9 @@ class VarFiles:
             content = self._supplied.concealer.var_file(path, content)
         if not calls_functions(path, content):
             return read_var_file(path, content)
-        source, attributes = parse_var_file(path, content)
-        file = ComputedVarFile(path, source, attributes, self._files_from)
+        supplied = self._supplied
+        if supplied.stand_ins is not None:  # what a private file gives has a stand-in, so the file needs none
+            supplied = Supplied(concealer=supplied.concealer)
+        file = ComputedVarFile(path, content, self._tree, self._options, supplied)
         self.computed.append(file)
         return file
-
-    def _files_from(self, folder: str) -> "TerraformFiles":
-        from nomad_ci.lock.terraform_files import TerraformFiles  # most jobs are spared Terraform's functions
-
-        if self._supplied.stand_ins is not None:  # what a private file gives has a stand-in, so the file needs none
-            return TerraformFiles(self._tree, folder, self._options, Supplied(concealer=self._supplied.concealer))
-        return TerraformFiles(self._tree, folder, self._options, self._supplied)
