@@ -1,10 +1,18 @@
 """Stored JSON that is too long for a Variable. A long --var is in several records, so it compresses well."""
 
 import base64
+import json
 import zlib
 
 _MARK = "zlib:"
 _LONGEST_PLAIN = 60_000
+
+
+def stored_length(text: str) -> int:
+    """The bytes that a string takes in an entry, where a letter outside ASCII has six or twelve."""
+    if text.isascii():
+        return len(text)
+    return len(json.dumps(text)) - len('""')
 
 
 def packed(text: str) -> str:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 from msgspec.structs import replace
 
 from nomad_ci.core.address import Address
@@ -51,7 +52,23 @@ def _fits(entry: Entry) -> bool:
 def _require_fit(entry: Entry) -> None:
     if not _fits(entry):
         message = f"the ledger's entry for `{entry.id}` would have more than {VARIABLE_BYTES:,} bytes"
-        raise failure("limit", message, "Pass large values in a file rather than with `--var`.", entry.jobspec)
+        raise failure("limit", message, _how_to_shrink(entry), entry.jobspec)
+
+
+def _how_to_shrink(entry: Entry) -> str:
+    """Advice on its largest part. Its files are never the cause, since their names take a bounded room."""
+    if entry.address.is_resource:
+        return "Give it fewer settings: the entry has a digest of each."
+    records = [record for record in (entry.deployed, entry.latest) if record]
+    parts = {
+        "Pass large values in a file rather than with `--var`.": [
+            entry.waiting,
+            *((record.release, record.kept_vars) for record in records),
+        ],
+        "Name fewer jobs in `trigger_jobs`.": [record.run_key for record in records],
+        "Split the job into several that have fewer groups.": [record.registration for record in records],
+    }
+    return max(parts, key=lambda hint: len(msgspec.json.encode(parts[hint])))
 
 
 def _page_for(pages: list[Page], key: str, text: str) -> int:

@@ -9,15 +9,16 @@ ENV_PREFIX = "NOMAD_VAR_"
 ALL_FILES = "run-time files"
 ALL_SECRETS = f"{ENV_PREFIX}*"
 
-_MOST_NAME_BYTES = {ALL_FILES: 2000, ALL_SECRETS: 6000}
+# Another bound would make a stored record differ from the wanted one, and so end a hold or rerun a job.
+_MOST_NAME_CHARACTERS = {ALL_FILES: 2000, ALL_SECRETS: 6000}
 
 
 def condensed(supplied: Mapping[str, Given]) -> dict[str, Given]:
     """The same inputs, with one digest for the files, or for the secrets, if their names would take much room."""
     kept = dict(supplied)
-    for group, most_bytes in _MOST_NAME_BYTES.items():
+    for group, most in _MOST_NAME_CHARACTERS.items():
         members = {name: given.digest for name, given in supplied.items() if group_of(name, given) == group}
-        if sum(map(len, members)) > most_bytes:
+        if sum(map(len, members)) > most:
             kept = {name: given for name, given in kept.items() if name not in members}
             kept[group] = Given(digest(members, 16), count=len(members))
     return kept

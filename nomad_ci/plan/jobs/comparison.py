@@ -4,6 +4,7 @@ from nomad_ci.core.address import Address
 from nomad_ci.core.once import computed_once
 from nomad_ci.core.results import Delta
 from nomad_ci.ledger.entry import Entries, Entry, Given, Record
+from nomad_ci.ledger.packing import stored_length
 from nomad_ci.ledger.supplied import condensed, group_of
 from nomad_ci.lock.diff import changed_inputs
 from nomad_ci.plan.ancestry import Ancestry
@@ -65,7 +66,7 @@ class Comparison:
 
     def wanted(self, target: JobTarget) -> Record:
         """The job as HEAD has it, as far as can be told without rendering it."""
-        size = sum(map(len, target.inputs)) + sum(map(len, target.inputs.values()))
+        size = sum(map(stored_length, (*target.inputs, *target.inputs.values())))
         inputs = target.inputs if size <= _MOST_INPUT_BYTES else {}
         kept = {name: text for name, text in target.values.items() if name not in target.release.vars}
         record = Record(target.release, target.fingerprint, inputs, self._supplied(target), kept_vars=kept)
