@@ -21,6 +21,7 @@ _HEAD = re.compile(
     r"|^(?P<indent>[ \t]*)(?P<name>(?:deny|violation|warn)(?:_[a-zA-Z0-9]+)*)\b(?P<contains>\s+contains\b)?",
     re.MULTILINE,
 )
+_KEY_WITH_NO_BREAK_SPACE = re.compile(r"^[ -]*\w[\w./-]*:\xa0", re.MULTILINE)
 _FORM = "`deny contains msg if { … }`"
 # conftest takes a result that is not a message for a pass. This goes after each file, to tell us of one.
 _GUARD = """
@@ -99,7 +100,22 @@ def _read(tree: Tree, folder: str) -> dict[str, bytes]:
             raise failure("broken-rules", message, "Commit what it points to in its place.", name)
         if is_rego or posixpath.basename(name) in _DATA_FILES:
             files[name] = tree.read(file.path)
+            _refuse_invisible_slips(name, files[name])
     return files
+
+
+def _refuse_invisible_slips(path: str, content: bytes) -> None:
+    """Raises for what looks right in an editor, and would have a rule pass every job."""
+    source = disk.decode_leniently(content)
+    if path.endswith(".rego") and (slip := re.search(r"\r[^\r\n]", source)):
+        message = "a line ends in CR alone, so a comment would swallow the rules after it"
+        hint = "Save the file with LF or CRLF line endings."
+    elif path.endswith((".yaml", ".yml")) and (slip := _KEY_WITH_NO_BREAK_SPACE.search(source)):
+        message = "a no-break space follows this key, so YAML takes the whole line for text"
+        hint = "Put a plain space after the colon. If the line is meant as text, quote it."
+    else:
+        return
+    raise failure("broken-rules", message, hint, path, line_at(source, slip.start()))
 
 
 def _rule_names(path: str, content: bytes) -> Iterator[str]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
+from typing import Annotated
 
 import msgspec
 
@@ -57,7 +58,7 @@ class _StatusFile(msgspec.Struct):
 
     version: int
     project: str
-    time: datetime
+    time: Annotated[datetime, msgspec.Meta(tz=True)]  # without a zone, it would be read in that of this machine
     jobs: list[_JobRow]
     resources: list[_ResourceRow]
 

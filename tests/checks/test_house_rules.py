@@ -61,6 +61,19 @@ def test_broken_rules_pass_no_job(site):
     assert site.versions() == {}
 
 
+@pytest.mark.parametrize(
+    ("path", "text", "line"),
+    [
+        ("policy/b.rego", 'package b\r# No job passes\rdeny contains "no"\r', 1),
+        ("policy/data.yaml", "limits:\n  memory:\xa04096\n", 2),
+    ],
+)
+def test_an_invisible_slip_switches_no_rule_off(repo, path, text, line):
+    repo.write(RULES | {path: text.encode(), "web.nomad": periodic("web")})
+    problem = repo.ask("validate", code=2).problem("broken-rules")
+    assert (problem["path"], problem["line"]) == (path, line)
+
+
 def test_a_rule_that_fails_on_one_job_holds_only_that(site):
     rule = 'package b\ndeny contains "a" if to_number(input.job.ID) > 1'
     site.commit(RULES | {"policy/b.rego": rule, "web.nomad": periodic("web"), "1.nomad": periodic("1")}, lock=True)

@@ -130,6 +130,7 @@ def test_what_cannot_be_a_source_changes_nothing(site, tmp_path):
         ("[" * 100_000, "not what a `status`"),
         (site.plan(*STAGING).out, "not what a `status`"),
         (json.dumps(without_releases), "`release`"),
+        (json.dumps(json.loads(good) | {"time": "2030-01-01T00:00:00"}), "timezone"),
         (good.replace(site.project, "acme/other"), "of the project `acme/other`"),
         (site.status(*PRODUCTION).out, "but this one"),
         (good.replace('"staging"', '"test"'), "no such environment"),
