@@ -238,7 +238,7 @@ class Evaluator:
 
     def _leaves(self, value: Value) -> list[Value]:
         found = values.leaves(value)
-        self.spend(len(found))
+        self.spend(len(found) - len(found) // budget.VISITED_ITEMS)  # a step each, with what the walk has charged
         return found
 
     def _loop(self, loop: nodes.For, collection: Value, scope: Scope) -> Value:
