@@ -167,7 +167,7 @@ def resume(workspace: Workspace, head: Snapshot, options: Options, cluster: Clus
     freeze = next((pause for pause in ledger.holds.current.pauses if not pause.address), None)
     if freeze and named:
         jobs = [deployed.inventory.commands_for(item.address, item.key).job or "" for item in named]
-        let_through = deployed.run.commands.line("pause", "--reason", "REASON", "--except", *jobs)
+        let_through = deployed.run.commands.line("pause", "--reason", "REASON", "--except", jobs[0], *jobs[1:])
         notes.append(f"To let {what} through that pause, run {let_through}.")
     report = Report("resume", notes=tuple(notes), env=env)
     if ledger.holds.current == before:

@@ -158,5 +158,7 @@ def _shared_namespaces(inventories: dict[str, Inventory], env: str) -> Iterator[
     for other, inventory in inventories.items():
         if other != env and (shared := namespaces(inventory) & namespaces(inventories[env])):
             message = f"`{other}` has jobs in {some_of(f'`{name}`' for name in sorted(shared))} too"
-            hint = "On one cluster this token could change them. Give each environment a `namespace` of its own."
+            hint = (
+                "On one cluster this token could change them. Keep each environment's jobs in a `namespace` of its own."
+            )
             yield warning("shared-namespace", message, hint)

@@ -12,7 +12,8 @@ from nomad_ci.core.hints import Commands
 from nomad_ci.core.options import Options
 from nomad_ci.core.problems import Failure, Problem, count_of, exit_code, suggestion
 from nomad_ci.core.results import JobReport, Report
-from nomad_ci.lock.model import Job, Resource
+from nomad_ci.lock import consistency
+from nomad_ci.lock.model import Job, Resource, Unreadable
 from nomad_ci.lock.snapshot import Snapshot, Workspace
 from nomad_ci.nomad.binary import Binary
 from nomad_ci.render.rendered import Rendered
@@ -46,12 +47,24 @@ def validate(head: Snapshot, options: Options) -> Report:
     report = Report(
         "validate",
         (*rows, *(resource.report() for resource in resources)),
-        tuple(head.lock.problems),
+        tuple(_problems_of_the_lock(head, envs)),
         env=options.env,
     )
     if exit_code(report.problems):
         return report
     return replace(report, notes=tuple(notes))
+
+
+def _problems_of_the_lock(head: Snapshot, envs: list[str]) -> list[Problem]:
+    """Less those that belong only to other environments, which may be another team's."""
+
+    def of(env: str) -> set[Problem]:
+        owners: list[Unreadable | Resource] = [*head.lock.unreadable, *head.lock.resources]
+        found = {problem for item in owners if item.env == env for problem in item.problems}
+        return found | set(consistency.out_of_order(head.config, head.lock, env).values())
+
+    others = set[Problem]().union(*map(of, head.config.envs)).difference(*map(of, envs))
+    return [problem for problem in head.lock.problems if problem not in others]
 
 
 def _resources_named(head: Snapshot, envs: list[str], name: str) -> list[str]:

@@ -9,6 +9,7 @@ from nomad_ci.core.address import Address
 from nomad_ci.nomad.api import Call, ClusterError, Place
 from nomad_ci.nomad.cluster import Cluster
 from nomad_ci.nomad.resource_api import ResourceApi
+from nomad_ci.resources import acl_rules
 from nomad_ci.resources.fields import Data
 
 T = TypeVar("T")
@@ -17,7 +18,7 @@ _MOST_NODES = 20
 
 
 class VariableState(NamedTuple):
-    """What shows of one Variable. A list can be incomplete, so only a read `is_certain`."""
+    """What shows of one Variable. Without `is_certain`, a list may have left it out."""
 
     exists: bool
     is_certain: bool
@@ -42,7 +43,17 @@ class Catalog:
         nearby = _unless_refused(lambda: self._cluster.variable_paths(place, posixpath.dirname(path) or path)) or ()
         if state:
             return state._replace(nearby=tuple(nearby))
-        return VariableState(path in nearby, is_certain=False, nearby=tuple(nearby)) if nearby else None
+        is_certain = path in nearby or self._may_list(place, path)
+        return VariableState(path in nearby, is_certain, nearby=tuple(nearby)) if nearby or is_certain else None
+
+    def _may_list(self, place: Place, path: str) -> bool:
+        """A list leaves out what the token may not see, so only its own policies tell whether the path would show."""
+        region = place.region or ""
+        token = self._token(region)
+        if not token or token.get("Roles"):  # whose policies it is not shown
+            return False
+        own = self._remembered(("policies", region), lambda: self._in_region(region).policies("")) or ()
+        return acl_rules.surely_lists_variable([policy["Rules"] for policy in own], place.namespace or "", path)
 
     def _read_variable(self, place: Place, path: str) -> VariableState:
         """Its values go no further than here."""
@@ -80,8 +91,11 @@ class Catalog:
         return self._remembered(("policies", region), lambda: self._in_region(region).policies(""))
 
     def _token_type(self, region: str) -> str | None:
-        token = self._remembered(("token", region), lambda: self._in_region(region).one("acl/token/self", ""))
+        token = self._token(region)
         return token.get("Type") if token and token.get("AccessorID") != "acls-disabled" else None
+
+    def _token(self, region: str) -> Data | None:
+        return self._remembered(("token", region), lambda: self._in_region(region).one("acl/token/self", ""))
 
     def _in_region(self, region: str) -> ResourceApi:
         return ResourceApi(self._cluster, Address(region, "", ""))

@@ -68,6 +68,24 @@ def may_read_variable(source: str, namespace: str, path: str) -> bool:
     return False
 
 
+def surely_lists_variable(sources: Collection[str], namespace: str, path: str) -> bool:
+    """Whether a token with these policies is shown the path. Every rule that could decide must allow it."""
+    if any(map(syntax.is_json, sources)):
+        return False
+    try:
+        rules = [pair for source in sources for pair in _blocks(syntax.hcl1(source), "namespace")]
+    except HclError:
+        return False
+    grants = []
+    for inner in (inner for rule, inner in rules if rule.keys[1:] == (namespace,)):  # its own name outranks any glob
+        if any(name == "deny" for key in ("policy", "capabilities") for name, _ in _texts(inner, key)):
+            return False
+        for pattern, granted in _variable_rules(inner):
+            if _matches(pattern.keys[-1], path):
+                grants.append({name for name, _ in _texts(granted, "capabilities")})
+    return bool(grants) and all(names & {"list", "read"} and "deny" not in names for names in grants)
+
+
 def _require_among(name: str, known: Collection[str], noun: str, offset: int) -> None:
     if name and name not in known:
         raise HclError(f"`{name}` is no {noun}", offset, f"Use one of: {', '.join(known)}.")

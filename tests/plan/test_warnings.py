@@ -51,7 +51,7 @@ def test_a_missing_variable_is_found_with_list_alone(site):
         "plan",
         edit=lambda rules: rules.replace("variables {", 'variables {\npath "app/*" {\ncapabilities = ["list"] }'),
     )
-    run = site.plan(env=token)
+    run = site.plan(env=token, code=1)
     assert run.codes == ["missing-variable"]
     assert "`app/gone`" in run.problem("missing-variable")["message"]
 

@@ -3,7 +3,7 @@
 import pytest
 import requests
 
-from tests.helpers.jobspecs import env, periodic, service
+from tests.helpers.jobspecs import env, periodic, service, template
 from tests.helpers.resources import config, host_volume, mounting, pool, unique
 from tests.helpers.tags import TAG, cron, stored
 
@@ -92,3 +92,13 @@ def test_it_says_what_no_policy_can_do(repo, oldest_nomad):
     assert ("plan-job" in old.out, "can also deploy" in old.err) == (False, True)
     broken = repo.write({"cron.nomad": f'{TAG}\njob "cron" {{'}).run("policy", "deploy", code=2)
     assert broken.out == ""
+
+
+def test_its_tokens_can_tell_that_a_variable_is_missing_without_reading_any(site):
+    site.commit({"web.nomad": service("web", task=template('"{{ nomadVar \\"nomad/jobs/web\\" }}"'))}, lock=True)
+    plans = token(site, ["plan"])
+    assert site.ask("plan", env=plans, code=1).codes == ["missing-variable"]
+    assert site.ask("deploy", env=token(site, ["deploy"]), code=1).results == {"web": "failed"}
+    site.agent.call("PUT", "var/nomad/jobs/web", {"Items": {"a": "b"}}, namespace=site.namespace)
+    assert site.ask("plan", env=plans).codes == []
+    assert is_forbidden(site, plans, "GET", "var/nomad/jobs/web", namespace=site.namespace)

@@ -50,3 +50,9 @@ def test_the_workflow_has_the_secrets_and_the_environments_that_init_knows(repo)
     assert "NOMAD_VAR" not in str(workflow["plan"])
     assert repo.execute(tools.program("actionlint"), "-shellcheck=").code == 0
     assert "nomad-ci-validate" in repo.read(".pre-commit-config.yaml")
+
+
+def test_validating_one_environment_leaves_out_the_mistakes_of_another(repo):
+    settings = '[envs.shop]\n[envs.data]\n[jobs."shop/*"]\nenvs = ["shop"]\n[jobs."data/*"]\nenvs = ["data"]'
+    repo.write({"nomad-ci.toml": settings, "shop/a.nomad": periodic("a"), "data/b.nomad": 'job "b" {'})
+    assert (repo.ask("validate", "--env", "shop").codes, repo.ask("validate", code=2).codes) == ([], ["syntax"])
