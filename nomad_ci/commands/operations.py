@@ -177,7 +177,8 @@ def _letting_through(deployed: Deployed, freeze: Pause, named: Sequence[Candidat
     """The command that adds exceptions to a freeze. A new pause replaces the old, so it repeats all that this has."""
     excepted = [item for item in (*deployed.jobs, *deployed.resources) if item.address in freeze.exceptions]
     jobs = [deployed.inventory.commands_for(item.address, item.key).job or "" for item in (*excepted, *named)]
-    return deployed.run.commands.line("pause", f"--reason={freeze.reason}", "--except", *dict.fromkeys(jobs))
+    first, *others = dict.fromkeys(jobs)
+    return deployed.run.commands.line("pause", f"--reason={freeze.reason}", "--except", first, *others)
 
 
 OPERATIONS: dict[str, Callable[[Workspace, Snapshot, Options, Cluster], Report]] = {
