@@ -76,14 +76,23 @@ def surely_lists_variable(sources: Collection[str], namespace: str, path: str) -
         rules = [pair for source in sources for pair in _blocks(syntax.hcl1(source), "namespace")]
     except HclError:
         return False
-    grants = []
-    for inner in (inner for rule, inner in rules if rule.keys[1:] == (namespace,)):  # its own name outranks any glob
-        if any(name == "deny" for key in ("policy", "capabilities") for name, _ in _texts(inner, key)):
+    is_granted = False
+    for rule, inner in rules:
+        label = rule.keys[1] if len(rule.keys) > 1 else "default"
+        if not _matches(label, namespace):
+            continue
+        is_denied = any(name == "deny" for key in ("policy", "capabilities") for name, _ in _texts(inner, key))
+        if is_denied and label == namespace:
             return False
+        # Nomad matches the namespace and the path as one text, so a rule under a glob can be the closest.
         for pattern, granted in _variable_rules(inner):
-            if _matches(pattern.keys[-1], path):
-                grants.append({name for name, _ in _texts(granted, "capabilities")})
-    return bool(grants) and all(names & {"list", "read"} and "deny" not in names for names in grants)
+            if not _matches(pattern.keys[-1], path):
+                continue
+            names = {name for name, _ in _texts(granted, "capabilities")}
+            if "deny" in names or names.isdisjoint(("list", "read")):
+                return False
+            is_granted |= label == namespace
+    return is_granted
 
 
 def _require_among(name: str, known: Collection[str], noun: str, offset: int) -> None:

@@ -107,3 +107,13 @@ def test_its_tokens_can_tell_that_a_variable_is_missing_without_reading_any(site
     site.agent.call("PUT", "var/nomad/jobs/web", {"Items": {"a": "b"}}, namespace=site.namespace)
     assert site.ask("plan", env=plans).codes == []
     assert is_forbidden(site, plans, "GET", "var/nomad/jobs/web", namespace=site.namespace)
+
+
+def test_a_variable_that_a_rule_for_all_namespaces_hides_is_not_missing(site):
+    site.commit({"web.nomad": service("web", task=template('"{{ nomadVar \\"nomad/jobs/web\\" }}"'))}, lock=True)
+    site.agent.call("PUT", "var/nomad/jobs/web", {"Items": {"a": "b"}}, namespace=site.namespace)
+    hiding = 'namespace "*" {\nvariables {\npath "nomad/jobs/*" {\ncapabilities = ["deny"]\n}\n}\n}'
+    name = unique("policy")
+    site.agent.call("POST", f"acl/policy/{name}", {"Name": name, "Rules": site.run("policy", "plan").out + hiding})
+    created = site.agent.call("POST", "acl/token", {"Type": "client", "Policies": [name]})
+    assert site.ask("plan", env={"NOMAD_TOKEN": created["SecretID"]}).codes == []
