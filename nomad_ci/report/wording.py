@@ -104,6 +104,8 @@ def headline(report: Report) -> str:
         counts = {"job": _effect_counts(jobs, len(report.adopted)), "resource": _effect_counts(resources, 0)}
     else:
         counts = {"job": _result_counts(jobs), "resource": _result_counts(resources)}
+    if report.kind in ("rollback", "reject"):
+        counts["job"] = {"rolled back" if words == "deployed" else words: n for words, n in counts["job"].items()}
     clauses = [_listed(found, noun, names_each=bool(resources)) for noun, found in counts.items() if found]
     backlog = Counter("resource" if row.is_resource else "job" for row in report.jobs if row.backlog and row.is_touched)
     if backlog:

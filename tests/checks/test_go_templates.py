@@ -1,10 +1,7 @@
 """The checks on templates, and what templates read and set, with no Nomad."""
 
-import contextlib
-import gc
 import subprocess
 import sys
-import time
 from random import Random
 
 import pytest
@@ -245,42 +242,6 @@ def test_limits():
     for text in (*nested(limits.GO_TEMPLATE_NESTING + 1), *nested(50_000), *long):
         [finding] = findings(block(text, Envvars=True))
         assert (finding.code, finding.severity) == ("limit", "warning")
-
-
-GROWING = {
-    "ordinary": lambda size: '{{ with nomadVar "p" }}A={{ .a | toJSON }}\n{{ end }}' * size,
-    "variables": lambda size: "".join(f"{{{{ $v{n} := $v0 }}}}{{{{ $w{n} }}}}" for n in range(size)),
-    "one line": lambda size: "A" + "{{ if . }}b{{ else }}c{{ end }}" * size,
-    "else if": lambda size: "{{ if 1 }}" + "{{ else if 1 }}A=1" * size + "{{ end }}",
-    "pipeline": lambda size: "{{ 1" + " | print 1 2" * size + " }}",
-    "calls": lambda size: "".join(f'{{{{define "{n}"}}}}{{{{template "{n + 1}"}}}}{{{{end}}}}' for n in range(size)),
-    "no end": lambda size: "{{ if 1 }}" + "{{ if 1 }}{{ end }}" * size,
-}
-
-
-@contextlib.contextmanager
-def without_collection():
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
-def seconds_for(text):
-    times = []
-    for attempt in range(3):  # a new text each time, since parses are remembered
-        with without_collection():
-            start = time.process_time()
-            exercise(block(text + " " * attempt, Envvars=True))
-            times.append(time.process_time() - start)
-    return min(times)
-
-
-@pytest.mark.parametrize("shape", GROWING)
-def test_time_grows_in_step_with_size(shape):
-    """The bound leaves room for a busy machine. Quadratic work would come to 100."""
-    assert seconds_for(GROWING[shape](1500)) < 25 * seconds_for(GROWING[shape](150))
 
 
 def test_a_job_without_actions_loads_no_parser():

@@ -41,7 +41,7 @@ def test_each_run_that_changes_something_or_fails_to_posts_once(site, posts):
         site.operate(*command)
     site.deploy(env={"NOMAD_ADDR": f"http://127.0.0.1:{free_ports(1)[0]}"}, code=1)
     assert [post["text"].partition("\n")[0].partition(": ")[2] for post in posts[2:]] == [
-        "1 job deployed",
+        "1 job rolled back",
         "paused everything: sale",
         "resumed everything",
         "failed",
