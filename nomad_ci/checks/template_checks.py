@@ -61,7 +61,7 @@ def _finding(code: Code, mistake: "Mistake", field: Field, text: Parsed) -> Find
     where = "in an `env = true` template" if code == "env-template" else "in a template"
     severity: Severity = "warning"
     if mistake.stage == "limit":
-        code, message = "limit", f"{mistake.message}, which is too much to check"
+        code, severity, message = "limit", "error", f"{mistake.message}, which is too much to check"
     elif mistake.stage == "branch":
         message = f"{where}, {mistake.message}, {_MAY_FAIL}"
     else:

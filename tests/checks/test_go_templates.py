@@ -241,7 +241,7 @@ def test_limits():
     long = ["{{ 1 }}" + " " * limits.GO_TEMPLATE_CHARACTERS, "{{1}}" * limits.GO_TEMPLATE_TOKENS]
     for text in (*nested(limits.GO_TEMPLATE_NESTING + 1), *nested(50_000), *long):
         [finding] = findings(block(text, Envvars=True))
-        assert (finding.code, finding.severity) == ("limit", "warning")
+        assert (finding.code, finding.severity) == ("limit", "error")
 
 
 def test_a_job_without_actions_loads_no_parser():
