@@ -65,9 +65,8 @@ class VariableCheck:
         starts_later = any(use.task.job.get(name) for name in ("Periodic", "ParameterizedJob"))
         may_be_made_in_time = any((self.follows_others, starts_later, _may_follow_a_writer(use.task)))
         is_certain = state.is_certain and use.is_certain and not may_be_made_in_time
-        message = (
-            f"the Variable `{use.path}` does not exist in `{use.namespace}`, so the task would wait for it for ever"
-        )
+        absence = "does not exist" if state.is_certain else "does not seem to exist"
+        message = f"the Variable `{use.path}` {absence} in `{use.namespace}`, so the task would wait for it for ever"
         hint = f"{suggestion(use.path, state.nearby)}Create it first."
         return use.finding("missing-variable", message, hint, "error" if is_certain else "warning")
 

@@ -67,7 +67,7 @@ def _post(url: str, body: bytes) -> str | None:
 
 
 def _send(url: str, body: bytes) -> str | None:
-    """A timeout is not tried again, as the message has likely been shown. No error is quoted, since each holds the URL."""
+    """A timeout is not tried again, as the message may be shown. No error is quoted, since each holds the URL."""
     fault = None
     for pause in (0, _PAUSE_SECONDS):
         time.sleep(pause)

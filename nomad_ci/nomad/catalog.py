@@ -30,13 +30,19 @@ class Catalog:
     """One run's questions. The answers that no deploy changes are remembered."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+        self._future_namespaces = cluster.future_namespaces
+        self._cluster = cluster.for_one_environment()
         self._answers: dict[Hashable, Any] = {}
         self._guard = threading.RLock()
 
     def variable(self, place: Place, path: str) -> VariableState | None:
-        if place.namespace in self._cluster.future_namespaces:
-            return VariableState(exists=False, is_certain=True)
+        """Nomad takes a Variable before its namespace is made, though few are put there so early."""
+        state = self._visible_state(place, path)
+        if not state and place.namespace in self._future_namespaces:
+            return VariableState(exists=False, is_certain=False)
+        return state
+
+    def _visible_state(self, place: Place, path: str) -> VariableState | None:
         state = _unless_refused(lambda: self._read_variable(place, path))
         if state and state.exists:
             return state
@@ -62,7 +68,7 @@ class Catalog:
 
     def services(self, place: Place) -> set[str] | None:
         """The names that are registered with Nomad at this moment."""
-        if place.namespace in self._cluster.future_namespaces:
+        if place.namespace in self._future_namespaces:
             return set()
         listed = _unless_refused(lambda: self._list(place, "services"))
         if listed is None:

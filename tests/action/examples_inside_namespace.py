@@ -235,7 +235,8 @@ def test_a_tag_on_two_clusters(fresh, act, nomad):
         staged = other.call("GET", "job/web", namespace=site.namespace)
     assert (staged["TaskGroups"][0]["Tasks"][0]["Env"]["TAG"], tag_of(site)) == ("2", "2")
     unproved = act("deploy-tag-two-clusters.yml", dispatch(site, job="web", tag="3"), edit=only("production"), code=1)
-    assert "it runs with `image_tag=2`, not `3`" in unproved
+    assert "`staging` has not proved it" in unproved
+    assert tag_of(site) == "2"
 
 
 def test_bots(fresh, act):

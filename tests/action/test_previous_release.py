@@ -12,7 +12,7 @@ SECRET = {"NOMAD_VAR_password": "correct horse"}
 TAGGED = {"top": 'variables {\ntag = "1"\n}', "task": env(TAG="var.tag")}
 # Times, Nomad's indexes, and what the ledger has gained since.
 VARYING = {"time", "index", "created", "origin_index", "began", "serial", "child", "run_commit", "head", "settings"}
-VARYING |= {"failed_in_format_2"}
+VARYING |= {"failed_in_format_2", "cause"}
 
 
 def commits(site):
@@ -62,7 +62,8 @@ def stored(site):
     for namespace in ("default", site.namespace):
         for item in site.get("vars", prefix="nomad-ci/", namespace=namespace):
             items = site.get(f"var/{item['Path']}", namespace=namespace)["Items"]
-            if site.namespace in item["Path"] or items.get("project") == site.project:
+            is_ours = site.namespace in item["Path"] or items.get("project") == site.project
+            if is_ours and not re.fullmatch("nomad-ci/history/.*/holds", item["Path"]):  # 0.2.0 kept no past pauses
                 found[namespace, item["Path"]] = settled(items)
     return found
 
@@ -87,13 +88,22 @@ def test_what_the_previous_release_stored_migrates_to_what_this_one_stores(site,
     assert stored(site) == before
 
 
+def has_all_of(ours, theirs):
+    """Whether two JSON values are equal, apart from keys that ours has gained."""
+    if isinstance(theirs, dict):
+        return all(has_all_of(ours[key], value) for key, value in theirs.items())
+    if isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(has_all_of, ours, theirs))
+    return ours == theirs
+
+
 def test_an_upgrade_takes_up_all_that_the_previous_release_stored(fresh, previous_code, tmp_path):
     site, saved = fresh.site, str(tmp_path / "plan")
     play(site, *commits(site), previous_code)
     history = site.operate("history", env=previous_code).json
     versions = site.versions()
 
-    assert site.operate("history").json == history
+    assert has_all_of(site.operate("history").json, history)
     assert site.status().jobs["tagged"]["paused"]["reason"] == "incident"
     deployed = site.git("rev-parse", "HEAD")
     with_api = site.commit({"api.nomad": periodic("api", memory=11)}, lock=True)

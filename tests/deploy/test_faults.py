@@ -162,4 +162,8 @@ def test_a_pause_is_one_write(site, fault, after):
     command = ("pause", "--reason", "freeze")
     assert deploy_with_fault(site, lambda number, _: number == 0, fault, after, command)
     assert site.deploy().results == {"cron": "held" if after or fault != "cut" else "deployed"}
-    assert not deploy_with_fault(site, lambda number, _: number == 1, fault, after, ("pause", "--reason", "again"))
+    # The second and last is its line in the timeline.
+    again = ("pause", "--reason", "again")
+    assert deploy_with_fault(site, lambda number, _: number == 1, fault, after, again)
+    assert site.status().jobs["cron"]["paused"]["reason"] == "again"
+    assert not deploy_with_fault(site, lambda number, _: number == 2, fault, after, again)

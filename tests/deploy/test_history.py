@@ -1,6 +1,7 @@
 """Each job's history: what it holds, how large it gets, and that a deploy never depends on it."""
 
 import json
+import random
 
 from nomad_ci.commands.runs import open_cluster
 from nomad_ci.ledger.entry import Entry, Release
@@ -97,5 +98,6 @@ def test_after_1000_deploys_it_is_bounded_and_still_has_a_way_back(site):
     assert len(history_variables(site)) == 1
 
     for number in range(1001, 1005):
-        assert history.note(entry, Event(number, "deployed", vars={"tag": "x" * 20_000}, index=number)) == []
+        release = Release(vars={"tag": random.Random(number).randbytes(12_000).hex()})
+        assert history.note(entry, Event(number, "deployed", release, index=number)) == []
     assert [event.index for event in history.of(entry.address, None)] == [1004, 1003, 1002]

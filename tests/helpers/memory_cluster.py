@@ -71,6 +71,9 @@ class MemoryCluster:
         self.index = self._last_job_change = 1
         self.heal()
 
+    def for_one_environment(self):
+        return self
+
     # Faults
 
     def heal(self):

@@ -61,7 +61,9 @@ class MemoryRepository:
         return commit <= other
 
     def ask(self, command, *arguments):
-        assert (command, arguments[0]) == ("merge-base", "--is-ancestor")
+        assert command == "merge-base"
+        if arguments[0] != "--is-ancestor":
+            return min(arguments[-2:])
         return "" if self.is_ancestor(*arguments[-2:]) else None
 
 

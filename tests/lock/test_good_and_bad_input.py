@@ -153,7 +153,7 @@ def test_jinja_in_a_tasks_template_is_a_warning(repo, text):
     source = jobspec("web", task=heredoc(f"#!/bin/sh\n{text}"))
     repo.write({"web.nomad": source})
     for command in ("lock", "lock", "validate"):
-        problem = repo.ask(command).problem("templated")
+        problem = repo.ask(command, code=2 if command == "validate" and "{{" in text else 0).problem("templated")
         assert (problem["severity"], problem["line"]) == ("warning", line_of(source, text))
         assert "Jinja" in problem["message"]
     assert "Jinja" in repo.run("render", "web").err

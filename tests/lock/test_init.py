@@ -25,8 +25,9 @@ def test_a_messy_repository_ends_up_with_a_true_lock(repo):
     assert sorted(repo.ask("lock", "--check").jobs) == ["good", "innocent"]
     assert "# this looks like a Levant template" in repo.read("nomad-ci.toml")
     assert "uses: tools/nomad-ci@v1" in repo.read(WORKFLOW)
+    hooks = [{"id": "nomad-ci-lock"}, {"id": "nomad-ci-validate"}]
     assert yaml.safe_load(repo.read(HOOKS))["repos"] == [
-        {"repo": "https://git.example/tools/nomad-ci.git", "rev": "v1", "hooks": [{"id": "nomad-ci-lock"}]}
+        {"repo": "https://git.example/tools/nomad-ci.git", "rev": "v1", "hooks": hooks}
     ]
 
 

@@ -121,7 +121,7 @@ def test_users_text_stays_text(repo):
     rendered = as_html(outputs["markdown"])
     assert "img" not in tags(outputs["markdown"])
     assert "a" not in tags(outputs["markdown"])
-    assert tags(outputs["markdown"]).count("details") == 2 * len(names)
+    assert tags(outputs["markdown"]).count("details") == 2 * (len(names) + 1)  # the notes are folded too
     assert rendered.count("<td>") == 3 * len(names)
     assert "@octocat" not in re.sub(r"(?s)<code.*?</code>", "", rendered)
     assert all(name in html.unescape(rendered) for name in ("```", "</details>", "a | b", "@octocat", "::error::boom"))

@@ -76,7 +76,8 @@ def test_complaints_name_their_own_group(repo, group):
     source = batch("web", job=f'periodic {{\ncron = "x"\n}}\n{fine}', group=wrong, memory=2).replace(
         '"g"', f'"{group}"'
     )
-    problems = repo.write({"web.nomad": source}).ask("validate", code=2).json["problems"]
+    run = repo.write({"web.nomad": source}).ask("validate", code=2)
+    problems = [problem for problem in run.json["problems"] if problem["code"] != "driver-config"]
     [of_job] = [problem for problem in problems if "cron" in problem["message"]]
     [of_task] = [problem for problem in problems if "MemoryMB" in problem["message"]]
     assert not of_job["message"].startswith("web: group")
@@ -130,7 +131,7 @@ def scheduled(settings, top=UNSET, **parts):
                     "web": {
                         "type": "batch",
                         "periodic": {"cron": "${var.a}"},
-                        "group": {"g": {"task": {"t": {"driver": "raw_exec"}}}},
+                        "group": {"g": {"task": {"t": {"driver": "raw_exec", "config": {"command": "true"}}}}},
                     }
                 },
             }

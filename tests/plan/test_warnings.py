@@ -186,7 +186,7 @@ def test_an_edit_that_placeholders_come_through_is_not_called_nothing(site):
     assert "+A = urlencode(var.key)" in planned["diffs"][0]["lines"]
 
 
-def test_a_plan_without_secrets_still_predicts_and_names_the_jobs_it_cannot_see_into(site):
+def test_a_plan_without_secrets_still_predicts_and_is_silent_on_other_jobs(site):
     def web(port, task=""):
         return service("web", top='variable "key" {}', task=template(f'"key=${{var.key}}\\nport={port}\\n"') + task)
 
@@ -196,7 +196,7 @@ def test_a_plan_without_secrets_still_predicts_and_names_the_jobs_it_cannot_see_
     assert site.write({"web.nomad": web(2)}).plan("--base", "HEAD").effects == {"web": "restarts"}
     run = site.write({"web.nomad": web(1, 'kill_timeout = "9s"')}).plan("--base", "HEAD")
     assert run.effects == {"web": "in_place"}
-    assert run.json["notes"][-1].endswith("run-time file for them: `other`.")
+    assert "other" not in run.out
 
 
 def test_an_offline_plan_warns_of_an_invalid_job(repo):

@@ -286,6 +286,7 @@ def test_a_new_job_shows_what_it_is(repo):
     group += 'volume "data" {\ntype = "host"\nsource = "pg"\n}'
     repo.commit({"other.nomad": periodic("other")})
     source = service("web", group=group, task=env(A=1)).replace("config {", 'config {\nimage = "app:1"')
+    source = source.replace('"raw_exec"', '"docker"')
     assert {
         name: new
         for name, (_, new) in changes(repo.write({"web.nomad": source}).ask("plan", "--offline").jobs["web"]).items()
@@ -295,7 +296,7 @@ def test_a_new_job_shows_what_it_is(repo):
         'volume "data".source': '"pg"',
         'network.port "http".static': "80",
         'network.port "admin"': "dynamic",
-        "driver": '"raw_exec"',
+        "driver": '"docker"',
         "config.image": '"app:1"',
         "config.command": '"/bin/sh"',
         "config.args": '["-c", "exec sleep 3600"]',

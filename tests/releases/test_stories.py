@@ -83,7 +83,7 @@ FAULTS = {
     "a renamed variable loses its tag for good": (Record, "vars", property(lambda record: dict(record.release.vars))),
     "a renamed job loses its tag": (inventory, "_holder_of_values", lambda own, former: own),
     "what git had at a rollback passes for its fix": (pins, "is_as_git_had_it", lambda *_: False),
-    "a rollback that is run again goes back twice": (runs, "_actor", lambda head: Actor("sam")),
+    "a rollback that is run again goes back twice": (runs, "actor_of", lambda head: Actor("sam")),
     "a tag for web alone skips its migration": (releases, "refuse_partial_values", lambda *_: None),
 }
 

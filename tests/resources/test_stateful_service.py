@@ -35,14 +35,15 @@ def test_one_merge_brings_all_up_and_deleting_all_leaves_the_data(site):
     site.commit(files | {"nomad-ci.toml": config("namespaces", "volumes", "policies", more=binding)}, lock=True)
     created = dict.fromkeys(list(files)[:3], "creates") | {"db": "starts"}
 
-    # The token of a pull request has no rights in the new namespace.
+    # The token of a pull request has no rights in the new namespace, so it cannot see that the variable is there.
     plan = site.plan("--base", base)
-    assert (plan.outcomes, set(plan.codes)) == (created, {"not-checked"})
+    assert (plan.outcomes, set(plan.codes)) == (created, {"not-checked", "missing-variable"})
     assert "takes it and the job to be new" in str(plan.json["problems"])
     assert plan.resources["volumes/data.hcl"]["effect"]["summary"] == "is created, or adopted if it exists"
     assert site.ask("plan", "--offline", "--base", base).outcomes == created
     plan = site.run("plan", "--base", base, "--format", "markdown", env=site.management).out
     assert f"has yet to make its namespace `{space}` and host volume `{volume}`" in plan
+    assert "shared/db` does not" not in plan
     assert "### Nomad plan: 1 job to start; 3 resources to create" in plan
     rows = [line.split("`")[1] for line in plan.splitlines() if line.startswith("| `")]
     assert (rows[0], rows[-1]) == (f"namespace {space}", f"{space}/db")
