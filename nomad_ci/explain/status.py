@@ -109,7 +109,10 @@ class Status:
         live = self._cluster.job(address)
         standing = self._with_live(standing, address, known, live, rendered)
         if self._run.named or standing.last_state == "failed":
-            standing = standing._replace(last_failure=self._last_failure(address))
+            try:
+                standing = standing._replace(last_failure=self._last_failure(address))
+            except Failure as error:  # its health is still worth having
+                row = row.with_problems(*(replace(problem, severity="warning") for problem in error.problems))
         row = replace(row, standing=standing, attributes=attributes.gather(self._cluster, address, live, rendered))
         return row.with_problems(*self._problems(standing, target, known))
 

@@ -1,7 +1,7 @@
 """Which release a run wants for each job: the commit, and the --var values."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -88,9 +88,7 @@ def at_served_commits(world: World, inventory: Inventory, entries: Entries) -> I
         raise Failure(*problems)
     if not kept:
         message = "--vars-only keeps jobs at the commits that they serve, and none of these has served one"
-        raise failure(
-            "usage", message, f"Deploy them as git has them, with {run.commands.line('deploy', *_flags(world))}."
-        )
+        raise failure("usage", message, f"Deploy them as git has them, with {_deploy_again(world, run.commands)}.")
     _refuse_undeclared(run, kept)
     others = {address: target for address, target in inventory.targets.items() if target.key not in kept}
     targets = others | {target.address: target for target in kept.values()}
@@ -103,7 +101,7 @@ def at_served_commit(world: World, job: Job | Unreadable, entry: Entry | None, c
     run, commit = world.run, _served_commit(entry)
 
     def hint() -> str:
-        deploy = commands._replace(job=job.id or job.key).line("deploy", *_flags(world))
+        deploy = _deploy_again(world, commands._replace(job=job.id or job.key))
         return f"Deploy it as git has it, with {deploy}. In the Action, set `vars-only: false`."
 
     if not entry or not commit:
@@ -167,26 +165,30 @@ def refuse_partial_values(world: World, inventory: Inventory) -> None:
     if not left_out:
         return
     names = [inventory.commands(target).job or target.key for target in left_out]
-    flags = [*_flags(world), *(["--vars-only"] if run.options.vars_only else [])]
-    both = run.commands.line("deploy", *names, *(run.options.jobs or run.named), *flags)
+    jobs = [*names, *(run.options.jobs or run.named)]
+    both = _deploy_again(world, run.commands, jobs, vars_only=run.options.vars_only)
     message = (
         f"these values are for {some_of(f'`{name}`' for name in names)} too, which must go first and was not named"
     )
     raise failure("usage", message, f"Nothing was changed. Name them all, as in {both}.")
 
 
-def _flags(world: World) -> list[str]:
-    """The flags that give this run its public values. One that was taken for a secret before stays one."""
+def _deploy_again(world: World, commands: Commands, jobs: Sequence[str] = (), *, vars_only: bool = False) -> str:
+    """A command with this run's values. A secret is only named, as is what was taken for one before."""
     run, known_secrets = world.run, set[str]()
     for entry in list(world.entries.values()):
         known_secrets |= {name for name, given in entry.latest.supplied.items() if given.is_override}
     flags = ["--from", run.options.from_] if run.options.from_ else []
+    secrets = []
     for override in run.runtime.overrides:
         scoped = f"{override.job}:{override.name}" if override.job else override.name
         if override.value is None:
             flags += ["--drop-var", scoped]
         elif ENV_PREFIX + override.name in known_secrets or is_secret_variable(override.name, override.value):
-            continue
+            secrets.append(f"`{scoped}`")
         else:
             flags += ["--var", f"{scoped}={override.value}"]
-    return flags
+    if vars_only:
+        flags.append("--vars-only")
+    line = commands.line("deploy", *jobs, *flags)
+    return f"{line}, and give it {some_of(secrets)} again" if secrets else line

@@ -101,3 +101,11 @@ def test_after_1000_deploys_it_is_bounded_and_still_has_a_way_back(site):
         release = Release(vars={"tag": random.Random(number).randbytes(12_000).hex()})
         assert history.note(entry, Event(number, "deployed", release, index=number)) == []
     assert [event.index for event in history.of(entry.address, None)] == [1004, 1003, 1002]
+
+
+def test_status_gives_a_jobs_health_though_its_history_is_damaged(site):
+    site.ship({"cron.nomad": periodic("cron")})
+    [stored] = history_variables(site)
+    site.agent.call("PUT", f"var/{stored['Path']}", {"Items": {"format": "2", "events": "{"}})
+    run = site.status("cron")
+    assert (run.jobs["cron"]["health"], run.problem("damaged-ledger")["severity"]) == ("scheduled", "warning")

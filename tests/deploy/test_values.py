@@ -126,6 +126,14 @@ def test_a_value_for_a_job_and_not_for_its_migration_is_refused_with_the_command
     assert site.operate(*commands_in(hint)[0]).results == {"migrate": "deployed", "cron": "deployed"}
 
 
+def test_such_a_command_names_the_secret_that_it_leaves_out(site):
+    top = 'variable "password" {\ndefault = "dev"\n}'
+    site.commit({"cron.nomad": periodic("cron", top=top, task=env(PASSWORD="var.password"))})
+    run = site.deploy("cron", "--var", "password=zq-marked-secret", "--vars-only", code=2)
+    assert "`nomad-ci deploy cron`, and give it `password` again" in run.problem("usage")["hint"]
+    assert "zq-marked" not in run.out + run.err
+
+
 def test_values_and_a_pause_go_along_with_an_id_or_a_file(site):
     site.ship(cron(), "--var", "tag=2")
     source = site.read("cron.nomad")
