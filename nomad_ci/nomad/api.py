@@ -71,6 +71,7 @@ _ENDPOINTS = (
     api.client.stream_logs,
     api.status.Leader,
 )
+_LISTS = ("allocations", "evaluations", "jobs", "nodes", "services", "vars", "versions", "volumes")
 _SHORTEST_TOKEN = 8  # a shorter one, such as a dev server's `root`, is as likely to be a word of Nomad's own
 _BAD_TOKEN = re.compile(r"token (not found|expired)|must be UUID", re.IGNORECASE)
 
@@ -111,6 +112,12 @@ class Call:
     also_needs: Sequence[str] = ()
     is_repeatable: bool = True
     is_indexed: bool = True  # Nomad marks its answer with X-Nomad-Index
+
+    @property
+    def may_be_large(self) -> bool:
+        """Whether it reads a list that grows with a job or the cluster, or a page of the ledger."""
+        last = self.path.rpartition("/")[2]
+        return self.method == "get" and (last in _LISTS or self.path.startswith("var/"))
 
 
 class Api:
@@ -157,8 +164,12 @@ class Api:
         endpoint = next(name for name in self._endpoints if f"{call.path}/".startswith(f"{name}/"))
         rest = call.path.removeprefix(endpoint).split("/")[1:]
         query = {"region": call.place.region, "namespace": call.place.namespace, **call.query}
+        # Compressing small answers, and the echoes of our writes, would double the agent's work in a wide deploy.
+        headers = {} if call.may_be_large else {"Accept-Encoding": "identity"}
         try:
-            answer = self._endpoints[endpoint].request(*rest, method=call.method, params=query, json=call.body)
+            answer = self._endpoints[endpoint].request(
+                *rest, method=call.method, params=query, json=call.body, headers=headers
+            )
         except BaseNomadException as error:
             answer = error.nomad_resp
         if isinstance(answer, Exception):

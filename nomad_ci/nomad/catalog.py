@@ -67,10 +67,10 @@ class Catalog:
         return VariableState(found is not None, is_certain=True, keys=frozenset(found.items) if found else None)
 
     def services(self, place: Place) -> set[str] | None:
-        """The names that are registered with Nomad at this moment."""
+        """The names that are registered with Nomad. Those that this run goes on to register are in git."""
         if place.namespace in self._future_namespaces:
             return set()
-        listed = _unless_refused(lambda: self._list(place, "services"))
+        listed = self._remembered(("services", place), lambda: self._list(place, "services"))
         if listed is None:
             return None
         return {service["ServiceName"] for namespace in listed for service in namespace.get("Services") or ()}
