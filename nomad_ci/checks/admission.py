@@ -5,7 +5,7 @@ The result is only validated, never submitted, so what is added has just the par
 
 import copy
 
-from nomad_ci.checks import services
+from nomad_ci.checks.model import service_name
 from nomad_ci.nomad.job import JobData
 
 _GATEWAYS = {"Ingress": "connect-ingress", "Terminating": "connect-terminating", "Mesh": "connect-mesh"}
@@ -25,7 +25,7 @@ def completed(job: JobData) -> JobData:
 def _complete_service(job: JobData, group: JobData, service: JobData) -> None:
     connect = service.get("Connect") or {}
     if connect.get("SidecarService") is not None:
-        name = service["Name"] = services.name_of(job, group, service)
+        name = service["Name"] = service_name(job, group, service)
         _add_envoy(group, service, _SIDECAR)
         _add_port(group, connect["SidecarService"].get("Port") or f"{_SIDECAR}-{name}")
     elif connect.get("Native"):
@@ -33,7 +33,7 @@ def _complete_service(job: JobData, group: JobData, service: JobData) -> None:
         if len(tasks) == 1 and not service.get("TaskName"):
             service["TaskName"] = tasks[0]["Name"]
     elif connect.get("Gateway"):
-        service["Name"] = services.name_of(job, group, service)
+        service["Name"] = service_name(job, group, service)
         _complete_gateway(group, service, connect["Gateway"])
 
 

@@ -1,5 +1,6 @@
 """What a check is given, and what it finds."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -63,3 +64,16 @@ def services_of(job: JobData) -> Iterator[tuple[Field, JobData, JobData]]:
     for task in tasks_of(job):
         for position, service in enumerate(task.data.get("Services") or ()):
             yield (*task.field, "service", position), task.group, service
+
+
+def service_name(job: JobData, group: JobData, service: JobData, task: str = "") -> str:
+    """A service's name, with the variables filled in that are known before the job is placed."""
+    job_name, group_name = job.get("Name") or job["ID"], group["Name"]
+    base = "-".join(filter(None, [job_name, group_name, task]))
+    known = {"JOB": job_name, "TASKGROUP": group_name, "BASE": base, "NOMAD_JOB_ID": job["ID"]}
+    known |= {"NOMAD_JOB_NAME": job_name, "NOMAD_GROUP_NAME": group_name}
+    if task:
+        known |= {"TASK": task, "NOMAD_TASK_NAME": task}
+    for block in (job, group):
+        known |= {f"NOMAD_META_{key}": value for key, value in (block.get("Meta") or {}).items()}
+    return re.sub(r"\$\{([\w.-]+)\}", lambda found: str(known.get(found[1], found[0])), service.get("Name") or base)

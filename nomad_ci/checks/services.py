@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from nomad_ci.checks import templates
-from nomad_ci.checks.model import Field, Finding, services_of, tasks_of
+from nomad_ci.checks.model import Field, Finding, service_name, services_of, tasks_of
 from nomad_ci.core.address import Address
 from nomad_ci.core.problems import suggestion
 from nomad_ci.core.results import HIDDEN
@@ -52,21 +52,8 @@ def registered(job: JobData, namespace: str) -> set[Service]:
     for field, group, service in services_of(job):
         task = field[3] if field[2] == "task" else ""
         provider: Provider = "nomad" if service.get("Provider") == "nomad" else "consul"
-        services.add(Service.of(provider, namespace, name_of(job, group, service, str(task))))
+        services.add(Service.of(provider, namespace, service_name(job, group, service, str(task))))
     return services
-
-
-def name_of(job: JobData, group: JobData, service: JobData, task: str = "") -> str:
-    """A service's name, with the variables filled in that are known before the job is placed."""
-    job_name, group_name = job.get("Name") or job["ID"], group["Name"]
-    base = "-".join(filter(None, [job_name, group_name, task]))
-    known = {"JOB": job_name, "TASKGROUP": group_name, "BASE": base, "NOMAD_JOB_ID": job["ID"]}
-    known |= {"NOMAD_JOB_NAME": job_name, "NOMAD_GROUP_NAME": group_name}
-    if task:
-        known |= {"TASK": task, "NOMAD_TASK_NAME": task}
-    for block in (job, group):
-        known |= {f"NOMAD_META_{key}": value for key, value in (block.get("Meta") or {}).items()}
-    return re.sub(r"\$\{([\w.-]+)\}", lambda found: str(known.get(found[1], found[0])), service.get("Name") or base)
 
 
 def uses(job: JobData, namespace: str) -> Iterator[Use]:

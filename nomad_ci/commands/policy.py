@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from nomad_ci.commands import names, runs
+from nomad_ci.commands import names, runs, values
 from nomad_ci.core import order
 from nomad_ci.core.address import DEFAULT_NAMESPACE, NOUNS
 from nomad_ci.core.options import Options
@@ -112,7 +112,7 @@ def run(options: Options) -> Report:
 
 
 def _policy_for(head: Snapshot, options: Options) -> Report:
-    envs, binary, runtime = names.environments(head.config, options.env), Binary(), runs.make_runtime((), None)
+    envs, binary, runtime = names.environments(head.config, options.env), Binary(), values.make_runtime((), None)
     inventories = {env: take_inventory(head, env, runtime, {}) for env in head.config.envs}
     _require_readable([inventories[env] for env in envs])
     policy = _Policy(deploys=options.role == "deploy", has_plan_job=binary.release >= _PLAN_JOB_SINCE)

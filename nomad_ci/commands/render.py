@@ -2,7 +2,7 @@
 
 import sys
 
-from nomad_ci.commands import names, runs
+from nomad_ci.commands import names, values
 from nomad_ci.core.hints import pasteable
 from nomad_ci.core.options import Options
 from nomad_ci.core.problems import Failure, failure, some_of
@@ -24,7 +24,7 @@ def run(options: Options) -> None:
             choices = some_of(pasteable(choice) for choice in (key, *others))
             raise failure("usage", f"`{options.job}` has several instances", f"Name one by its ID, or as: {choices}.")
         job = _readable_job(head.lock, env, key)
-        target = make_target(head, job, runs.make_runtime(runs.overrides(head, [env], options.var), None), None)
+        target = make_target(head, job, values.make_runtime(values.overrides(head, [env], options.var), None), None)
         warnings = [problem for problem in head.lock.notices if problem.path == job.jobspec]
         sys.stderr.write(Text(colour=wants_colour(sys.stderr)).problems(list(dict.fromkeys(warnings))))
         rendered = Binary().render(JobSources(target).real)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nomad_ci.checks.checker import Checker
-from nomad_ci.commands import names, runs
+from nomad_ci.commands import names, values
 from nomad_ci.config.settings import CONFIG_FILE
 from nomad_ci.core import order
 from nomad_ci.core.hints import Commands
@@ -28,7 +28,7 @@ def run(options: Options) -> Report:
 
 def validate(head: Snapshot, options: Options) -> Report:
     envs = names.environments(head.config, options.env)
-    runtime = runs.make_runtime(runs.overrides(head, envs, options.var), None)
+    runtime = values.make_runtime(values.overrides(head, envs, options.var), None)
     resources = _chosen_resources(head, envs, options.jobs)
     of_jobs = [name for name in options.jobs if not _resources_named(head, envs, name)]
     jobs = []

@@ -113,6 +113,13 @@ def test_a_warm_hook_imports_nothing_slow(repo):
     assert "msgspec" not in loaded
 
 
+def test_validate_imports_no_client_for_the_cluster(repo):
+    run = repo.write({"web.nomad": reading('"a"')}).run("validate", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
+    assert "nomad_ci.checks.checker" in loaded
+    assert "requests" not in loaded
+
+
 def test_every_option_has_a_command_and_is_read():
     source = "".join(path.read_text() for path in PACKAGE.rglob("*.py"))
     for option in spellings():
