@@ -115,6 +115,7 @@ class Agent:
         self.address, self.binary = address, binary
         self.session = requests.Session()
         self.session.trust_env = False
+        self.session.headers["Accept-Encoding"] = "identity"  # on loopback, compressing only takes time
 
     def call(self, method: str, path: str, body: object = None, **query: str) -> Any:
         """None for a 404."""
