@@ -76,7 +76,7 @@ def test_a_stop_that_nomad_never_saw_is_made_by_the_next_run(site, method):
 
 @pytest.mark.parametrize("shift", range(len(FOREIGN) if EVERY_FAULT else 1))
 def test_foreign_answers_at_each_request_in_turn(site, shift):
-    """The kinds of answer take turns, and all the shifts together give each request each kind.
+    """The kinds of answer take turns at every other request. With EVERY_FAULT, each request gets each kind.
 
     A write is passed on in every other round, so that the answer hides one that took effect as well.
     """
@@ -122,7 +122,8 @@ def test_foreign_answers_at_each_request_in_turn(site, shift):
         if not request:
             break
         passes_on = is_write(request) and not passes_on
-        number += not passes_on
+        if not passes_on:
+            number += 1 if EVERY_FAULT else 2
     assert number > 35
 
 

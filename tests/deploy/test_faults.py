@@ -13,9 +13,8 @@ from tests.helpers.servers import EVERY_FAULT, Proxy, is_write, serving
 from tests.helpers.site import Site
 
 CONFIG = '[jobs."[mc]*.nomad"]\ntrigger_files = ["trigger"]\n[jobs."web.nomad"]\ndepends_on = ["migrate"]'
-MERGE_FAULTS = [("cut", True), (500, True)]  # a cut just before a write leaves what one just after the last does
-if EVERY_FAULT:
-    MERGE_FAULTS += [("cut", False), (500, False), (429, False), (429, True)]
+# A cut just before a write leaves what one just after the last does.
+FAULTS = [("cut", True), (500, True), ("cut", False), (500, False), (429, False), (429, True)]
 
 
 def deploy_with_fault(site, chosen, fault, after, command=("deploy",)):
@@ -40,7 +39,7 @@ def deploy_with_fault(site, chosen, fault, after, command=("deploy",)):
     return struck.is_set()
 
 
-@pytest.mark.parametrize(("fault", "after"), MERGE_FAULTS)
+@pytest.mark.parametrize(("fault", "after"), FAULTS if EVERY_FAULT else FAULTS[:1])
 def test_every_write_of_a_merge(site, fault, after):
     def merge(round):
         files = {"web.nomad": service("web", task=env(ROUND=round)), "trigger": str(round)}
@@ -75,7 +74,7 @@ def test_every_write_of_a_merge(site, fault, after):
     assert round > 20
 
 
-@pytest.mark.parametrize(("fault", "after"), MERGE_FAULTS[:3])
+@pytest.mark.parametrize(("fault", "after"), FAULTS[:3] if EVERY_FAULT else FAULTS[:2])
 def test_every_write_of_a_first_deploy(tmp_path, agent, fault, after):
     for write in itertools.count():
         with Site.open(tmp_path / str(write), agent) as site:
@@ -108,7 +107,7 @@ def test_adoption_that_is_cut_short_starts_again(site):
 
 # Its writes come one at a time, so a cut before one leaves what a cut after the last did.
 @pytest.mark.parametrize("after", [True, False] if EVERY_FAULT else [True])
-@pytest.mark.parametrize("command", ["rollback", "reject"])
+@pytest.mark.parametrize("command", ["rollback", "reject"] if EVERY_FAULT else ["rollback"])
 def test_every_write_of_going_back(site, command, after):
     """Wherever it is cut, the same command again ends at the last healthy version, and no deploy undoes that."""
     if command == "reject":
