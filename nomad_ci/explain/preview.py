@@ -190,7 +190,8 @@ class JobPreview:
             after = NomadJob.of(submission.prepare(job.data, self._new.target, before))
         if not after:
             return
-        yield from hazards.scaled_to_zero(before, after)
+        if not forecast or forecast.effect().stops:  # an older Nomad ignores a system job's count
+            yield from hazards.scaled_to_zero(before, after)
         if not change.decision.restamps:
             replaced = forecast.replacements if forecast else {}
             going_on = [name for name, count in before.counts.items() if count and after.counts.get(name)]

@@ -16,6 +16,31 @@ def test_a_constraint_that_stops_a_system_job_everywhere(site):
     assert "linx` rules out 1 node" in site.plan().problem("placement")["message"]
 
 
+def test_a_system_job_for_a_datacenter_or_pool_without_nodes(any_site):
+    any_site.agent.call("PUT", "node/pools", {"Name": "no-nodes"})
+    any_site.ship({"running.nomad": jobspec("running", job='type = "system"')})
+    any_site.commit(
+        {
+            "running.nomad": jobspec("running", job='type = "system"\ndatacenters = ["dc11"]'),
+            "new.nomad": jobspec("new", job='type = "system"\nnode_pool = "no-nodes"'),
+            "once.nomad": jobspec("once", job='type = "sysbatch"\ndatacenters = ["dc11"]'),
+            "sound.nomad": jobspec("sound", job='type = "system"'),
+            "later.nomad": periodic("later", kind="sysbatch"),
+        }
+    )
+    jobs = any_site.plan().jobs
+    is_unplaced = {name: "no node is ready in its" in job["effect"]["summary"] for name, job in jobs.items()}
+    assert is_unplaced == {"running": True, "new": True, "once": True, "sound": False, "later": False}
+
+
+def test_a_system_job_with_a_count_of_0_is_said_to_stop_only_where_it_does(any_site):
+    any_site.ship({"agent.nomad": jobspec("agent", job='type = "system"')})
+    any_site.commit({"agent.nomad": jobspec("agent", job='type = "system"', group="count = 0")})
+    warnings = codes(any_site.plan())
+    any_site.deploy()
+    assert warnings == ([] if any_site.running("agent") else ["stop"])
+
+
 def test_a_canary_that_needs_a_volume_with_one_writer(site):
     name = unique("data")
     volume, group = (text.replace("single-node-writer", SINGLE) for text in (host_volume(name), mounting(name)))

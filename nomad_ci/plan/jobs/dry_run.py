@@ -13,7 +13,7 @@ from nomad_ci.nomad.answers import tidy_message
 from nomad_ci.nomad.api import ClusterError
 from nomad_ci.nomad.cluster import Cluster, NoVaultToken
 from nomad_ci.nomad.job import Group, JobData, NomadJob
-from nomad_ci.nomad.scheduling import DryRun, FirstStep
+from nomad_ci.nomad.scheduling import DryRun, FirstStep, PlacementFailure
 from nomad_ci.plan.jobs import submission
 from nomad_ci.plan.jobs.decide import JobFacts
 from nomad_ci.plan.model import Change
@@ -88,6 +88,8 @@ def _ask(
     dry_run = cluster.dry_run(target.address, sent, policy_override=target.options.policy_override)
     if is_running and job.shape.is_per_node:
         dry_run = _with_full_nodes(cluster, target.address, job, dry_run)
+    if job.shape.is_per_node and not job.shape.is_parent:
+        dry_run = _with_groups_without_nodes(job, dry_run)
     return awaiting.without_false_failures(dry_run, job, awaited)
 
 
@@ -152,3 +154,13 @@ def _with_full_nodes(cluster: Cluster, address: Address, job: NomadJob, dry_run:
             steps[name] = FirstStep(stop=step.stop + step.destructive_update + step.ignore)
     annotations = structs.replace(dry_run.annotations, steps=steps)
     return structs.replace(dry_run, placement_failures=failures, annotations=annotations)
+
+
+def _with_groups_without_nodes(job: NomadJob, dry_run: DryRun) -> DryRun:
+    """With no node in a system job's datacenters and pool, Nomad has nothing to try, and so reports no failure."""
+    failures = dict(dry_run.placement_failures)
+    for group in job.groups:
+        step = dry_run.annotations.steps.get(group.name, FirstStep())
+        if group.count and not step.leaves_allocations:
+            failures.setdefault(group.name, PlacementFailure())
+    return structs.replace(dry_run, placement_failures=failures)
